@@ -1,0 +1,85 @@
+// What each kernel is given. The bindings have checked all of it, and every last dimension is
+// dense unless a comment says otherwise. "Input" tensors share one dtype, fp32 or bf16.
+#pragma once
+
+#include "common/dropout.h"
+#include "common/tensor.h"
+
+namespace lit_bert {
+
+struct Attention {
+  Tensor q;           // [queries, heads, dim]
+  Tensor k, v;        // [tokens, heads, dim]
+  Tensor cu_seqlens;  // [rows + 1] int32
+  Tensor prefix;      // [rows] int32, optional: the whole row
+  Tensor queries;     // [queries] int64, the rising token index of each, optional: every token
+  Tensor out;         // [queries, heads, dim]
+  Tensor stats;       // [queries, heads, 2] fp32: the largest score, 1 / the softmax denominator
+  Dropout dropout;
+};
+
+struct AttentionGrads {
+  Tensor out, q, k, v;
+};
+
+struct Softmax {
+  Tensor scores, mask, probs;  // All [..., cols]; the mask is bool and may be broadcast.
+  float scale;
+};
+
+struct SoftmaxGrads {
+  Tensor probs, grad_probs, grad_scores;
+  float scale;
+};
+
+struct CrossEntropy {
+  Tensor logits;       // [rows, vocabulary], overwritten by its gradient if `differentiate`
+  Tensor labels;       // [rows] int64
+  Tensor losses;       // [rows] fp32
+  Tensor predictions;  // [rows] int64
+  float smoothing;
+  bool differentiate;
+};
+
+// Parameter gradients leave a kernel as one partial sum for each block of this many rows, so that
+// they do not depend on the number of threads.
+constexpr int64_t kRowsPerPartial = 32;
+
+struct LayerNorm {
+  Tensor x, residual;        // [rows, cols]; the residual is optional
+  Tensor bias, gamma, beta;  // [cols] fp32; the bias is optional
+  Tensor out, sum;           // [rows, cols]; `sum` is what gets normalised
+  Tensor stats;              // [rows, 2] fp32: the mean, 1 / the standard deviation
+  float eps;
+  Dropout dropout;
+};
+
+struct LayerNormGrads {
+  Tensor grad_out, sum, stats, gamma;
+  Tensor grad_x, grad_residual;
+  Tensor partials;  // [blocks, 3, cols] fp32: bias, gamma, beta
+  Dropout dropout;
+};
+
+enum class ActivationKind { kGelu, kGeluTanh, kRelu };
+
+struct Activation {
+  Tensor x;     // [rows, cols]
+  Tensor bias;  // [cols] fp32
+  Tensor out;   // The result, or in the backward pass the gradient of x.
+  ActivationKind kind;
+};
+
+struct ActivationGrads {
+  Tensor grad_out;
+  Tensor partials;  // [blocks, cols] fp32
+};
+
+struct Matmul {
+  Tensor a, b;  // [m, k] and [k, n], each dense along either dimension
+  Tensor bias;  // [n] fp32, optional
+  Tensor out;   // [m, n] fp32
+  bool accumulate;
+};
+
+}  // namespace lit_bert

@@ -1,0 +1,112 @@
+// What the two passes of attention share.
+//
+// A thread takes one head of one row. Scores are held a tile at a time and transposed, as
+// [keys, queries]: with a query in each lane, the softmax needs no sum or maximum across lanes.
+#pragma once
+
+#include "common/mask.h"
+#include "cpu/parallel.h"
+#include "cpu/product.h"
+
+namespace lit_bert::cpu::LIT_ISA {
+
+constexpr int64_t kQueries = 64;
+constexpr int64_t kKeys = 96;
+
+struct Head {
+  int64_t number;
+  int64_t first_token, length;
+  int64_t first_query, queries;
+  int32_t prefix;
+
+  Head(const Attention& args, int64_t index) : number(index % args.q.shape[1]) {
+    const int64_t row = index / args.q.shape[1];
+    first_token = *args.cu_seqlens.at<int32_t>(row);
+    length = *args.cu_seqlens.at<int32_t>(row + 1) - first_token;
+    first_query = queries_before(args, first_token);
+    queries = queries_before(args, first_token + length) - first_query;
+    prefix = args.prefix.data ? *args.prefix.at<int32_t>(row) : static_cast<int32_t>(length);
+  }
+
+  template <class T>
+  Matrix<T> by_token(const Tensor& x) const {
+    return {x.at<T>(first_token, number), length, x.cols(), x.strides[0]};
+  }
+
+  template <class T>
+  Matrix<T> by_query(const Tensor& x) const {
+    return {x.at<T>(first_query, number), queries, x.cols(), x.strides[0]};
+  }
+
+  static int64_t queries_before(const Attention& args, int64_t token) {
+    if (!args.queries.data) return token;
+    int64_t low = 0, high = args.queries.shape[0];
+    while (low < high) {
+      const int64_t middle = (low + high) / 2;
+      *args.queries.at<int64_t>(middle) < token ? low = middle + 1 : high = middle;
+    }
+    return low;
+  }
+};
+
+// Up to kQueries queries of a head. Spare lanes repeat the last one.
+struct QueryBlock {
+  int64_t first, count;
+  int32_t limits[kQueries];  // The number of keys that each sees, which never falls.
+  uint32_t dropout_keys[kQueries];
+
+  QueryBlock(const Attention& args, const Head& head, int64_t start)
+      : first(start), count(smaller(kQueries, head.queries - start)) {
+    for (int64_t lane = 0; lane < kQueries; ++lane) {
+      const int64_t query = head.first_query + first + smaller(lane, count - 1);
+      const int64_t token = args.queries.data ? *args.queries.at<int64_t>(query) : query;
+      limits[lane] = visible_keys(static_cast<int32_t>(token - head.first_token), head.prefix);
+      dropout_keys[lane] = args.dropout.row_key(token * args.q.shape[1] + head.number);
+    }
+  }
+
+  int64_t keys() const { return limits[count - 1]; }
+
+  // Hides the scores of the keys, counted from `first_key`, that a query may not see.
+  void mask(Floats scores, int64_t first_key) const {
+    for (int64_t key = larger(0, limits[0] - first_key); key < scores.rows; ++key) {
+      for (int64_t lane = 0; lane < count; lane += kLanes) {
+        const Ints hidden = read<Ints>(limits + lane) <= static_cast<int32_t>(first_key + key);
+        store(scores[key] + lane, hidden ? splat(-kInfinity) : load(scores[key] + lane));
+      }
+    }
+  }
+
+  LIT_INLINE Ints keeps(const Dropout& dropout, int64_t lane, int64_t key) const {
+    return dropout.keeps(read<Bits>(dropout_keys + lane), static_cast<uint32_t>(key));
+  }
+};
+
+inline float score_scale(const Attention& args) {
+  return 1 / __builtin_sqrtf(static_cast<float>(args.q.cols()));
+}
+
+// The words of a left operand that hold `count` keys from `first`, which is even.
+template <class Engine>
+Floats key_columns(Floats packed, int64_t first, int64_t count) {
+  return packed.col_block(first / Engine::kPerWord, divide_up(count, Engine::kPerWord));
+}
+
+// Calls `body(head, buffers)` for every head of every row.
+template <class Buffers, class Body>
+void for_each_head(const Attention& args, Body body) {
+  const int64_t rows = args.cu_seqlens.shape[0] - 1, dim = args.q.cols();
+  int64_t longest = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    longest =
+        larger(longest, *args.cu_seqlens.at<int32_t>(row + 1) - *args.cu_seqlens.at<int32_t>(row));
+  }
+  parallel_for(rows * args.q.shape[1], floats_for<Buffers>(longest, dim),
+               [&](int64_t index, float* scratch) {
+                 const Head head(args, index);
+                 Arena arena{scratch};
+                 if (head.length > 0) body(head, Buffers(arena, head.length, dim));
+               });
+}
+
+}  // namespace lit_bert::cpu::LIT_ISA

@@ -1,0 +1,119 @@
+// The gradients of attention, recomputing each tile of probabilities from the saved statistics.
+// One thread owns all of a head's gradients, so there are no atomics and the result is repeatable.
+#pragma once
+
+#include "cpu/attention.h"
+
+namespace lit_bert::cpu::LIT_ISA {
+
+struct BackwardBuffers {
+  Buffer k, k_t, v, grad_k, grad_v, staging;
+  Buffer q, q_t, grad_out, grad_out_t, grad_q_t;
+  Buffer probs, grad_scores, packed;
+
+  BackwardBuffers(Arena& arena, int64_t length, int64_t dim)
+      : k(arena.take(length, dim)),
+        k_t(arena.take(dim, length)),
+        v(arena.take(length, dim)),
+        grad_k(arena.take(length, dim)),
+        grad_v(arena.take(length, dim)),
+        staging(arena.take(length, dim)),
+        q(arena.take(kQueries, dim)),
+        q_t(arena.take(dim, kQueries)),
+        grad_out(arena.take(kQueries, dim)),
+        grad_out_t(arena.take(dim, kQueries)),
+        grad_q_t(arena.take(dim, kQueries)),
+        probs(arena.take(kKeys, kQueries)),
+        grad_scores(arena.take(kKeys, kQueries)),
+        packed(arena.take(kKeys, kQueries)) {}
+};
+
+struct SoftmaxGradient {
+  float largest[kQueries] = {}, normaliser[kQueries] = {};
+  float expected[kQueries] = {};  // The sum of probability x its gradient, which is out . grad_out.
+
+  template <class T>
+  SoftmaxGradient(Floats stats, Matrix<T> out, Matrix<T> grad_out) {
+    for (int64_t query = 0; query < out.rows; ++query) {
+      Vec dot{};
+      for_each_vector(out.cols, [&](int64_t d, auto count) {
+        dot += load(out[query] + d, count) * load(grad_out[query] + d, count);
+      });
+      largest[query] = stats[query][0];
+      normaliser[query] = stats[query][1];
+      expected[query] = sum_lanes(dot);
+    }
+  }
+
+  // Turns scores into dropped probabilities, and the gradients of those into the scores'.
+  void apply(Floats scores, Floats grads, int64_t first_key, const QueryBlock& block, float scale,
+             const Dropout dropout) const {
+    for (int64_t lane = 0; lane < block.count; lane += kLanes) {
+      const Vec peak = load(largest + lane), norm = load(normaliser + lane);
+      const Vec mean = load(expected + lane);
+      for (int64_t key = 0; key < scores.rows; ++key) {
+        const Vec prob = exp((load(scores[key] + lane) - peak) * scale) * norm;
+        Vec kept = splat(dropout.scale);
+        if (dropout.threshold) kept = block.keeps(dropout, lane, first_key + key) ? kept : Vec{};
+        store(scores[key] + lane, prob * kept);
+        store(grads[key] + lane, prob * scale * (load(grads[key] + lane) * kept - mean));
+      }
+    }
+  }
+};
+
+template <class T>
+void attend_backward(const Attention& args, const AttentionGrads& grads, const Head& head,
+                     const BackwardBuffers& buffers) {
+  using Engine = typename Best<T>::Engine;
+  const int64_t dim = args.q.cols();
+  const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
+  const Floats k_t =
+      transpose(Engine::down(head.by_token<T>(args.k), buffers.staging), buffers.k_t);
+  const Floats v = Engine::across(head.by_token<T>(args.v), buffers.v);
+  const Floats grad_k = buffers.grad_k.zeroed(head.length, dim);
+  const Floats grad_v = buffers.grad_v.zeroed(head.length, dim);
+
+  for (int64_t first = 0; first < head.queries; first += kQueries) {
+    const auto slice = [&](const Tensor& x) {
+      return head.by_query<T>(x).row_block(first, kQueries);
+    };
+    const QueryBlock block(args, head, first);
+    const Floats q = Engine::down(slice(args.q), buffers.q);
+    const Floats q_t = transpose(Engine::across(slice(args.q), buffers.staging), buffers.q_t);
+    const Floats grad_out = Engine::down(slice(grads.out), buffers.grad_out);
+    const Floats grad_out_t =
+        transpose(Engine::across(slice(grads.out), buffers.staging), buffers.grad_out_t);
+    const Floats grad_q_t = buffers.grad_q_t.shaped(dim, block.count);
+    const SoftmaxGradient softmax(head.by_query<float>(args.stats).row_block(first, kQueries),
+                                  slice(args.out), slice(grads.out));
+
+    for (int64_t key = 0; key < block.keys(); key += kKeys) {
+      const int64_t keys = smaller(kKeys, block.keys() - key);
+      const Floats probs = buffers.probs.shaped(keys, block.count);
+      const Floats grad_scores = buffers.grad_scores.shaped(keys, block.count);
+      multiply<Engine>(k.row_block(key, keys), q_t, probs, false);
+      multiply<Engine>(v.row_block(key, keys), grad_out_t, grad_scores, false);
+      block.mask(probs, key);
+      softmax.apply(probs, grad_scores, key, block, score_scale(args), args.dropout);
+      multiply<Engine>(Engine::across_in_place(probs, buffers.packed), grad_out,
+                       grad_v.row_block(key, keys), true);
+      multiply<Engine>(Engine::across_in_place(grad_scores, buffers.packed), q,
+                       grad_k.row_block(key, keys), true);
+      multiply<Engine>(key_columns<Engine>(k_t, key, keys),
+                       Engine::down_in_place(grad_scores, buffers.packed), grad_q_t, key > 0);
+    }
+    copy(transpose(grad_q_t, buffers.staging), slice(grads.q));
+  }
+  copy(grad_k, head.by_token<T>(grads.k));
+  copy(grad_v, head.by_token<T>(grads.v));
+}
+
+template <class T>
+void attention_backward(const Attention& args, const AttentionGrads& grads) {
+  for_each_head<BackwardBuffers>(args, [&](const Head& head, const BackwardBuffers& buffers) {
+    attend_backward<T>(args, grads, head, buffers);
+  });
+}
+
+}  // namespace lit_bert::cpu::LIT_ISA

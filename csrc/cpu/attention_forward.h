@@ -1,0 +1,96 @@
+// Attention with an online softmax. A name that ends in _t is a transpose.
+#pragma once
+
+#include "cpu/attention.h"
+
+namespace lit_bert::cpu::LIT_ISA {
+
+struct ForwardBuffers {
+  Buffer k, v_t, staging, q_t, scores, probs, out_t;
+
+  ForwardBuffers(Arena& arena, int64_t length, int64_t dim)
+      : k(arena.take(length, dim)),
+        v_t(arena.take(dim, length)),
+        staging(arena.take(length, dim)),
+        q_t(arena.take(dim, kQueries)),
+        scores(arena.take(kKeys, kQueries)),
+        probs(arena.take(kKeys, kQueries)),
+        out_t(arena.take(dim, kQueries)) {}
+};
+
+struct OnlineSoftmax {
+  float largest[kQueries], total[kQueries];
+
+  OnlineSoftmax() {
+    for (int64_t lane = 0; lane < kQueries; ++lane) largest[lane] = -kInfinity, total[lane] = 0;
+  }
+
+  // Turns a tile of scores into unnormalised, dropped probabilities, and brings the output so far
+  // to the new maximum.
+  void absorb(Floats scores, int64_t first_key, Floats out_t, const QueryBlock& block, float scale,
+              const Dropout dropout) {
+    for (int64_t lane = 0; lane < block.count; lane += kLanes) {
+      Vec peak = load(largest + lane), sum{};
+      for (int64_t key = 0; key < scores.rows; ++key) peak = max(peak, load(scores[key] + lane));
+      for (int64_t key = 0; key < scores.rows; ++key) {
+        Vec prob = exp((load(scores[key] + lane) - peak) * scale);
+        sum += prob;
+        if (dropout.threshold) prob = block.keeps(dropout, lane, first_key + key) ? prob : Vec{};
+        store(scores[key] + lane, prob);
+      }
+      const Vec shrink = exp((load(largest + lane) - peak) * scale);
+      store(largest + lane, peak);
+      store(total + lane, load(total + lane) * shrink + sum);
+      if (first_key > 0) rescale(out_t, lane, shrink);
+    }
+  }
+
+  static void rescale(Floats out_t, int64_t lane, Vec factor) {
+    for (int64_t d = 0; d < out_t.rows; ++d) store(out_t[d] + lane, load(out_t[d] + lane) * factor);
+  }
+};
+
+template <class T>
+void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers) {
+  using Engine = typename Best<T>::Engine;
+  const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
+  const Floats v_t =
+      transpose(Engine::down(head.by_token<T>(args.v), buffers.staging), buffers.v_t);
+
+  for (int64_t first = 0; first < head.queries; first += kQueries) {
+    const QueryBlock block(args, head, first);
+    const Matrix<T> q = head.by_query<T>(args.q).row_block(first, kQueries);
+    const Floats q_t = transpose(Engine::across(q, buffers.staging), buffers.q_t);
+    const Floats out_t = buffers.out_t.shaped(q.cols, block.count);
+    OnlineSoftmax softmax;
+
+    for (int64_t key = 0; key < block.keys(); key += kKeys) {
+      const int64_t keys = smaller(kKeys, block.keys() - key);
+      const Floats scores = buffers.scores.shaped(keys, block.count);
+      multiply<Engine>(k.row_block(key, keys), q_t, scores, false);
+      block.mask(scores, key);
+      softmax.absorb(scores, key, out_t, block, score_scale(args), args.dropout);
+      multiply<Engine>(key_columns<Engine>(v_t, key, keys),
+                       Engine::down_in_place(scores, buffers.probs), out_t, key > 0);
+    }
+
+    for (int64_t lane = 0; lane < block.count; lane += kLanes) {
+      OnlineSoftmax::rescale(out_t, lane, args.dropout.scale / load(softmax.total + lane));
+    }
+    copy(transpose(out_t, buffers.staging), head.by_query<T>(args.out).row_block(first, kQueries));
+    const Floats stats = head.by_query<float>(args.stats).row_block(first, kQueries);
+    for (int64_t query = 0; query < block.count; ++query) {
+      stats[query][0] = softmax.largest[query];
+      stats[query][1] = 1 / softmax.total[query];
+    }
+  }
+}
+
+template <class T>
+void attention_forward(const Attention& args) {
+  for_each_head<ForwardBuffers>(args, [&](const Head& head, const ForwardBuffers& buffers) {
+    attend<T>(args, head, buffers);
+  });
+}
+
+}  // namespace lit_bert::cpu::LIT_ISA

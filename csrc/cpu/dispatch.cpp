@@ -1,0 +1,81 @@
+#include "cpu/dispatch.h"
+
+#include <atomic>
+#include <stdexcept>
+
+namespace lit_bert::cpu {
+
+extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, avx512_bf16_kernels;
+
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  const Kernels* kernels;
+};
+
+std::vector<InstructionSet> detect() {
+  std::vector<InstructionSet> sets;
+#ifdef LIT_X86
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
+                      __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                      __builtin_cpu_supports("avx512vl");
+  if (avx512 && __builtin_cpu_supports("avx512bf16")) {
+    sets.push_back({"avx512_bf16", &avx512_bf16_kernels});
+  }
+  if (avx512) sets.push_back({"avx512", &avx512_kernels});
+  if (avx2) sets.push_back({"avx2", &avx2_kernels});
+#endif
+  sets.push_back({"portable", &portable_kernels});
+  return sets;
+}
+
+const std::vector<InstructionSet>& available() {
+  static const std::vector<InstructionSet> sets = detect();
+  return sets;
+}
+
+std::atomic<size_t> active{0};
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : available()) names.push_back(set.name);
+  return names;
+}
+
+std::string instruction_set() { return available()[active].name; }
+
+void use_instruction_set(const std::string& name) {
+  for (size_t index = 0; index < available().size(); ++index) {
+    if (available()[index].name == name) {
+      active = index;
+      return;
+    }
+  }
+  throw std::invalid_argument("this processor has no instruction set named " + name);
+}
+
+const Kernels& kernels() { return *available()[active].kernels; }
+
+bool is_amd() {
+#ifdef LIT_X86
+  return __builtin_cpu_is("amd");
+#else
+  return false;
+#endif
+}
+
+float* workspace(int64_t floats) {
+  struct alignas(64) CacheLine {
+    float values[16];
+  };
+  thread_local std::vector<CacheLine> lines;
+  const size_t needed = static_cast<size_t>(floats) / 16 + 1;
+  if (lines.size() < needed) lines.resize(needed);
+  return reinterpret_cast<float*>(lines.data());
+}
+
+}  // namespace lit_bert::cpu

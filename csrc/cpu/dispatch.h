@@ -1,0 +1,19 @@
+// Chooses an instruction set at run time.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cpu/kernels.h"
+
+namespace lit_bert::cpu {
+
+// The sets that were compiled and that this processor runs, best first.
+std::vector<std::string> instruction_sets();
+std::string instruction_set();
+void use_instruction_set(const std::string& name);
+const Kernels& kernels();
+
+bool is_amd();
+
+}  // namespace lit_bert::cpu

@@ -1,0 +1,37 @@
+// Compiled once for each instruction set, with LIT_ISA naming its namespace and LIT_KERNELS its
+// table. Nothing here may instantiate a standard template: see LIT_INLINE.
+#include "cpu/kernels.h"
+
+#include "cpu/activation.h"
+#include "cpu/attention_backward.h"
+#include "cpu/attention_forward.h"
+#include "cpu/cross_entropy.h"
+#include "cpu/layer_norm.h"
+#include "cpu/matmul.h"
+#include "cpu/softmax.h"
+
+namespace lit_bert::cpu {
+
+#define LIT_BY_DTYPE(kernel, input)                                        \
+  [](const auto& args, const auto&... more) {                              \
+    args.input.dtype == DType::kFloat32 ? kernel<float>(args, more...)     \
+                                        : kernel<BFloat16>(args, more...); \
+  }
+
+namespace LIT_ISA {
+
+constexpr Kernels table() {
+  return {
+      LIT_BY_DTYPE(attention_forward, q),     LIT_BY_DTYPE(attention_backward, q),
+      LIT_BY_DTYPE(softmax_forward, probs),   LIT_BY_DTYPE(softmax_backward, probs),
+      LIT_BY_DTYPE(cross_entropy, logits),    LIT_BY_DTYPE(layer_norm_forward, sum),
+      LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
+      LIT_BY_DTYPE(activation_backward, x),   LIT_BY_DTYPE(matmul, a),
+  };
+}
+
+}  // namespace LIT_ISA
+
+extern const Kernels LIT_KERNELS = LIT_ISA::table();
+
+}  // namespace lit_bert::cpu

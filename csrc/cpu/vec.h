@@ -1,0 +1,164 @@
+// The vector layer: the compiler's vector types at the width of the instruction set, which gives
+// them arithmetic, comparison and `?:`, and intrinsics for the few things that they do badly.
+#pragma once
+
+#include <cstring>
+
+#ifdef __AVX2__
+// GCC 12 takes the deliberately undefined registers in its own AVX-512 header for mistakes.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+#endif
+
+#include "common/tensor.h"
+
+namespace lit_bert::cpu::LIT_ISA {
+
+#if defined(__AVX512F__)
+constexpr int kLanes = 16;
+#elif defined(__AVX2__)
+constexpr int kLanes = 8;
+#else
+constexpr int kLanes = 4;
+#endif
+
+using Vec = float __attribute__((vector_size(kLanes * 4)));
+using Ints = int32_t __attribute__((vector_size(kLanes * 4)));  // Also what comparisons give.
+using Bits = uint32_t __attribute__((vector_size(kLanes * 4)));
+using Halves = uint16_t __attribute__((vector_size(kLanes * 2)));
+
+constexpr float kInfinity = __builtin_inff();
+
+constexpr int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
+constexpr int64_t larger(int64_t a, int64_t b) { return a > b ? a : b; }
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
+
+LIT_INLINE Vec splat(float x) { return x - Vec{}; }
+LIT_INLINE Vec max(Vec a, Vec b) { return a > b ? a : b; }
+LIT_INLINE Vec abs(Vec x) { return Vec(Bits(x) & 0x7FFFFFFFu); }
+
+LIT_INLINE Ints lane_numbers() {
+  Ints numbers{};
+  for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
+  return numbers;
+}
+
+LIT_INLINE float sum_lanes(Vec x) {
+  double total = 0;
+  for (int lane = 0; lane < kLanes; ++lane) total += x[lane];
+  return static_cast<float>(total);
+}
+
+LIT_INLINE float max_lanes(Vec x) {
+  float largest = x[0];
+  for (int lane = 1; lane < kLanes; ++lane) largest = x[lane] > largest ? x[lane] : largest;
+  return largest;
+}
+
+template <class V>
+LIT_INLINE V read(const void* source) {
+  V value;
+  std::memcpy(&value, source, sizeof value);
+  return value;
+}
+
+LIT_INLINE Bits widen(Halves x) {
+#if defined(__AVX512F__)
+  return Bits(_mm512_cvtepu16_epi32(__m256i(x)));
+#elif defined(__AVX2__)
+  return Bits(_mm256_cvtepu16_epi32(__m128i(x)));
+#else
+  return __builtin_convertvector(x, Bits);
+#endif
+}
+
+// Rounds to the nearest bf16, ties to even.
+LIT_INLINE Halves to_bfloat16(Vec x) {
+#ifdef __AVX512BF16__
+  return Halves(_mm512_cvtneps_pbh(x));
+#else
+  const Bits rounded = (Bits(x) + 0x7FFFu + ((Bits(x) >> 16) & 1u)) >> 16;
+  return __builtin_convertvector(x == x ? rounded : Bits{} + 0x7FC0u, Halves);
+#endif
+}
+
+// The count of a whole vector. Loads and stores also take an int, for the end of a row; lanes past
+// it load as zero and are not stored.
+struct Whole {};
+
+LIT_INLINE Vec load(const float* source, Whole = {}) { return read<Vec>(source); }
+
+LIT_INLINE Vec load(const BFloat16* source, Whole = {}) {
+  return Vec(widen(read<Halves>(source)) << 16);
+}
+
+LIT_INLINE Ints load(const bool* source, Whole = {}) {
+  Ints flags{};
+  for (int lane = 0; lane < kLanes; ++lane) flags[lane] = read<uint8_t>(source + lane);
+  return flags != 0;
+}
+
+LIT_INLINE void store(float* target, Vec x, Whole = {}) { std::memcpy(target, &x, sizeof x); }
+
+LIT_INLINE void store(BFloat16* target, Vec x, Whole = {}) {
+  const Halves halves = to_bfloat16(x);
+  std::memcpy(target, &halves, sizeof halves);
+}
+
+template <class T>
+auto load(const T* source, int count) {
+  T padded[kLanes] = {};
+  std::memcpy(padded, source, count * sizeof(T));
+  return load(padded);
+}
+
+template <class T>
+void store(T* target, Vec x, int count) {
+  T padded[kLanes];
+  store(padded, x);
+  std::memcpy(target, padded, count * sizeof(T));
+}
+
+template <class Count>
+LIT_INLINE void add_to(float* target, Vec x, Count count) {
+  store(target, load(target, count) + x, count);
+}
+
+// `x`, with `filler` in the lanes past the count.
+LIT_INLINE Vec fill_tail(Vec x, Whole, float) { return x; }
+
+LIT_INLINE Vec fill_tail(Vec x, int count, float filler) {
+  return lane_numbers() < count ? x : splat(filler);
+}
+
+// Calls `body(offset, count)` for each vector of a row of `size` elements.
+template <class Body>
+LIT_INLINE void for_each_vector(int64_t size, Body body) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= size; offset += kLanes) body(offset, Whole{});
+  if (offset < size) body(offset, static_cast<int>(size - offset));
+}
+
+// e^x within two ulps, for x <= 0. Results near the denormal range, which is slow, become zero.
+LIT_INLINE Vec exp(Vec x) {
+  constexpr float kRounder = 12582912.f + 127;  // Leaves n + the exponent bias in the low bits.
+  const Vec shifted = x * 1.44269504f + kRounder;
+  const Vec n = shifted - kRounder;
+  const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, the first product exact.
+  Vec series = r * (1.f / 5040) + 1.f / 720;
+  series = series * r + 1.f / 120;
+  series = series * r + 1.f / 24;
+  series = series * r + 1.f / 6;
+  series = series * r + 0.5f;
+  series = series * r + 1.f;
+  series = series * r + 1.f;
+  return x < -69.f ? Vec{} : series * Vec(Bits(shifted) << 23);
+}
+
+}  // namespace lit_bert::cpu::LIT_ISA

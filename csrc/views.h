@@ -1,0 +1,82 @@
+// Checked views of torch tensors, read through their Python attributes so that the extension needs
+// no PyTorch header. Nothing that passes these checks can take a kernel out of bounds.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string>
+#include <vector>
+
+#include "common/tensor.h"
+
+namespace lit_bert {
+
+namespace py = pybind11;
+
+using Shape = std::vector<int64_t>;
+
+constexpr int64_t kAny = -1;
+
+inline void require(bool condition, const char* name, const char* complaint) {
+  if (!condition) throw py::value_error(std::string(name) + " " + complaint);
+}
+
+inline DType dtype_of(py::handle tensor, const char* name) {
+  const std::string dtype = py::str(tensor.attr("dtype"));
+  if (dtype == "torch.float32") return DType::kFloat32;
+  if (dtype == "torch.bfloat16") return DType::kBFloat16;
+  if (dtype == "torch.int32") return DType::kInt32;
+  if (dtype == "torch.int64") return DType::kInt64;
+  require(dtype == "torch.bool", name, "has a dtype that no kernel takes");
+  return DType::kBool;
+}
+
+// The dtype of a kernel's main input, which its other inputs must share.
+inline DType input_dtype(py::handle tensor, const char* name) {
+  const DType dtype = dtype_of(tensor, name);
+  require(dtype == DType::kFloat32 || dtype == DType::kBFloat16, name, "must be fp32 or bf16");
+  return dtype;
+}
+
+inline Shape shape_of(const Tensor& tensor) { return {tensor.shape, tensor.shape + tensor.dims}; }
+
+// A view with any strides.
+inline Tensor strided_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
+  require(tensor.attr("is_cpu").cast<bool>(), name, "must be on the CPU");
+  require(dtype_of(tensor, name) == dtype, name, "has the wrong dtype");
+  const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+  require(sizes.size() == shape.size() && !shape.empty() && shape.size() <= Tensor::kMaxDims, name,
+          "has the wrong number of dimensions");
+  Tensor view{};
+  view.data = reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+  view.dtype = dtype;
+  view.dims = static_cast<int>(shape.size());
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    view.shape[dim] = sizes[dim].cast<int64_t>();
+    view.strides[dim] = strides[dim].cast<int64_t>();
+    require(shape[dim] == kAny || shape[dim] == view.shape[dim], name, "has the wrong shape");
+  }
+  require(view.data || view.rows() * view.cols() == 0, name, "has no storage");
+  return view;
+}
+
+inline Tensor view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
+  const Tensor result = strided_view(tensor, name, dtype, shape);
+  require(result.strides[result.dims - 1] == 1 || result.cols() <= 1 || result.rows() == 0, name,
+          "must be dense in its last dimension");
+  return result;
+}
+
+inline Tensor optional_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
+  return tensor.is_none() ? Tensor{} : view(tensor, name, dtype, shape);
+}
+
+inline Tensor input_view(py::handle tensor, const char* name, size_t dims) {
+  return view(tensor, name, input_dtype(tensor, name), Shape(dims, kAny));
+}
+
+inline Tensor view_like(py::handle tensor, const char* name, const Tensor& model) {
+  return view(tensor, name, model.dtype, shape_of(model));
+}
+
+}  // namespace lit_bert
