@@ -1,0 +1,5 @@
+"""The error that the command line reports without a traceback."""
+
+
+class UserError(ValueError):
+    """A mistake in the options or the input. The message names the cause, and the remedy if any."""

@@ -1,0 +1,11 @@
+"""Fused operations, each with a compiled kernel and a plain PyTorch reference."""
+
+from lit_bert.ops.functional import (
+    add_layer_norm,
+    attention,
+    bias_activation,
+    masked_softmax,
+    mlm_loss,
+)
+
+__all__ = ["add_layer_norm", "attention", "bias_activation", "masked_softmax", "mlm_loss"]

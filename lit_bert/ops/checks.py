@@ -1,0 +1,76 @@
+"""Argument checks, shared by both backends. Every message begins with the argument's name."""
+
+import torch
+from torch import Tensor
+
+from lit_bert.packed import IGNORE
+
+
+def check_tensor(
+    name: str,
+    x: Tensor | None,
+    shape: tuple[int | str, ...] | None = None,
+    dtype: torch.dtype | None = None,
+    beside: Tensor | None = None,
+    optional: bool = False,
+) -> None:
+    """A string in `shape` stands for any size, and no `dtype` for any floating-point one."""
+    if x is None and optional:
+        return
+    if not isinstance(x, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
+    if shape is not None and (
+        x.dim() != len(shape)
+        or any(not isinstance(n, str) and n != size for n, size in zip(shape, x.shape, strict=True))
+    ):
+        wanted = ", ".join(map(str, shape))
+        raise ValueError(f"{name} must have shape [{wanted}], not {list(x.shape)}")
+    if not (x.dtype == dtype if dtype else x.is_floating_point()):
+        raise ValueError(f"{name} must be {dtype or 'floating-point'}, not {x.dtype}")
+    if beside is not None and x.device != beside.device:
+        raise ValueError(f"{name} must be on {beside.device} like the other inputs, not {x.device}")
+
+
+def check_rate(name: str, rate: float) -> None:
+    if not 0 <= rate < 1:
+        raise ValueError(f"{name} must be at least 0 and below 1, not {rate}")
+
+
+def check_mask(mask: Tensor, scores: Tensor) -> None:
+    check_tensor("mask", mask, dtype=torch.bool, beside=scores)
+    sizes = zip(reversed(mask.shape), reversed(scores.shape), strict=False)
+    if mask.dim() > scores.dim() or any(ours != 1 and ours != theirs for ours, theirs in sizes):
+        raise ValueError(
+            f"mask of shape {list(mask.shape)} does not broadcast to {list(scores.shape)}"
+        )
+
+
+def check_rows(
+    tokens: int, cu_seqlens: Tensor, max_len: int, prefix: Tensor | None, queries: Tensor | None
+) -> None:
+    if not _readable(cu_seqlens):
+        return
+    lengths = cu_seqlens.long().diff()
+    if cu_seqlens[0] != 0 or cu_seqlens[-1] != tokens or (lengths < 0).any():
+        raise ValueError(f"cu_seqlens must go from 0 to the {tokens} tokens without decreasing")
+    if (lengths > max_len).any():
+        raise ValueError(f"max_len is {max_len}, but a row has {int(lengths.max())} tokens")
+    if prefix is not None and ((prefix < 0) | (prefix > lengths)).any():
+        raise ValueError("prefix must be between 0 and the length of its row")
+    if queries is not None and (
+        (queries.diff() <= 0).any() or ((queries < 0) | (queries >= tokens)).any()
+    ):
+        raise ValueError(f"queries must be rising indices into the {tokens} tokens")
+
+
+def check_labels(labels: Tensor, vocabulary: int) -> None:
+    if not _readable(labels):
+        return
+    wrong = labels[(labels != IGNORE) & ((labels < 0) | (labels >= vocabulary))]
+    if len(wrong):
+        raise ValueError(f"labels must be {IGNORE} or in [0, {vocabulary}), not {int(wrong[0])}")
+
+
+def _readable(x: Tensor) -> bool:
+    """Reading values would stall a GPU or break a compiled graph."""
+    return x.device.type == "cpu" and not torch.compiler.is_compiling()

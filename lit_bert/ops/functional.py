@@ -1,0 +1,193 @@
+"""The public ops: each checks its arguments, follows autocast, and picks a backend."""
+
+from typing import Literal, overload
+
+import torch
+from torch import Tensor
+
+from lit_bert.ops import checks, native, reference
+from lit_bert.ops.backend import use_kernels
+from lit_bert.ops.checks import check_tensor
+from lit_bert.ops.dropout import draw_seed
+from lit_bert.ops.linear import autocast
+from lit_bert.packed import IGNORE
+
+Activation = Literal["gelu", "gelu_tanh", "relu"]
+
+
+def attention(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_len: int,
+    prefix: Tensor | None = None,
+    dropout: float = 0.0,
+    *,
+    queries: Tensor | None = None,
+) -> Tensor:
+    """Self-attention within each row of a batch that has no padding.
+
+    Query `i` sees key `j` of its own row when `j < max(prefix, i + 1)`.
+
+    Args:
+        qkv: `[tokens, 3, heads, dim]`.
+        cu_seqlens: int32 `[rows + 1]`: where each row starts, then the number of tokens.
+        max_len: The length of the longest row, or more.
+        prefix: int32 `[rows]`. By default each row's length, so that all of it is visible.
+        dropout: The share of attention probabilities to drop.
+        queries: Rising int64 token indices, if only their outputs are wanted.
+
+    Returns:
+        `[tokens, heads, dim]`, or `[queries, heads, dim]`.
+    """
+    check_tensor("qkv", qkv, ("tokens", 3, "heads", "dim"))
+    check_tensor("cu_seqlens", cu_seqlens, ("rows + 1",), torch.int32, qkv)
+    if qkv.shape[3] == 0:
+        raise ValueError("qkv must have a head size of at least 1")
+    if len(cu_seqlens) == 0:
+        raise ValueError("cu_seqlens must hold at least its leading 0")
+    check_tensor("prefix", prefix, (len(cu_seqlens) - 1,), torch.int32, qkv, optional=True)
+    check_tensor("queries", queries, ("queries",), torch.int64, qkv, optional=True)
+    checks.check_rate("dropout", dropout)
+    checks.check_rows(len(qkv), cu_seqlens, max_len, prefix, queries)
+
+    qkv, seed = autocast(qkv), draw_seed(dropout)
+    if use_kernels(qkv):
+        return native.attention(qkv, cu_seqlens, prefix, queries, dropout, seed)[0]  # type: ignore[no-any-return]
+    return reference.attention(qkv, cu_seqlens, max_len, prefix, queries, dropout, seed)
+
+
+def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
+    """`softmax(scale * scores)` over the last dimension, where `mask` is True.
+
+    The mask broadcasts. Hidden entries get 0, as does all of a row with nothing visible.
+    """
+    check_tensor("scores", scores)
+    if not 1 <= scores.dim() <= 8:
+        raise ValueError(f"scores must have 1 to 8 dimensions, not {scores.dim()}")
+    checks.check_mask(mask, scores)
+    backend = native if use_kernels(scores) else reference
+    return backend.masked_softmax(scores, mask, scale)  # type: ignore[no-any-return]
+
+
+@overload
+def mlm_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    *,
+    label_smoothing: float = ...,
+    return_accuracy: Literal[False] = ...,
+) -> Tensor: ...
+
+
+@overload
+def mlm_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    *,
+    label_smoothing: float = ...,
+    return_accuracy: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+
+
+def mlm_loss(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    *,
+    label_smoothing: float = 0.0,
+    return_accuracy: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """The mean cross-entropy of `hidden @ weight.T + bias` over labels other than -100.
+
+    With no such label the loss is 0, and so are its gradients.
+
+    Args:
+        hidden: `[..., width]`.
+        weight: `[vocabulary, width]`.
+        bias: `[vocabulary]`, or None.
+        labels: int64 `[...]`.
+        label_smoothing: The share of each target that is spread over the whole vocabulary.
+        return_accuracy: Also return the share of labels that have the largest logit.
+    """
+    check_tensor("weight", weight, ("vocabulary", "width"))
+    if weight.numel() == 0:
+        raise ValueError(f"weight must not be empty, but has shape {list(weight.shape)}")
+    _check_rows_of("hidden", hidden)
+    check_tensor("weight", weight, ("vocabulary", hidden.shape[-1]), beside=hidden)
+    check_tensor("bias", bias, (len(weight),), beside=hidden, optional=True)
+    check_tensor("labels", labels, tuple(hidden.shape[:-1]), torch.int64, hidden)
+    checks.check_rate("label_smoothing", label_smoothing)
+    checks.check_labels(labels, len(weight))
+    if not torch.is_autocast_enabled(hidden.device.type):
+        _check_parameter("weight", weight, hidden)
+
+    hidden, labels = autocast(_as_rows(hidden)), labels.reshape(-1)
+    if use_kernels(hidden):
+        differentiate = torch.is_grad_enabled() and any(
+            x is not None and x.requires_grad for x in (hidden, weight, bias)
+        )
+        total, correct, *_ = native.mlm_loss(
+            hidden, weight, bias, labels, label_smoothing, differentiate
+        )
+    else:
+        total, correct = reference.mlm_loss(hidden, weight, bias, labels, label_smoothing)
+    count = (labels != IGNORE).sum().clamp(min=1)
+    return (total / count, correct / count) if return_accuracy else total / count
+
+
+def add_layer_norm(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    eps: float = 1e-12,
+    dropout: float = 0.0,
+) -> Tensor:
+    """`LayerNorm(residual + dropout(x + bias))` over the last dimension."""
+    _check_rows_of("x", x)
+    check_tensor("residual", residual, tuple(x.shape), beside=x, optional=True)
+    for name, parameter in (("bias", bias), ("gamma", gamma), ("beta", beta)):
+        check_tensor(name, parameter, (x.shape[-1],), beside=x, optional=name == "bias")
+    checks.check_rate("dropout", dropout)
+
+    rows = autocast(_as_rows(x))
+    if residual is not None:
+        residual = autocast(_as_rows(residual))
+        check_tensor("residual", residual, dtype=rows.dtype)
+    arguments = (rows, bias, residual, gamma, beta, eps, dropout, draw_seed(dropout))
+    if use_kernels(rows):
+        return native.add_layer_norm(*arguments)[0].view(x.shape)  # type: ignore[no-any-return]
+    return reference.add_layer_norm(*arguments).view(x.shape)
+
+
+def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") -> Tensor:
+    """`activation(x + bias)`, where `gelu` is the exact, erf form."""
+    _check_rows_of("x", x)
+    check_tensor("bias", bias, (x.shape[-1],), beside=x)
+    if activation not in reference.ACTIVATIONS:
+        known = ", ".join(reference.ACTIVATIONS)
+        raise ValueError(f"activation must be one of {known}, not {activation!r}")
+    rows = autocast(_as_rows(x))
+    backend = native if use_kernels(rows) else reference
+    return backend.bias_activation(rows, bias, activation).view(x.shape)  # type: ignore[no-any-return]
+
+
+def _check_rows_of(name: str, x: Tensor) -> None:
+    check_tensor(name, x)
+    if x.dim() == 0 or x.shape[-1] == 0:
+        raise ValueError(f"{name} must have a last dimension of at least 1, not {list(x.shape)}")
+
+
+def _check_parameter(name: str, parameter: Tensor, x: Tensor) -> None:
+    if parameter.dtype not in (x.dtype, torch.float32):
+        raise ValueError(f"{name} must be {x.dtype} or torch.float32, not {parameter.dtype}")
+
+
+def _as_rows(x: Tensor) -> Tensor:
+    return x.reshape(-1, x.shape[-1])

@@ -1,0 +1,41 @@
+"""Bias + activation."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_bert.ops.backend import extension
+from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
+
+
+@torch.library.custom_op("lit_bert::bias_activation", mutates_args=(), device_types="cpu")
+def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
+    out = empty_like(x)
+    extension.activation_forward(dense(x), parameter(bias), out, activation)
+    return out
+
+
+@torch.library.custom_op("lit_bert::bias_activation_backward", mutates_args=(), device_types="cpu")
+def bias_activation_backward(
+    x: Tensor, bias: Tensor, grad_out: Tensor, activation: str
+) -> tuple[Tensor, Tensor]:
+    grad_x, partials = empty_like(x), partial_sums(x, len(bias))
+    extension.activation_backward(
+        dense(x), parameter(bias), dense(grad_out), grad_x, partials, activation
+    )
+    return grad_x, partials.sum(0).to(bias.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, bias, ctx.activation = inputs
+    ctx.save_for_backward(x, bias)
+
+
+def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
+    return *bias_activation_backward(*ctx.saved_tensors, grad_out, ctx.activation), None
+
+
+bias_activation.register_fake(lambda x, *_: empty_like(x))
+bias_activation.register_autograd(_backward, setup_context=_save)
+bias_activation_backward.register_fake(lambda x, bias, *_: (empty_like(x), empty_like(bias)))

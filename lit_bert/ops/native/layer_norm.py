@@ -1,0 +1,71 @@
+"""Bias + dropout + residual + LayerNorm."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lit_bert.ops.backend import extension
+from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
+
+
+def _allocate(x: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
+    return empty_like(x), empty_like(x), x.new_empty(x.shape[0], 2, dtype=torch.float32)
+
+
+@torch.library.custom_op("lit_bert::add_layer_norm", mutates_args=(), device_types="cpu")
+def add_layer_norm(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    eps: float,
+    dropout: float,
+    seed: Tensor,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The output, and for the backward pass the sum that was normalised and its statistics."""
+    outputs = _allocate(x)
+    inputs = (dense(x), parameter(bias), dense(residual), parameter(gamma), parameter(beta))
+    extension.layer_norm_forward(*inputs, *outputs, eps, dropout, int(seed))
+    return outputs
+
+
+@torch.library.custom_op("lit_bert::add_layer_norm_backward", mutates_args=(), device_types="cpu")
+def add_layer_norm_backward(
+    total: Tensor, stats: Tensor, gamma: Tensor, seed: Tensor, grad_out: Tensor, dropout: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of x, of the residual, and of bias, gamma and beta stacked."""
+    grad_x, grad_residual = empty_like(total), empty_like(total)
+    partials = partial_sums(total, 3, len(gamma))
+    inputs = (dense(grad_out), total, stats, parameter(gamma))
+    extension.layer_norm_backward(*inputs, grad_x, grad_residual, partials, dropout, int(seed))
+    return grad_x, grad_residual, partials.sum(0)
+
+
+@add_layer_norm_backward.register_fake
+def _(total: Tensor, stats: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
+    return empty_like(total), empty_like(total), stats.new_empty(3, total.shape[1])
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
+    _, _, _, gamma, _, _, ctx.dropout, seed = inputs
+    ctx.mark_non_differentiable(*output[1:])
+    ctx.set_materialize_grads(False)  # Or autograd fills a tensor of zeros for the sum.
+    ctx.save_for_backward(*output[1:], gamma, seed)
+
+
+def _backward(ctx: Any, grad_out: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return (None,) * 8
+    grad_x, grad_residual, (grad_bias, grad_gamma, grad_beta) = add_layer_norm_backward(
+        *ctx.saved_tensors, grad_out, ctx.dropout
+    )
+    grads = (grad_x, grad_bias, grad_residual, grad_gamma, grad_beta, None, None, None)
+    return tuple(
+        g if needed else None for g, needed in zip(grads, ctx.needs_input_grad, strict=True)
+    )
+
+
+add_layer_norm.register_fake(_allocate)
+add_layer_norm.register_autograd(_backward, setup_context=_save)

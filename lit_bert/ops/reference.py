@@ -1,0 +1,85 @@
+"""Each op in plain PyTorch: the specification, the fallback and the tests' oracle."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from lit_bert.ops.dropout import drop
+from lit_bert.packed import IGNORE
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+}
+
+
+def attention(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_len: int,
+    prefix: Tensor | None,
+    queries: Tensor | None,
+    dropout: float,
+    seed: Tensor,
+) -> Tensor:
+    tokens, _, heads, dim = qkv.shape
+    starts, lengths = cu_seqlens[:-1].long(), cu_seqlens.diff().long()
+    positions = torch.arange(max_len if tokens else 0, device=qkv.device)
+    padded = (starts[:, None] + positions).clamp(max=tokens - 1)  # [rows, max_len]
+    q, k, v = qkv[padded].permute(2, 0, 3, 1, 4)  # Each [rows, heads, max_len, dim].
+
+    limits = torch.maximum((lengths if prefix is None else prefix)[:, None], positions + 1)
+    visible = positions < limits[:, None, :, None]  # [rows, 1, queries, keys]
+    scores = (q @ k.mT / math.sqrt(dim)).masked_fill(~visible, -math.inf)
+    dropout_rows = padded[:, None] * heads + torch.arange(heads, device=qkv.device)[:, None]
+    out = drop(scores.softmax(-1), dropout, seed, dropout_rows).to(v.dtype) @ v
+
+    wanted = torch.arange(tokens, device=qkv.device) if queries is None else queries
+    rows = torch.searchsorted(starts, wanted.contiguous(), right=True) - 1
+    return out[rows, :, wanted - starts[rows]]
+
+
+def masked_softmax(scores: Tensor, mask: Tensor, scale: float) -> Tensor:
+    blind = ~mask.any(-1, keepdim=True)
+    logits = (scores * scale).masked_fill(~mask, -math.inf).masked_fill(blind, 0)
+    return logits.softmax(-1).masked_fill(~mask, 0)
+
+
+def mlm_loss(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, label_smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """The summed loss and the number of right predictions."""
+    labelled = labels != IGNORE
+    bias = None if bias is None else bias.to(hidden.dtype)
+    logits = F.linear(hidden[labelled], weight.to(hidden.dtype), bias)
+    logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+    targets = labels[labelled]
+    loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=label_smoothing)
+    return loss, (logits.argmax(-1) == targets).sum()
+
+
+def add_layer_norm(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    eps: float,
+    dropout: float,
+    seed: Tensor,
+) -> Tensor:
+    if bias is not None:
+        x = x + bias.to(x.dtype)
+    x = drop(x, dropout, seed, torch.arange(len(x), device=x.device))
+    if residual is not None:
+        x = x + residual
+    return F.layer_norm(x, gamma.shape, gamma.to(x.dtype), beta.to(x.dtype), eps)
+
+
+def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
+    return ACTIVATIONS[activation](x + bias.to(x.dtype))

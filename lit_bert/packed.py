@@ -1,0 +1,25 @@
+"""Rows of tokens laid end to end: what the data hands to the model."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+IGNORE = -100
+"""The label of a position that is not in the loss."""
+
+
+@dataclass
+class Packed:
+    """A batch with no padding."""
+
+    ids: Tensor  # [tokens] int64
+    segments: Tensor  # [tokens] int64
+    positions: Tensor  # [tokens] int64, from 0 in each row
+    cu_seqlens: Tensor  # [rows + 1] int32
+    max_len: int
+    prefix: Tensor | None = None  # [rows] int32; see `ops.attention`
+
+    @property
+    def starts(self) -> Tensor:
+        """The index of each row's first token."""
+        return self.cu_seqlens[:-1].long()
