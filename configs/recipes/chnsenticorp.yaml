@@ -1,0 +1,10 @@
+# bert-base-chinese on ChnSentiCorp. Add --data.train train.tsv --data.val dev.tsv.
+task: classify
+model:
+  pretrained: google-bert/bert-base-chinese
+  lr: 4.0e-5
+data:
+  batch_size: 16
+  max_length: 128
+trainer:
+  max_steps: 900  # An epoch and a half.

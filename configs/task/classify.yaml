@@ -1,0 +1,2 @@
+# Classification of single texts or pairs.
+task: classify

@@ -1,0 +1,2 @@
+# Masked-LM and next-sentence pretraining on a corpus.
+task: pretrain

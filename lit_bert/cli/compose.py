@@ -1,0 +1,118 @@
+"""Puts a command's settings in order: the checkpoint's, then `-c` files, then typed options."""
+
+import argparse
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from lit_bert.data.files import read_text
+from lit_bert.errors import UserError
+from lit_bert.storage import FORMAT_VERSION, check_format
+from lit_bert.tasks.checkpoint import KEY, read_checkpoint
+from lit_bert.tasks.registry import TASKS
+
+_PACKAGE = Path(__file__).parents[1]
+# The folder is inside an installed package, and beside it in a checkout.
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+
+def built_in_configs() -> list[str]:
+    return sorted(
+        path.relative_to(CONFIGS).with_suffix("").as_posix() for path in CONFIGS.glob("*/*.yaml")
+    )
+
+
+def find_config(name: str) -> Path:
+    for path in (Path(name).expanduser(), CONFIGS / name, CONFIGS / f"{name}.yaml"):
+        if path.is_file():
+            return path
+    known = built_in_configs()
+    similar = [config for config in known if config.split("/")[0] == name.split("/")[0]]
+    raise UserError(f"-c {name}: no such file or built-in config ({', '.join(similar or known)})")
+
+
+@dataclass(frozen=True)
+class Composition:
+    """What must be known before there is a parser, since the task decides which options exist."""
+
+    task: str | None
+    files: list[Path]
+    checkpoint_path: Path | None
+    checkpoint: dict[str, Any] | None
+    inherited: dict[str, Any]
+    typed: list[str]
+
+    @classmethod
+    def scan(cls, command: str, options: list[str]) -> Self:
+        scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
+        scanner.add_argument("-c", "--config", action="append", default=[])
+        scanner.add_argument("--ckpt_path")
+        scanner.add_argument("--task")
+        try:
+            found, typed = scanner.parse_known_args(options)
+        except argparse.ArgumentError as error:
+            raise UserError(str(error)) from None
+
+        files = [find_config(name) for name in found.config]
+        top: dict[str, Any] = {}
+        for contents in map(_read_config, files):
+            top |= {key: value for key, value in contents.items() if value is not None}
+        task, name = found.task or top.get("task"), found.ckpt_path or top.get("ckpt_path")
+        if not name:
+            return cls(task, files, None, None, {}, typed)
+        path = Path(str(name)).expanduser()
+        checkpoint = read_checkpoint(path)
+        if task not in (None, checkpoint[KEY]["task"]):
+            raise UserError(f"{path} is of task {checkpoint[KEY]['task']}, not {task}")
+        return cls(
+            checkpoint[KEY]["task"], files, path, checkpoint, _inherit(checkpoint, command), typed
+        )
+
+    def required_task(self) -> str:
+        if self.task is None:
+            choices = " or ".join(f"-c task/{name}" for name in TASKS)
+            raise UserError(f"choose a task with {choices}, or give --ckpt_path")
+        return self.task
+
+    def arguments(self) -> list[str]:
+        inherited = [json.dumps(self.inherited, ensure_ascii=False)] if self.inherited else []
+        configs = [f"--config={config}" for config in (*inherited, *self.files)]
+        checkpoint = [f"--ckpt_path={self.checkpoint_path}"] if self.checkpoint_path else []
+        return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Only for a look at the top-level keys. The values that count are the parser's."""
+    try:
+        contents = yaml.safe_load(read_text(path))
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(contents, dict):
+        raise UserError(f"{path} must hold options, such as `model: {{lr: 3e-5}}`")
+    check_format(contents.get("format_version", FORMAT_VERSION), path)
+    return contents
+
+
+def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
+    ours = checkpoint[KEY]
+    if "config" in ours:
+        config = dict(ours["config"])
+    else:  # Trained from Python.
+        data = dict(checkpoint["datamodule_hyper_parameters"])
+        config = {
+            "model": checkpoint["hyper_parameters"],
+            "data": data,
+            "seed_everything": ours["seed"],
+        }
+        if "pretraining" in data:
+            config["pretraining"] = data.pop("pretraining")
+    trainer = config.get("trainer", {})
+    kept = (
+        trainer.keys() - {"default_root_dir"}
+        if command == "fit"
+        else trainer.keys() & {"precision"}
+    )
+    return {**config, "trainer": {key: trainer[key] for key in trainer if key in kept}}

@@ -1,0 +1,178 @@
+"""`fit`, `validate`, `test` and `predict`, on LightningCLI."""
+
+import itertools
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Any, NoReturn
+
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from lit_bert.cli.compose import Composition
+from lit_bert.cli.hardware import default_precision, keep_freed_memory
+from lit_bert.cli.predictions import PredictionWriter
+from lit_bert.cli.progress import RunProgress, print_scores
+from lit_bert.cli.saved_config import SavedConfig, refuse_changes
+from lit_bert.data.pretraining import Pretraining
+from lit_bert.errors import UserError
+from lit_bert.ops import backend
+from lit_bert.storage import FORMAT_VERSION
+from lit_bert.tasks.base import Task
+from lit_bert.tasks.pretrain import Pretrain
+from lit_bert.tasks.registry import task_named
+from lit_bert.tasks.run_folder import RunFolder, refuse_to_overwrite
+
+log = logging.getLogger(__name__)
+
+_NEW_RUN = "LIT_BERT_NEW_RUN"  # Hands a numbered folder to the ranks that Lightning starts.
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        """One line, without the page of usage that would bury it."""
+        raise UserError(re.sub(r"\s*\n\s*", " ", message))
+
+
+class LitBertCLI(LightningCLI):
+    """A CLI for one command and one task, whose options are then plain `--model.*` and `--data.*`."""
+
+    model: Task
+
+    def __init__(self, command: str, options: list[str]) -> None:
+        self.command = command
+        self.composition = Composition.scan(command, options)
+        wants_help = self.composition.task is None and {"-h", "--help"} & set(options)
+        self.task_class = task_named("classify" if wants_help else self.composition.required_task())
+        super().__init__(
+            self.task_class,
+            self.task_class.data_class,
+            parser_class=Parser,
+            parser_kwargs={
+                "prog": f"lit-bert {command}",
+                "description": None,
+                "usage": "%(prog)s [options]",
+            },
+            save_config_callback=None,
+            seed_everything_default=42,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            run=False,
+        )
+        self._run()
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--task", type=str, help="What `-c task/...` sets.")
+        parser.add_argument(
+            "--format_version", type=int, default=FORMAT_VERSION, help="Of this config."
+        )
+        parser.add_argument(
+            "--ckpt_path", type=str | None, help="A checkpoint to resume or to use."
+        )
+        if self.command == "predict":
+            parser.add_argument("--output", type=str, default="-", help="A file, or - for stdout.")
+        # Every task takes this group, so that a variant's file composes with fine-tuning too.
+        parser.add_class_arguments(Pretraining, "pretraining", instantiate=True)
+        if issubclass(self.task_class, Pretrain):
+            parser.link_arguments("pretraining", "data.pretraining", apply_on="instantiate")
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        self.config = parser.parse_args(self.composition.arguments())
+        refuse_changes(self.config, self.composition.inherited, self.command)
+
+    def before_instantiate_classes(self) -> None:
+        backend.requested()
+        self.folder = self._choose_folder()
+        if self.folder and self.command == "fit" and not self.config.ckpt_path:
+            refuse_to_overwrite(self.folder)
+
+    def _choose_folder(self) -> Path | None:
+        if root := self.config.trainer.default_root_dir:
+            return Path(root).expanduser()
+        if path := self.composition.checkpoint_path:
+            parent = path.absolute().parent
+            return parent.parent if parent.name == "checkpoints" else parent
+        if self.command != "fit":
+            return None
+        if _NEW_RUN not in os.environ or os.environ.get("LOCAL_RANK", "0") == "0":
+            numbered = (Path(f"runs/{self.task_class.name}-{n}") for n in itertools.count(1))
+            os.environ[_NEW_RUN] = str(next(path for path in numbered if not path.exists()))
+        return Path(os.environ[_NEW_RUN])
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        options = dict(self.config_init["trainer"])
+        fitting = self.command == "fit"
+        callbacks = options["callbacks"] or []
+        callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
+        options["callbacks"] = [*callbacks, *self._built_in_callbacks(options, callbacks)]
+        options["default_root_dir"] = self.folder
+        options["enable_checkpointing"] = None if self.folder else False
+        if options["precision"] is None:
+            options["precision"] = default_precision(options["accelerator"])
+        if options["logger"] in (None, True):
+            options["logger"] = CSVLogger(self.folder, "logs") if fitting and self.folder else False
+        if options["max_epochs"] is None and options["max_steps"] == -1:
+            options["max_epochs"] = self.task_class.default_epochs
+        for name, default in (("enable_model_summary", False), ("num_sanity_val_steps", 0)):
+            if options[name] is None:
+                options[name] = default
+        try:
+            return Trainer(**options)
+        except (MisconfigurationException, ValueError, TypeError) as error:
+            raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+
+    def _built_in_callbacks(self, options: dict[str, Any], added: list[Callback]) -> list[Callback]:
+        callbacks: list[Callback] = []
+        if self.folder:
+            callbacks.append(RunFolder(self.folder, options["enable_checkpointing"] is not False))
+        if self.folder and self.command == "fit":
+            callbacks.append(
+                SavedConfig(self.parser, self.config, self.folder, self.composition.files)
+            )
+        if self.command == "predict":
+            callbacks.append(PredictionWriter(self.config.output, self.datamodule.files("predict")))
+        has_bar = any(isinstance(callback, ProgressBar) for callback in added)
+        if options["enable_progress_bar"] is not False and not has_bar:
+            callbacks.append(RunProgress())
+        return callbacks
+
+    def _run(self) -> None:
+        task, data, trainer = self.model, self.datamodule, self.trainer
+        if self.composition.checkpoint:
+            task.restore(self.composition.checkpoint)
+        # Here, before other ranks are started, a mistake in the data is reported only once.
+        task.prepare(data, self.command)
+        keep_freed_memory()
+        arguments = {"datamodule": data, "ckpt_path": self.config.ckpt_path, "weights_only": True}
+        try:
+            if self.command == "fit":
+                self._fit(arguments)
+            elif self.command == "predict":
+                trainer.predict(task, return_predictions=False, **arguments)
+            else:
+                getattr(trainer, self.command)(task, verbose=False, **arguments)
+                if trainer.is_global_zero:
+                    print_scores(task.scores)
+        except MisconfigurationException as error:
+            raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+
+    def _fit(self, arguments: dict[str, Any]) -> None:
+        task, trainer = self.model, self.trainer
+        log.info(
+            "Training %s parameters on %s x %s in %s, at a peak rate of %.2g.",
+            f"{sum(parameter.numel() for parameter in task.parameters()):,}",
+            trainer.world_size,
+            trainer.strategy.root_device.type,
+            trainer.precision,
+            task.peak_lr,
+        )
+        trainer.fit(task, **arguments)
+        checkpoint = self.composition.checkpoint
+        if checkpoint and trainer.global_step == checkpoint["global_step"]:
+            log.info("The run had ended already; raise --trainer.max_epochs or max_steps to go on.")
+        elif not trainer.fast_dev_run:  # type: ignore[attr-defined]
+            log.info("The run is in %s.", self.folder)

@@ -1,0 +1,75 @@
+"""The entry point: picks the command, and turns a user's mistake into one line."""
+
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from lit_bert import __version__
+from lit_bert.errors import UserError
+
+COMMANDS = {
+    "fit": "train a model, or resume a run with --ckpt_path",
+    "validate": "score a model on --data.val",
+    "test": "score a model on --data.test",
+    "predict": "write a JSON line for each input in --data.predict",
+    "info": "show versions, the active kernels and the built-in configs",
+}
+USAGE = "\n".join(
+    [
+        "usage: lit-bert COMMAND [-c CONFIG]... [--OPTION VALUE]...\n",
+        *(f"  {command:<10}{summary}" for command, summary in COMMANDS.items()),
+        "\nexample: lit-bert fit -c task/classify --model.pretrained google-bert/bert-base-chinese \\",
+        "             --data.train train.tsv --data.val dev.tsv",
+        "options: lit-bert fit -c task/classify --help",
+    ]
+)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    try:
+        _run(command, options)
+    except (UserError, OSError) as error:
+        print(f"lit-bert: error: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _run(command: str, options: list[str]) -> None:
+    if command in ("-h", "--help"):
+        print(USAGE)
+    elif command == "--version":
+        print(__version__)
+    elif command not in COMMANDS:
+        raise UserError(f"there is no command {command!r}; the commands are {', '.join(COMMANDS)}")
+    elif command == "info":
+        # Imported late, here and below, so that help and usage come at once.
+        from lit_bert.cli.info import describe
+
+        if options and options != ["--help"]:
+            raise UserError("info takes no options")
+        print(COMMANDS["info"] if options else describe())
+    else:
+        from lit_bert.cli.lightning_cli import LitBertCLI
+
+        _set_up_messages()
+        LitBertCLI(command, options)
+
+
+class _ToStandardError(logging.Handler):
+    """Looks the stream up each time, because the progress bar swaps it to keep lines apart."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def _set_up_messages() -> None:
+    is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK"))
+    log = logging.getLogger("lit_bert")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO if is_first_rank else logging.ERROR)
+    for library in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(library).setLevel(logging.WARNING)
+    warnings.filterwarnings("ignore", message=".*smaller than the logging interval")
+    warnings.filterwarnings("ignore", message=".*LeafSpec")  # Lightning's use of torch, not ours.

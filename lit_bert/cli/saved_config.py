@@ -1,0 +1,68 @@
+"""The resolved config: written to the run folder, kept in checkpoints, and guarded on resuming."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import yaml
+from jsonargparse import ArgumentParser, Namespace
+from lightning import Callback, LightningModule, Trainer
+
+from lit_bert.errors import UserError
+from lit_bert.storage import replacing
+from lit_bert.tasks.checkpoint import KEY, plain
+from lit_bert.tasks.datamodule import PARTS
+
+log = logging.getLogger(__name__)
+
+_HEADER = "# Written by lit-bert fit.\n"
+# The weights, or the order of the rows, were made under these.
+_FIXED = (
+    *("model.pretrained", "model.architecture", "pretraining.pairs"),
+    *("data.tokenizer", "data.lowercase", "data.vocab_size"),
+)
+
+
+def refuse_changes(config: Namespace, inherited: dict[str, Any], command: str) -> None:
+    for key in (*_FIXED, "seed_everything") if command == "fit" else _FIXED:
+        group, _, name = key.rpartition(".")
+        stored = inherited.get(group, {}) if group else inherited
+        given = config[key].as_dict() if isinstance(config[key], Namespace) else config[key]
+        if name in stored and plain(given) != stored[name]:
+            raise UserError(f"--{key} cannot change with --ckpt_path, whose run had {stored[name]}")
+
+
+class SavedConfig(Callback):
+    def __init__(
+        self, parser: ArgumentParser, config: Namespace, folder: Path, sources: list[Path]
+    ) -> None:
+        self.values = yaml.safe_load(parser.dump(config, skip_none=False))
+        del self.values["ckpt_path"]
+        for part in PARTS:  # So that the run resumes from any working directory.
+            self.values["data"][part] = _absolute(self.values["data"][part])
+        self.target, self.sources = folder / "config.yaml", sources
+
+    def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:
+        if not trainer.is_global_zero or trainer.fast_dev_run:  # type: ignore[attr-defined]
+            return
+        target = self.target
+        if target.exists() and (
+            any(target.samefile(source) for source in self.sources)
+            or not target.read_bytes().startswith(_HEADER.encode())
+        ):
+            target = target.with_name("config.resolved.yaml")
+            log.info("Leaving %s as it is, and writing this run's to %s.", self.target, target)
+        with replacing(target) as draft:
+            text = yaml.safe_dump(self.values, sort_keys=False, allow_unicode=True)
+            draft.write_text(_HEADER + text, encoding="utf-8")
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, task: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        checkpoint.setdefault(KEY, {})["config"] = self.values
+
+
+def _absolute(paths: str | list[str] | None) -> Any:
+    if isinstance(paths, list):
+        return [_absolute(path) for path in paths]
+    return paths and str(Path(paths).expanduser().absolute())

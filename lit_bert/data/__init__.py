@@ -1,0 +1,1 @@
+"""From users' files to batches. Nothing here knows of the model."""

@@ -1,0 +1,70 @@
+"""Rows, and the unpadded batches that they are gathered into."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from lit_bert.data.tokenizer import Ids
+from lit_bert.packed import IGNORE, Packed
+
+
+@dataclass
+class Row:
+    ids: Ids
+    segments: Ids
+    label: int = IGNORE  # Of the whole row.
+    target_positions: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    targets: Ids = field(default_factory=lambda: np.empty(0, np.int32))  # Of those positions.
+
+
+class Rows(Protocol):
+    """A data set. All that is random about a row comes from the generator that it is handed."""
+
+    def __len__(self) -> int: ...
+
+    def draw(self, index: int, random: np.random.Generator) -> Row: ...
+
+
+@dataclass
+class Batch:
+    packed: Packed
+    indices: list[int]  # Of each row in its data set.
+    labels: Tensor  # [rows]
+    target_positions: Tensor  # [targets], rising indices into the batch's tokens
+    targets: Tensor  # [targets]
+    step_counts: Tensor  # The rows, targets and tokens of this rank's whole optimiser step.
+    rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
+
+
+def collate(rows: Sequence[Row], indices: Sequence[int]) -> Batch:
+    """No rows make a valid batch: a rank with nothing to do must still take the step."""
+    lengths = [len(row.ids) for row in rows]
+    starts = np.cumsum([0, *lengths])
+    targets = _concatenate(row.targets for row in rows)
+    packed = Packed(
+        ids=_concatenate(row.ids for row in rows),
+        segments=_concatenate(row.segments for row in rows),
+        positions=_concatenate(map(np.arange, lengths)),
+        cu_seqlens=torch.from_numpy(starts).int(),
+        max_len=max(lengths, default=0),
+    )
+    return Batch(
+        packed=packed,
+        indices=list(indices),
+        labels=torch.tensor([row.label for row in rows], dtype=torch.int64),
+        target_positions=_concatenate(
+            row.target_positions + start for row, start in zip(rows, starts[:-1], strict=True)
+        ),
+        targets=targets,
+        step_counts=torch.tensor([len(rows), len(targets), len(packed.ids)]),
+    )
+
+
+def _concatenate(arrays: Iterable[ArrayLike]) -> Tensor:
+    empty: NDArray[Any] = np.empty(0, np.int64)
+    return torch.from_numpy(np.concatenate([empty, *arrays]))

@@ -1,0 +1,178 @@
+"""Labelled texts: finds the text and label columns of a table, by name or else by content."""
+
+import logging
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from lit_bert.data.table import Table, read_table
+from lit_bert.errors import UserError
+
+log = logging.getLogger(__name__)
+
+# Each in order of preference, and spelled as `_plain` leaves them.
+_LABEL_NAMES = (
+    *("label", "labels", "class", "category", "target", "sentiment", "quality", "goldlabel"),
+    *("isduplicate", "标签", "標籤", "类别", "類別", "分类", "分類", "情感"),
+)
+_TEXT_NAMES = (
+    *("text", "texta", "sentence", "review", "content", "comment", "sentence1", "text1"),
+    *("文本", "内容", "內容", "评论", "評論", "句子", "正文"),
+)
+_PAIR_NAMES = (
+    *(("texta", "textb"), ("text", "textpair"), ("1string", "2string"), ("premise", "hypothesis")),
+    *((f"{stem}1", f"{stem}2") for stem in ("text", "sentence", "question", "文本", "句子")),
+    ("question", "sentence"),
+)
+_KNOWN_NAMES = {*_LABEL_NAMES, *_TEXT_NAMES, *(name for pair in _PAIR_NAMES for name in pair)}
+_OPTIONS = "--data.text_columns and --data.label_column"
+
+
+@dataclass(frozen=True)
+class Example:
+    texts: tuple[str, ...]
+    label: str | None = None
+    where: str = ""
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choices, each a name from the header or a number from 1."""
+
+    texts: Sequence[str] = ()
+    label: str | None = None
+
+    def is_header(self, cells: list[str]) -> bool:
+        chosen = {_plain(name) for name in (*self.texts, self.label or "") if not name.isdigit()}
+        return any(_plain(cell) in _KNOWN_NAMES | chosen for cell in cells if _plain(cell))
+
+
+def read_examples(
+    path: Path,
+    columns: Columns,
+    encoding: str | None,
+    known_labels: Collection[str],
+    labelled: bool,
+) -> list[Example]:
+    """Unless `labelled`, the file may be plain lines, and any labels in it are passed over."""
+    table = read_table(path, encoding, columns.is_header, may_be_plain=not labelled)
+    if labelled and table.width < 2:
+        raise UserError(f"{path} needs a text and a label in each row, parted by a tab or a comma")
+    texts = _named_texts(table, columns, labelled)
+    label = _find_label(table, columns, texts, known_labels, labelled)
+    texts = texts or _guess_texts(table, label)
+
+    examples = []
+    for line, cells in table.records:
+        name = cells[label].strip() if labelled and label is not None else None
+        if name == "":
+            raise UserError(f"{path}, line {line}: the label is empty")
+        examples.append(Example(tuple(cells[i] for i in texts), name, f"{path}, line {line}"))
+    if labelled and table.header is None:
+        _refuse_unknown_header(examples, known_labels)
+    found = f"text in {_describe(table, texts)}"
+    if labelled and label is not None:
+        found += f", label in {_describe(table, [label])}"
+    log.info("%s: %s rows, %s.", path, f"{len(examples):,}", found)
+    return examples
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _describe(table: Table, columns: Sequence[int]) -> str:
+    return " and ".join(
+        repr(table.header[i]) if table.header else f"column {i + 1}" for i in columns
+    )
+
+
+def _index(table: Table, name: str, option: str) -> int:
+    names = [_plain(cell) for cell in table.header or []]
+    if table.header and name in table.header:
+        return table.header.index(name)
+    if name.isdigit() and 1 <= int(name) <= table.width:
+        return int(name) - 1
+    if _plain(name) in names:
+        return names.index(_plain(name))
+    present = ", ".join(table.header) if table.header else f"{table.width}, and no header"
+    raise UserError(f"{option}: {table.path} has no column {name!r} (it has {present})")
+
+
+def _named_texts(table: Table, columns: Columns, labelled: bool) -> list[int]:
+    # A file to predict often holds the texts alone, whatever the training file's columns were.
+    bare = not labelled and table.header is None and table.width == len(columns.texts)
+    if columns.texts and not bare:
+        return [_index(table, name, "--data.text_columns") for name in columns.texts]
+    names = [_plain(cell) for cell in table.header or []]
+    for candidates in (*_PAIR_NAMES, *((name,) for name in _TEXT_NAMES)):
+        if all(name in names for name in candidates):
+            return [names.index(name) for name in candidates]
+    return []
+
+
+def _find_label(
+    table: Table, columns: Columns, texts: list[int], known: Collection[str], labelled: bool
+) -> int | None:
+    if labelled and columns.label:
+        return _index(table, columns.label, "--data.label_column")
+    names = [_plain(cell) for cell in table.header or []]
+    if named := [names.index(name) for name in _LABEL_NAMES if name in names]:
+        return named[0]
+    values = {
+        index: [cell.strip() for cell in table.column(index)]
+        for index in range(table.width)
+        if index not in texts and any(cell.strip() for cell in table.column(index))
+    }
+    familiar = [i for i in values if sum(v in known for v in values[i]) * 2 > len(table.records)]
+    if not labelled:
+        return familiar[0] if familiar and table.width > 1 else None
+    short = [i for i in values if _looks_like_labels(values[i], list(values.values()))]
+    for candidates in (familiar, list(values) if texts else [], short):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise UserError(
+        f"cannot tell which column of {table.path} is the label; set --data.label_column"
+    )
+
+
+def _looks_like_labels(column: list[str], columns: list[list[str]]) -> bool:
+    """Short values that repeat, or in a file too small for that, by far the shortest ones."""
+    longest = max(_mean_length(other) for other in columns)
+    if len(column) < 20:
+        return _mean_length(column) * 2 <= longest or _is_numeric(column)
+    return 1 < len(set(column)) <= len(column) / 2 and _mean_length(column) < longest
+
+
+def _guess_texts(table: Table, label: int | None) -> list[int]:
+    others = [index for index in range(table.width) if index != label]
+    if len(others) > 1:
+        others = [i for i in others if not _is_numeric(table.column(i)) and any(table.column(i))]
+    if len(others) not in (1, 2):
+        raise UserError(
+            f"cannot tell which columns of {table.path} are text; set --data.text_columns"
+        )
+    return others
+
+
+def _mean_length(column: list[str]) -> float:
+    return sum(map(len, column)) / len(column)
+
+
+def _is_numeric(column: list[str]) -> bool:
+    return all(re.fullmatch(r"[\s\d.,+-]*", cell) for cell in column)
+
+
+def _refuse_unknown_header(examples: list[Example], known: Collection[str]) -> None:
+    """A header of unfamiliar names would otherwise become a class with one example."""
+    counts = Counter(example.label for example in examples)
+    first = examples[0]
+    alone = [label for label, count in counts.items() if count == 1]
+    if alone == [first.label] and first.label not in known and len(examples) >= 10:
+        raise UserError(
+            f"{first.where}: no other row has the label {first.label!r}. If this line is a header, "
+            f"name its columns with {_OPTIONS}; if it is data, put a header above it"
+        )

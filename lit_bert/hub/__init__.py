@@ -1,0 +1,1 @@
+"""Models in Hugging Face's layout, in and out, without transformers."""

@@ -1,0 +1,58 @@
+"""Finds the local folder for a hub name, a model folder or a run folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub.errors import HFValidationError
+from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+
+from lit_bert.errors import UserError
+
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+
+
+def locate_model(name: str) -> Path:
+    folder = _locate(name, [("config.json",), WEIGHT_FILES], [_TOKENIZER_FILES])
+    if not (folder / "config.json").is_file():
+        raise UserError(f"{name} is not a model or a finished run: it has no config.json")
+    return folder
+
+
+def locate_tokenizer(name: str) -> Path:
+    """A folder, or the tokenizer's own file if that is what was named."""
+    return Path(name) if Path(name).is_file() else _locate(name, [_TOKENIZER_FILES], [])
+
+
+def _locate(name: str, needed: list[Sequence[str]], optional: list[Sequence[str]]) -> Path:
+    """Each entry lists file names that can stand in for each other, best first."""
+    path = Path(name).expanduser()
+    if path.is_dir():
+        return path / "model" if (path / "model" / "config.json").is_file() else path
+    if path.exists():
+        raise UserError(f"{name} is a file; give the folder of a model or of a run")
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        raise UserError(f"there is no folder {name}") from None
+
+    files = [_download(name, choices) for choices in needed]
+    for choices in [*optional, ("tokenizer_config.json",)]:
+        try:
+            _download(name, choices)
+        except UserError:
+            continue
+    return files[0].parent
+
+
+def _download(name: str, choices: Sequence[str]) -> Path:
+    for filename in choices:
+        try:
+            return Path(huggingface_hub.hf_hub_download(name, filename))
+        except Exception as error:  # The hub's and its HTTP client's errors share no base class.
+            reason = type(error).__name__
+    raise UserError(
+        f"there is no folder {name}, and the Hugging Face hub gave no {' or '.join(choices)} for "
+        f"that name ({reason}); check the name and the connection"
+    )

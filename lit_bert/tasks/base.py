@@ -1,0 +1,278 @@
+"""What every task shares: the weighted loss, the optimiser, scoring, resuming and prediction."""
+
+import math
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from lightning import Callback
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from lit_bert.data.batch import Batch
+from lit_bert.data.loader import Loader, Position, Split
+from lit_bert.errors import UserError
+from lit_bert.tasks.checkpoint import KEY, align_fit_loop
+from lit_bert.tasks.optimizer import WarmupDecay, make_adamw
+from lit_bert.tasks.run_folder import RunFolder
+from lit_bert.tasks.stored import StoredModel
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A sum over one batch, and what it is to be divided by the global count of."""
+
+    total: Tensor
+    per: Literal["rows", "targets"]
+    in_loss: bool = True
+
+
+class Task(StoredModel):
+    """A subclass adds a head, the terms of its loss, and its predictions."""
+
+    base_lr: ClassVar[float]  # For a pretrained model 768 wide.
+    scratch_lr: ClassVar[float] = 1e-4
+    default_epochs: ClassVar[int] = 3
+    monitor: ClassVar[tuple[str, Literal["min", "max"]]] = ("val/loss", "min")
+
+    def __init__(
+        self,
+        lr: float | None = None,
+        warmup: float = 0.1,
+        weight_decay: float = 0.01,
+        **kwargs: Any,
+    ) -> None:
+        """The model and its optimiser.
+
+        Args:
+            lr: The peak learning rate. By default BERT's for the task, times 768 / hidden size.
+            warmup: A share of the run, or from 1 up a number of steps.
+            weight_decay: AdamW's, on all but biases and LayerNorm gains.
+        """
+        super().__init__(**kwargs)
+        for name, value in (("lr", lr), ("warmup", warmup), ("weight_decay", weight_decay)):
+            if value is not None and not 0 <= value < math.inf:
+                raise UserError(f"--model.{name} must be 0 or more, not {value}")
+        self.lr, self.warmup, self.weight_decay = lr, warmup, weight_decay
+        self.scores: dict[str, float] = {}  # Of the latest validation or test.
+        self._sums: dict[str, Tensor] = {}
+        self._loss_names: list[str] = []
+
+    @abstractmethod
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        """The parts of the loss, and any other figures that are means, by name."""
+
+    @abstractmethod
+    def records(self, batch: Batch, examples: Sequence[Any]) -> list[Record]:
+        """The predictions for a batch, given the example of each row."""
+
+    def collect_metrics(self) -> dict[str, Tensor]:
+        """Computes and resets the metrics that `terms` updated during evaluation."""
+        return {}
+
+    # Training
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.train()
+            self.data.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
+            self.data.position = Position()
+        super().setup(stage)
+
+    def configure_callbacks(self) -> list[Callback]:
+        callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
+        return (
+            [] if any(isinstance(callback, RunFolder) for callback in callbacks) else [RunFolder()]
+        )
+
+    @property
+    def peak_lr(self) -> float:
+        if self.lr is not None:
+            return self.lr
+        base = self.base_lr if self.pretrained else self.scratch_lr
+        return base * 768 / self.blueprint.architecture.hidden_size
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        # The fused step unscales fp16 gradients itself, which is too late for clipping them.
+        fused = self.device.type in ("cpu", "cuda") and self.trainer.scaler is None
+        optimizer = make_adamw(self, self.peak_lr, self.weight_decay, fused)
+        schedule = {"scheduler": WarmupDecay(optimizer), "interval": "step"}
+        return [optimizer], [schedule]  # type: ignore[return-value]
+
+    def configure_gradient_clipping(
+        self,
+        optimizer: torch.optim.Optimizer,
+        gradient_clip_val: float | None = None,
+        gradient_clip_algorithm: str | None = None,
+    ) -> None:
+        """Clips at 1 unless told otherwise. Lightning's own refuses fused AdamW under bf16."""
+        limit = 1.0 if gradient_clip_val is None else gradient_clip_val
+        if limit > 0 and gradient_clip_algorithm == "value":
+            torch.nn.utils.clip_grad_value_(self.parameters(), limit)
+        elif limit > 0:
+            torch.nn.utils.clip_grad_norm_(self.parameters(), limit)
+
+    def total_steps(self) -> float:
+        """The step at which this run will end."""
+        trainer, position = self.trainer, self.data.position
+        limits = [trainer.max_steps if trainer.max_steps >= 0 else math.inf]
+        if trainer.max_epochs is not None and trainer.max_epochs >= 0:
+            per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+            left = (trainer.max_epochs - position.epoch) * per_epoch - self._steps_into_epoch()
+            limits.append(trainer.global_step + left)
+        return min(limits)
+
+    def on_train_start(self) -> None:
+        total = self.total_steps()
+        if math.isinf(total) and 0 < self.warmup < 1:
+            raise UserError(
+                "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
+            )
+        for config in self.trainer.lr_scheduler_configs:
+            if isinstance(config.scheduler, WarmupDecay):
+                config.scheduler.plan(self.warmup, total)
+                config.scheduler.optimizer.param_groups[0]["weight_decay"] = self.weight_decay
+        self._step_loss, self._step_began = torch.zeros((), device=self.device), None
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Dropout then follows from the position, and a checkpoint needs no generator's state.
+        place = (self.data.seed, self.global_step, batch_idx, self.global_rank)
+        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
+        self._step_began = self._step_began or time.perf_counter()
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """This batch's share of the loss of the whole global batch."""
+        rows, targets, self._step_tokens = self._sum_over_ranks(batch.step_counts)
+        counts = {"rows": rows.clamp(min=1), "targets": targets.clamp(min=1)}
+        terms = [term for term in self.terms(batch).values() if term.in_loss]
+        loss = torch.stack([term.total / counts[term.per] for term in terms]).sum()
+        self._step_loss += loss.detach()
+        if batch_idx + 1 == self.trainer.num_training_batches:
+            self.data.position = Position(self.current_epoch + 1)
+        elif batch.rows_done is not None:
+            self.data.position = Position(self.current_epoch, batch.rows_done)
+        # DDP averages over ranks and Lightning over accumulated batches, where we want sums.
+        return loss * (self.trainer.world_size * self.trainer.accumulate_grad_batches)
+
+    def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
+        if batch.rows_done is None:
+            return
+        self.log("train/loss", self._sum_over_ranks(self._step_loss), prog_bar=True)
+        self.log("train/tokens_per_s", self._step_tokens / self._lap(), prog_bar=True)
+        self._step_loss.zero_()
+        if self.global_step == self.trainer.max_steps:
+            self.trainer.should_stop = (
+                True  # Which has Lightning validate once more, mid-epoch too.
+            )
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        self.log("train/lr", optimizer.param_groups[0]["lr"])
+
+    def _lap(self) -> float:
+        now = time.perf_counter()
+        began, self._step_began = self._step_began or now, now
+        return now - began
+
+    def _sum_over_ranks(self, x: Tensor) -> Tensor:
+        total: Tensor = self.trainer.strategy.reduce(x.clone(), reduce_op="sum")
+        return total
+
+    # Resuming
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[KEY] |= {"seed": self.data.seed, "position": asdict(self.data.position)}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if self._trainer is None or self.trainer.state.fn != "fit":
+            return
+        data, position = self.data, Position(**checkpoint[KEY]["position"])
+        if position.rows >= data.row_count("train"):  # The data has shrunk since.
+            position = Position(position.epoch + 1)
+        data.seed, data.position = checkpoint[KEY]["seed"], position
+        batches = self._steps_into_epoch() * self.trainer.accumulate_grad_batches
+        align_fit_loop(checkpoint, position.epoch, batches, len(data.train_dataloader()))
+
+    def _steps_into_epoch(self) -> int:
+        """Counted back from the epoch's end, as the batch size may not be what it was."""
+        split, rows = self.data.split(training=True), self.data.row_count("train")
+        return split.steps(rows) - split.steps(rows - self.data.position.rows)
+
+    # Evaluation
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        terms = self.terms(batch)
+        counts = {"rows": len(batch.labels), "targets": len(batch.targets)}
+        self._loss_names = [name for name, term in terms.items() if term.in_loss]
+        additions = {name: (term.total, counts[term.per]) for name, term in terms.items()}
+        for name, (total, count) in {**additions, "examples": (0.0, counts["rows"])}.items():
+            # On the host and in fp64, so that the order of batches and ranks does not show.
+            pair = torch.tensor([float(total), count], dtype=torch.float64)
+            self._sums[name] = self._sums.get(name, 0) + pair
+
+    def test_step(self, batch: Batch, batch_idx: int) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_validation_epoch_end(self) -> None:
+        self._finish_evaluation("val")
+        self._step_began = None
+
+    def on_test_epoch_end(self) -> None:
+        self._finish_evaluation("test")
+
+    def _finish_evaluation(self, part: str) -> None:
+        everyone = gather_from_ranks(self._sums)
+        sums = {name: sum(rank[name] for rank in everyone).tolist() for name in self._sums}
+        self._sums = {}
+        _, examples = sums.pop("examples")
+        means = {name: total / max(count, 1) for name, (total, count) in sums.items()}
+        metrics = {name: float(value) for name, value in self.collect_metrics().items()}
+        scores = {"loss": sum(means[name] for name in self._loss_names), **means, **metrics}
+        self.scores = {f"{part}/{name}": value for name, value in scores.items()}
+        self.scores[f"{part}/examples"] = int(examples)
+        self.log_dict({name: float(value) for name, value in self.scores.items()}, sync_dist=True)
+
+    # Prediction
+
+    def predict_step(self, batch: Batch, batch_idx: int) -> list[Record]:
+        examples = self.data.examples("predict")
+        return self.records(batch, [examples[index] for index in batch.indices])
+
+    @torch.inference_mode()
+    def predict(self, inputs: Sequence[Any], batch_size: int = 32) -> list[Record]:
+        """One record for each input, as `lit-bert predict` writes them."""
+        if isinstance(inputs, str):
+            raise UserError("predict takes a list of inputs; put a single text in a list")
+        data = self.data_class(batch_size=batch_size)
+        examples = [data.parse(item) for item in inputs]
+        rows = data.make_rows(examples, self.blueprint, "predict")
+        was_training = self.training
+        self.eval()
+        try:
+            return [
+                record
+                for batch in Loader(rows, Split(batch_size))
+                for record in self.records(
+                    self.transfer_batch_to_device(batch, self.device, 0),
+                    [examples[index] for index in batch.indices],
+                )
+            ]
+        finally:
+            self.train(was_training)
+
+
+def gather_from_ranks(value: Any) -> list[Any]:
+    """Each rank's value, in rank order."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return [value]
+    values = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(values, value)
+    return values

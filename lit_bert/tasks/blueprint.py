@@ -1,0 +1,44 @@
+"""Everything about a model but its weights."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.model.architecture import Architecture
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the training data says about the head."""
+
+    labels: tuple[str, ...] = ()
+    paired: bool | None = None  # Whether a row has two texts; unknown in others' models.
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    architecture: Architecture
+    vocab_size: int
+    tokenizer: Tokenizer
+    schema: Schema
+    max_length: int
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "architecture": asdict(self.architecture),
+            "vocab_size": self.vocab_size,
+            "tokenizer": self.tokenizer.to_json(),
+            "labels": list(self.schema.labels),
+            "paired": self.schema.paired,
+            "max_length": self.max_length,
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> Self:
+        return cls(
+            architecture=Architecture(**plain["architecture"]),
+            vocab_size=plain["vocab_size"],
+            tokenizer=Tokenizer.from_json(plain["tokenizer"]),
+            schema=Schema(tuple(plain["labels"]), plain["paired"]),
+            max_length=plain["max_length"],
+        )

@@ -1,0 +1,202 @@
+"""Classification of single texts and of pairs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchmetrics import MetricCollection
+from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
+
+from lit_bert.data.batch import Batch, Row
+from lit_bert.data.labelled import Columns, Example, read_examples
+from lit_bert.data.tokenizer import Ids
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.model.heads import Pooler, mean_pool
+from lit_bert.model.layers import Linear
+from lit_bert.packed import IGNORE, Packed
+from lit_bert.tasks.base import Record, Task, Term
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.datamodule import Part, TaskData
+
+
+class ClassifyRows:
+    def __init__(self, examples: list[Example], blueprint: Blueprint) -> None:
+        self.tokenizer, self.max_length = blueprint.tokenizer, blueprint.max_length
+        known = {label: index for index, label in enumerate(blueprint.schema.labels)}
+        for example in examples:
+            _check(example, blueprint.schema)
+            self.tokenizer.room(self.max_length, len(example.texts))
+        encoded = iter(self.tokenizer.encode([text for e in examples for text in e.texts]))
+        self.texts = [[next(encoded) for _ in example.texts] for example in examples]
+        self.labels = [IGNORE if e.label is None else known[e.label] for e in examples]
+
+    def __len__(self) -> int:
+        return len(self.texts)
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        texts = self.texts[index]
+        room = self.tokenizer.room(self.max_length, len(texts))
+        ids, segments, _ = self.tokenizer.join(*truncate(texts, room))
+        return Row(ids, segments, self.labels[index])
+
+
+def truncate(texts: Sequence[Ids], room: int) -> list[Ids]:
+    """As if the longer text, or the second on a tie, lost its last token until both fit."""
+    if len(texts) == 1:
+        return [texts[0][:room]]
+    first = texts[0][: max(room - len(texts[1]), room - room // 2)]
+    return [first, texts[1][: room - len(first)]]
+
+
+def _check(example: Example, schema: Schema) -> None:
+    if example.label is not None and example.label not in schema.labels:
+        known = ", ".join(schema.labels[:20]) + ", ..." * (len(schema.labels) > 20)
+        raise UserError(f"{example.where}: unknown label {example.label!r}; the model has {known}")
+    if schema.paired is not None and schema.paired != (len(example.texts) == 2):
+        wanted = "a pair of texts" if schema.paired else "one text"
+        raise UserError(f"{example.where}: the model takes {wanted}, not {len(example.texts)}")
+
+
+class ClassifyData(TaskData[Example]):
+    def __init__(
+        self,
+        *,
+        text_columns: str | int | list[str | int] | None = None,
+        label_column: str | int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """The input files, and how they become batches.
+
+        Args:
+            text_columns: One column or a list of two, by name or by number from 1. By default
+                they are found by their usual names or by their content.
+            label_column: Likewise.
+        """
+        super().__init__(**kwargs)
+        names = [text_columns] if isinstance(text_columns, str | int) else text_columns or []
+        if len(names) > 2:
+            raise UserError(f"--data.text_columns takes one or two columns, not {len(names)}")
+        label = None if label_column is None else str(label_column)
+        self.columns = Columns([str(name) for name in names], label)
+
+    def read(self, path: Path, part: Part) -> list[Example]:
+        return read_examples(
+            path, self.columns, self.encoding, self.schema.labels, part != "predict"
+        )
+
+    def parse(self, item: Any) -> Example:
+        texts = (item,) if isinstance(item, str) else item
+        if not (isinstance(texts, list | tuple) and len(texts) in (1, 2)) or not all(
+            isinstance(text, str) for text in texts
+        ):
+            raise UserError(f"an input must be a text or a pair of texts, not {item!r}")
+        return Example(tuple(texts), where=repr(item))
+
+    def texts(self, example: Example) -> Sequence[str]:
+        return example.texts
+
+    def find_schema(self) -> Schema:
+        examples = self.examples("train")
+        labels = sorted({str(example.label) for example in examples})
+        if len(labels) < 2:
+            raise UserError(f"--data.train: every row has the label {labels[0]!r}; two are needed")
+        return Schema(tuple(labels), paired=len(examples[0].texts) == 2)
+
+    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
+        return ClassifyRows(examples, blueprint)
+
+
+class Classify(Task):
+    name = "classify"
+    data_class = ClassifyData
+    base_lr = 3e-5
+    monitor = ("val/accuracy", "max")
+
+    pooler: Pooler
+    classifier: Linear
+    metrics: MetricCollection
+
+    def __init__(self, *, pooling: Literal["cls", "mean"] | None = None, **kwargs: Any) -> None:
+        """The model and its optimiser.
+
+        Args:
+            pooling: `cls` is BERT's pooler, and `mean` the last layer's mean. By default `cls`, or
+                what a trained classifier has.
+        """
+        super().__init__(**kwargs)
+        if pooling not in (None, "cls", "mean"):
+            raise UserError(f"--model.pooling must be cls or mean, not {pooling!r}")
+        self.pooling = pooling
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        """Keeps a trained classifier, and its order of labels, where it is for the same labels."""
+        own, _ = super().adopt(folder, None)
+        own_pooling = folder.notes.get("options", {}).get("pooling", "cls")
+        self.pooling = self.pooling or own_pooling
+        is_classifier = folder.notes.get("task") == self.name or folder.hub_class.endswith(
+            "ForSequenceClassification"
+        )
+        labels = own.labels or ("LABEL_0", "LABEL_1")  # What transformers leaves unwritten.
+        fits = is_classifier and self.pooling == own_pooling and len(labels) > 1
+        if fits and (wanted is None or set(wanted.labels) == set(labels)):
+            return Schema(labels, (wanted or own).paired), set()
+        return wanted or Schema(("LABEL_0", "LABEL_1")), {"classifier"}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        stored = checkpoint.get("hyper_parameters", {}).get("pooling")
+        if stored and stored != (self.pooling or stored):
+            raise UserError(f"--model.pooling cannot change: the checkpoint has {stored}")
+        if stored != self.pooling:
+            self.pooling, self._blueprint = stored, None
+        super().restore(checkpoint)
+
+    def make_heads(self) -> dict[str, nn.Module]:
+        architecture, classes = self.blueprint.architecture, len(self.blueprint.schema.labels)
+        self.pooling = self.pooling or "cls"
+        metrics = {
+            "accuracy": MulticlassAccuracy(classes, average="micro"),
+            "f1": MulticlassF1Score(classes, average="macro"),
+        }
+        return {
+            **({"pooler": Pooler(architecture)} if self.pooling == "cls" else {}),
+            "classifier": Linear(architecture.hidden_size, classes, architecture),
+            "metrics": MetricCollection(metrics, compute_groups=False),  # type: ignore[arg-type]
+        }
+
+    def hub_class(self) -> str:
+        return "BertForSequenceClassification" if self.pooling == "cls" else "BertModel"
+
+    def head_options(self) -> dict[str, Any]:
+        return {"pooling": self.pooling}
+
+    def forward(self, rows: Packed) -> Tensor:
+        """The logits of each row."""
+        if self.pooling == "mean":
+            pooled = mean_pool(self.encoder(rows), rows)
+        else:
+            pooled = self.pooler(self.encoder(rows, at=rows.starts))
+        pooled = F.dropout(pooled, self.blueprint.architecture.hidden_dropout, self.training)
+        logits: Tensor = self.classifier(pooled)
+        return logits.float()
+
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        logits = self(batch.packed)
+        if not self.training:
+            self.metrics.update(logits.argmax(-1), batch.labels)
+        return {"loss": Term(F.cross_entropy(logits, batch.labels, reduction="sum"), per="rows")}
+
+    def collect_metrics(self) -> dict[str, Tensor]:
+        scores = self.metrics.compute()
+        self.metrics.reset()
+        return scores
+
+    def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
+        labels = self.blueprint.schema.labels
+        return [
+            {"label": labels[int(np.argmax(row))], "scores": dict(zip(labels, row, strict=True))}
+            for row in self(batch.packed).softmax(-1).tolist()
+        ]

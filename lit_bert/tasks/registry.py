@@ -1,0 +1,38 @@
+"""The tasks by name, and `lit_bert.load`."""
+
+import os
+from pathlib import Path
+
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.tasks.base import Task
+from lit_bert.tasks.checkpoint import KEY, read_checkpoint
+from lit_bert.tasks.classify import Classify
+from lit_bert.tasks.pretrain import Pretrain
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Pretrain)}
+
+
+def task_named(name: object) -> type[Task]:
+    if not isinstance(name, str) or name not in TASKS:
+        raise UserError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
+    return TASKS[name]
+
+
+def load(path: str | os.PathLike[str]) -> Task:
+    """The trained task of a run folder, a `model/` folder or a checkpoint, on the CPU."""
+    path = Path(path).expanduser()
+    if path.is_file():
+        checkpoint = read_checkpoint(path)
+        task = task_named(checkpoint[KEY]["task"])(**checkpoint["hyper_parameters"])
+        task.restore(checkpoint)
+        task.load_state_dict(checkpoint["state_dict"])
+        return task.eval()
+    if not path.is_dir():
+        raise UserError(f"there is no run folder or checkpoint {path}")
+    folder = ModelFolder.open(str(path))
+    if not folder.notes:
+        raise UserError(f"{path} was not written by lit_bert; use it as --model.pretrained")
+    task = task_named(folder.notes["task"])(pretrained=path, **folder.notes["options"])
+    task.load_folder(folder, task.data_class(), training=False)
+    return task.eval()

@@ -1,0 +1,103 @@
+"""Writes a run folder's checkpoints, `model/` and `metrics.json`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from lightning import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from lit_bert.data.files import read_json_object
+from lit_bert.errors import UserError
+from lit_bert.storage import draft_of, replacing
+
+
+def refuse_to_overwrite(folder: Path) -> None:
+    for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "model"):
+        if (folder / name).exists():
+            raise UserError(
+                f"{folder} already holds {name}; choose another --trainer.default_root_dir, or "
+                "resume that run with --ckpt_path"
+            )
+
+
+class RunFolder(Checkpoint):
+    """`model/` and the `val/` scores are those of `best.ckpt`, or without validation, of the end."""
+
+    def __init__(self, path: Path | None = None, checkpointing: bool = True) -> None:
+        self.chosen_path, self.checkpointing = path, checkpointing
+        self.best_score: float | None = None
+        self.saved_step = -1
+
+    def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        root = Path(trainer.default_root_dir)
+        # A Trainer that was given no folder would have us write into the working directory.
+        is_default = root.resolve() == Path.cwd()
+        self.path = self.chosen_path or (Path(trainer.log_dir or root) if is_default else root)
+        callbacks = trainer.checkpoint_callbacks
+        wanted = self.chosen_path is not None or any(other is not self for other in callbacks)
+        self.enabled = wanted and not trainer.fast_dev_run  # type: ignore[attr-defined]
+        self.saves_checkpoints = self.enabled and self.checkpointing
+
+    def on_fit_start(self, trainer: Trainer, task: Any) -> None:
+        if self.enabled and trainer.ckpt_path is None:
+            refuse_to_overwrite(self.path)
+        if not trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists()):
+            self.best_score = None  # Resumed into another folder, which needs a best of its own.
+
+    def on_validation_end(self, trainer: Trainer, task: Any) -> None:
+        if trainer.state.fn != "fit":
+            self._add_metrics(trainer, task.scores)
+        elif not trainer.sanity_checking:
+            name, mode = task.monitor
+            score = task.scores[name] if mode == "max" else -task.scores[name]
+            if math.isfinite(score) and (self.best_score is None or score > self.best_score):
+                self.best_score = score
+                self._save_checkpoint(trainer, "best")
+                self._save_model(trainer, task)
+                self._add_metrics(trainer, task.scores)
+            self._save_checkpoint(trainer, "last")
+            self.saved_step = trainer.global_step
+
+    def on_test_end(self, trainer: Trainer, task: Any) -> None:
+        self._add_metrics(trainer, task.scores)
+
+    def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
+        if self.saved_step != trainer.global_step:
+            self._save_checkpoint(trainer, "last")
+
+    def on_train_end(self, trainer: Trainer, task: Any) -> None:
+        if self.best_score is None:
+            self._save_model(trainer, task)
+        metrics = {
+            "train/steps": trainer.global_step,
+            "train/examples": task.data.row_count("train"),
+        }
+        self._add_metrics(trainer, metrics)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_score": self.best_score}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_score = state_dict["best_score"]
+
+    def _save_checkpoint(self, trainer: Trainer, name: str) -> None:
+        if not self.saves_checkpoints:
+            return
+        target = self.path / "checkpoints" / f"{name}.ckpt"
+        trainer.save_checkpoint(draft_of(target), weights_only=False)  # All ranks must call this.
+        if trainer.is_global_zero:
+            draft_of(target).replace(target)
+
+    def _save_model(self, trainer: Trainer, task: Any) -> None:
+        if self.enabled and trainer.is_global_zero:
+            task.save_folder(self.path / "model")
+
+    def _add_metrics(self, trainer: Trainer, scores: dict[str, Any]) -> None:
+        if not (self.enabled and trainer.is_global_zero):
+            return
+        target = self.path / "metrics.json"
+        metrics = (read_json_object(target) if target.exists() else {}) | scores
+        with replacing(target) as draft:
+            draft.write_text(json.dumps(metrics, indent=2) + "\n")
