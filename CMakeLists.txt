@@ -1,13 +1,10 @@
 cmake_minimum_required(VERSION 3.24)
 project(lit_bert LANGUAGES CXX)
 
-option(LIT_BERT_WERROR "Treat compiler warnings as errors" OFF)
-
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_COMPILE_WARNING_AS_ERROR ${LIT_BERT_WERROR})
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)

@@ -1,6 +1,5 @@
 """Builds lit_bert._C through CMake and ninja. Everything else is in pyproject.toml."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -18,7 +17,6 @@ class CMakeBuild(build_ext):
             "CMAKE_LIBRARY_OUTPUT_DIRECTORY": target.parent,
             "Python_EXECUTABLE": sys.executable,
             "pybind11_DIR": pybind11.get_cmake_dir(),
-            "LIT_BERT_WERROR": os.environ.get("LIT_BERT_WERROR") or "OFF",
         }
         # --fresh: a cache from an earlier isolated build points at tools that no longer exist.
         configure = ["cmake", "--fresh", "-G", "Ninja", "-S", ".", "-B", self.build_temp]

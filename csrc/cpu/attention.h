@@ -12,6 +12,7 @@ namespace lit_bert::cpu::LIT_ISA {
 
 constexpr int64_t kQueries = 64;
 constexpr int64_t kKeys = 96;
+constexpr int64_t kLongestRun = 12;
 
 struct Head {
   int64_t number;
@@ -92,7 +93,8 @@ Floats key_columns(Floats packed, int64_t first, int64_t count) {
   return packed.col_block(first / Engine::kPerWord, divide_up(count, Engine::kPerWord));
 }
 
-// Calls `body(head, buffers)` for every head of every row.
+// Calls `body(head, following, buffers)` for every head of every row. A thread takes a few heads in
+// a run, and `following` is its next one, or null.
 template <class Buffers, class Body>
 void for_each_head(const Attention& args, Body body) {
   const int64_t rows = args.cu_seqlens.shape[0] - 1, dim = args.q.cols();
@@ -101,12 +103,18 @@ void for_each_head(const Attention& args, Body body) {
     longest =
         larger(longest, *args.cu_seqlens.at<int32_t>(row + 1) - *args.cu_seqlens.at<int32_t>(row));
   }
-  parallel_for(rows * args.q.shape[1], floats_for<Buffers>(longest, dim),
-               [&](int64_t index, float* scratch) {
-                 const Head head(args, index);
-                 Arena arena{scratch};
-                 if (head.length > 0) body(head, Buffers(arena, head.length, dim));
-               });
+  const int64_t heads = rows * args.q.shape[1];
+  const int64_t run = larger(1, smaller(kLongestRun, heads / (4 * thread_count())));
+  parallel_for(
+      divide_up(heads, run), floats_for<Buffers>(longest, dim), [&](int64_t task, float* scratch) {
+        const int64_t end = smaller(heads, (task + 1) * run);
+        for (int64_t index = task * run; index < end; ++index) {
+          const Head head(args, index), following(args, smaller(index + 1, end - 1));
+          Arena arena{scratch};
+          if (head.length == 0) continue;
+          body(head, index + 1 < end ? &following : nullptr, Buffers(arena, head.length, dim));
+        }
+      });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -52,7 +52,7 @@ struct SoftmaxGradient {
       const Vec peak = load(largest + lane), norm = load(normaliser + lane);
       const Vec mean = load(expected + lane);
       for (int64_t key = 0; key < scores.rows; ++key) {
-        const Vec prob = exp((load(scores[key] + lane) - peak) * scale) * norm;
+        const Vec prob = exp2((load(scores[key] + lane) - peak) * (scale * kLog2E)) * norm;
         Vec kept = splat(dropout.scale);
         if (dropout.threshold) kept = block.keeps(dropout, lane, first_key + key) ? kept : Vec{};
         store(scores[key] + lane, prob * kept);
@@ -64,7 +64,7 @@ struct SoftmaxGradient {
 
 template <class T>
 void attend_backward(const Attention& args, const AttentionGrads& grads, const Head& head,
-                     const BackwardBuffers& buffers) {
+                     const BackwardBuffers& buffers, Lookahead next) {
   using Engine = typename Best<T>::Engine;
   const int64_t dim = args.q.cols();
   const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
@@ -92,16 +92,16 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       const int64_t keys = smaller(kKeys, block.keys() - key);
       const Floats probs = buffers.probs.shaped(keys, block.count);
       const Floats grad_scores = buffers.grad_scores.shaped(keys, block.count);
-      multiply<Engine>(k.row_block(key, keys), q_t, probs, false);
-      multiply<Engine>(v.row_block(key, keys), grad_out_t, grad_scores, false);
+      multiply<Engine>(k.row_block(key, keys), q_t, probs, false, next);
+      multiply<Engine>(v.row_block(key, keys), grad_out_t, grad_scores, false, next);
       block.mask(probs, key);
       softmax.apply(probs, grad_scores, key, block, score_scale(args), args.dropout);
       multiply<Engine>(Engine::across_in_place(probs, buffers.packed), grad_out,
-                       grad_v.row_block(key, keys), true);
+                       grad_v.row_block(key, keys), true, next);
       multiply<Engine>(Engine::across_in_place(grad_scores, buffers.packed), q,
-                       grad_k.row_block(key, keys), true);
+                       grad_k.row_block(key, keys), true, next);
       multiply<Engine>(key_columns<Engine>(k_t, key, keys),
-                       Engine::down_in_place(grad_scores, buffers.packed), grad_q_t, key > 0);
+                       Engine::down_in_place(grad_scores, buffers.packed), grad_q_t, key > 0, next);
     }
     copy(transpose(grad_q_t, buffers.staging), slice(grads.q));
   }
@@ -111,9 +111,21 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
 
 template <class T>
 void attention_backward(const Attention& args, const AttentionGrads& grads) {
-  for_each_head<BackwardBuffers>(args, [&](const Head& head, const BackwardBuffers& buffers) {
-    attend_backward<T>(args, grads, head, buffers);
-  });
+  for_each_head<BackwardBuffers>(
+      args, [&](const Head& head, const Head* following, const BackwardBuffers& buffers) {
+        Lookahead next;
+        next.add(head.by_query<T>(grads.q));
+        next.add(head.by_token<T>(grads.k));
+        next.add(head.by_token<T>(grads.v));
+        if (following) {
+          next.add(following->by_token<T>(args.k));
+          next.add(following->by_token<T>(args.v));
+          next.add(following->by_query<T>(args.q));
+          next.add(following->by_query<T>(args.out));
+          next.add(following->by_query<T>(grads.out));
+        }
+        attend_backward<T>(args, grads, head, buffers, next);
+      });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

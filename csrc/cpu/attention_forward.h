@@ -33,12 +33,12 @@ struct OnlineSoftmax {
       Vec peak = load(largest + lane), sum{};
       for (int64_t key = 0; key < scores.rows; ++key) peak = max(peak, load(scores[key] + lane));
       for (int64_t key = 0; key < scores.rows; ++key) {
-        Vec prob = exp((load(scores[key] + lane) - peak) * scale);
+        Vec prob = exp2((load(scores[key] + lane) - peak) * (scale * kLog2E));
         sum += prob;
         if (dropout.threshold) prob = block.keeps(dropout, lane, first_key + key) ? prob : Vec{};
         store(scores[key] + lane, prob);
       }
-      const Vec shrink = exp((load(largest + lane) - peak) * scale);
+      const Vec shrink = exp2((load(largest + lane) - peak) * (scale * kLog2E));
       store(largest + lane, peak);
       store(total + lane, load(total + lane) * shrink + sum);
       if (first_key > 0) rescale(out_t, lane, shrink);
@@ -51,7 +51,8 @@ struct OnlineSoftmax {
 };
 
 template <class T>
-void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers) {
+void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers,
+            Lookahead next) {
   using Engine = typename Best<T>::Engine;
   const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
   const Floats v_t =
@@ -67,11 +68,11 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
     for (int64_t key = 0; key < block.keys(); key += kKeys) {
       const int64_t keys = smaller(kKeys, block.keys() - key);
       const Floats scores = buffers.scores.shaped(keys, block.count);
-      multiply<Engine>(k.row_block(key, keys), q_t, scores, false);
+      multiply<Engine>(k.row_block(key, keys), q_t, scores, false, next);
       block.mask(scores, key);
       softmax.absorb(scores, key, out_t, block, score_scale(args), args.dropout);
       multiply<Engine>(key_columns<Engine>(v_t, key, keys),
-                       Engine::down_in_place(scores, buffers.probs), out_t, key > 0);
+                       Engine::down_in_place(scores, buffers.probs), out_t, key > 0, next);
     }
 
     for (int64_t lane = 0; lane < block.count; lane += kLanes) {
@@ -88,9 +89,17 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
 
 template <class T>
 void attention_forward(const Attention& args) {
-  for_each_head<ForwardBuffers>(args, [&](const Head& head, const ForwardBuffers& buffers) {
-    attend<T>(args, head, buffers);
-  });
+  for_each_head<ForwardBuffers>(
+      args, [&](const Head& head, const Head* following, const ForwardBuffers& buffers) {
+        Lookahead next;
+        if (following) {
+          next.add(following->by_token<T>(args.k));
+          next.add(following->by_token<T>(args.v));
+          next.add(following->by_query<T>(args.q));
+          next.add(following->by_query<T>(args.out));
+        }
+        attend<T>(args, head, buffers, next);
+      });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -5,6 +5,7 @@
 // matrix whose k runs along the rows, and its `down` one whose k runs down the columns.
 #pragma once
 
+#include "cpu/lookahead.h"
 #include "cpu/matrix.h"
 
 namespace lit_bert::cpu::LIT_ISA {
@@ -133,10 +134,11 @@ void multiply_tile(const Floats& a, const Floats& b, const Floats& c, bool accum
 
 // The same for operands of any size that fit the cache together. The rows of c are padded too.
 template <class Engine>
-void multiply(Floats a, Floats b, Floats c, bool accumulate) {
+void multiply(Floats a, Floats b, Floats c, bool accumulate, Lookahead& next) {
   c.cols = round_up(c.cols, kLanes);
   for (int64_t j = 0; j < c.cols; j += kTileCols) {
     for (int64_t i = 0; i < c.rows; i += kTileRows) {
+      next.fetch_rows(kTileCols / 8);
       multiply_tile<Engine>(a.row_block(i, kTileRows), b.col_block(j, kTileCols),
                             c.row_block(i, kTileRows).col_block(j, kTileCols), accumulate);
     }

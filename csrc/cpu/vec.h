@@ -145,20 +145,22 @@ LIT_INLINE void for_each_vector(int64_t size, Body body) {
   if (offset < size) body(offset, static_cast<int>(size - offset));
 }
 
-// e^x within two ulps, for x <= 0. Results near the denormal range, which is slow, become zero.
-LIT_INLINE Vec exp(Vec x) {
-  constexpr float kRounder = 12582912.f + 127;  // Leaves n + the exponent bias in the low bits.
-  const Vec shifted = x * 1.44269504f + kRounder;
-  const Vec n = shifted - kRounder;
-  const Vec r = x - n * 0.693359375f + n * 2.12194440e-4f;  // x - n ln 2, the first product exact.
-  Vec series = r * (1.f / 5040) + 1.f / 720;
-  series = series * r + 1.f / 120;
-  series = series * r + 1.f / 24;
-  series = series * r + 1.f / 6;
-  series = series * r + 0.5f;
-  series = series * r + 1.f;
-  series = series * r + 1.f;
-  return x < -69.f ? Vec{} : series * Vec(Bits(shifted) << 23);
+constexpr float kLog2E = 1.44269504f;
+
+// 2^x within two ulps, for x <= 0. Results near the denormal range, which is slow, become zero.
+LIT_INLINE Vec exp2(Vec x) {
+  constexpr float kRounder =
+      12582912.f + 127;  // Leaves round(x) + the exponent bias in the low bits.
+  const Vec shifted = x + kRounder;
+  const Vec r = x - (shifted - kRounder);
+  Vec power = r * 0.00132647271f + 0.00967151286f;  // A minimax fit of 2^r on [-1/2, 1/2].
+  power = power * r + 0.0555073375f;
+  power = power * r + 0.240222421f;
+  power = power * r + 0.693146978f;
+  power = power * r + 1.f;
+  return x < -100.f ? Vec{} : power * Vec(Bits(shifted) << 23);
 }
+
+LIT_INLINE Vec exp(Vec x) { return exp2(x * kLog2E); }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -1,6 +1,5 @@
 """`fit`, `validate`, `test` and `predict`, on LightningCLI."""
 
-import itertools
 import logging
 import os
 import re
@@ -11,7 +10,7 @@ from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
-from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.hardware import default_precision, keep_freed_memory
@@ -25,7 +24,7 @@ from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.pretrain import Pretrain
 from lit_bert.tasks.registry import task_named
-from lit_bert.tasks.run_folder import RunFolder, refuse_to_overwrite
+from lit_bert.tasks.run_folder import RunFolder, new_run_folder, refuse_to_overwrite
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +38,7 @@ class Parser(LightningArgumentParser):
 
 
 class LitBertCLI(LightningCLI):
-    """A CLI for one command and one task, whose options are then plain `--model.*` and `--data.*`."""
+    """A CLI for one command and one task, whose options are plain `--model.*` and `--data.*`."""
 
     model: Task
 
@@ -87,6 +86,8 @@ class LitBertCLI(LightningCLI):
     def before_instantiate_classes(self) -> None:
         backend.requested()
         self.folder = self._choose_folder()
+        if self.folder and self.folder.exists() and not self.folder.is_dir():
+            raise UserError(f"--trainer.default_root_dir: {self.folder} is not a folder")
         if self.folder and self.command == "fit" and not self.config.ckpt_path:
             refuse_to_overwrite(self.folder)
 
@@ -99,8 +100,7 @@ class LitBertCLI(LightningCLI):
         if self.command != "fit":
             return None
         if _NEW_RUN not in os.environ or os.environ.get("LOCAL_RANK", "0") == "0":
-            numbered = (Path(f"runs/{self.task_class.name}-{n}") for n in itertools.count(1))
-            os.environ[_NEW_RUN] = str(next(path for path in numbered if not path.exists()))
+            os.environ[_NEW_RUN] = str(new_run_folder(self.task_class.name))
         return Path(os.environ[_NEW_RUN])
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -117,6 +117,8 @@ class LitBertCLI(LightningCLI):
             options["logger"] = CSVLogger(self.folder, "logs") if fitting and self.folder else False
         if options["max_epochs"] is None and options["max_steps"] == -1:
             options["max_epochs"] = self.task_class.default_epochs
+        if fitting and not self.datamodule.patterns["val"]:
+            options["limit_val_batches"] = 0
         for name, default in (("enable_model_summary", False), ("num_sanity_val_steps", 0)):
             if options[name] is None:
                 options[name] = default
@@ -162,6 +164,13 @@ class LitBertCLI(LightningCLI):
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer
+        self.datamodule.trainer = trainer
+        interval, batches = trainer.val_check_interval, len(self.datamodule.train_dataloader())
+        if isinstance(interval, int) and interval > batches and trainer.check_val_every_n_epoch:
+            raise UserError(
+                f"--trainer.val_check_interval is {interval}, but an epoch has {batches} batches; "
+                "to count across epochs, add --trainer.check_val_every_n_epoch null"
+            )
         log.info(
             "Training %s parameters on %s x %s in %s, at a peak rate of %.2g.",
             f"{sum(parameter.numel() for parameter in task.parameters()):,}",

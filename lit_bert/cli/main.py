@@ -20,10 +20,19 @@ USAGE = "\n".join(
     [
         "usage: lit-bert COMMAND [-c CONFIG]... [--OPTION VALUE]...\n",
         *(f"  {command:<10}{summary}" for command, summary in COMMANDS.items()),
-        "\nexample: lit-bert fit -c task/classify --model.pretrained google-bert/bert-base-chinese \\",
-        "             --data.train train.tsv --data.val dev.tsv",
+        "\nexample: lit-bert fit -c task/classify --data.train train.tsv --data.val dev.tsv \\",
+        "             --model.pretrained google-bert/bert-base-chinese",
         "options: lit-bert fit -c task/classify --help",
     ]
+)
+
+# Libraries' warnings about their use of one another, or about things that are meant here.
+_NOT_FOR_USERS = (
+    "LeafSpec",
+    "JsonargparseDeprecationWarning",
+    "will be removed in v5",
+    "smaller than the logging interval",
+    "was called before the ``update`` method",  # On a rank whose share of a small set is empty.
 )
 
 
@@ -71,5 +80,5 @@ def _set_up_messages() -> None:
     log.setLevel(logging.INFO if is_first_rank else logging.ERROR)
     for library in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
-    warnings.filterwarnings("ignore", message=".*smaller than the logging interval")
-    warnings.filterwarnings("ignore", message=".*LeafSpec")  # Lightning's use of torch, not ours.
+    for message in _NOT_FOR_USERS:
+        warnings.filterwarnings("ignore", message=f"(?s).*{message}")

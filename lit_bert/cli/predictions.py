@@ -36,7 +36,7 @@ class PredictionWriter(Callback):
             self.stream = self.open_files.enter_context(path.open("w", encoding="utf-8"))
 
     def on_predict_batch_end(
-        self, trainer: Trainer, task: LightningModule, outputs: Any, *_: Any, **__: Any
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
     ) -> None:
         # The ranks' shares of a batch follow one another in the input.
         records = [record for share in gather_from_ranks(outputs) for record in share]

@@ -77,9 +77,8 @@ class RunProgress(ProgressBar):
     ) -> None:
         self._advance(trainer, batch, trainer.global_step)
 
-    def on_validation_batch_end(
-        self, trainer: Trainer, task: Any, outputs: Any, batch: Batch, batch_idx: int, *_: Any
-    ) -> None:
+    def on_validation_batch_end(self, *arguments: Any, **_: Any) -> None:
+        trainer, _task, _outputs, batch, batch_idx, *_rest = arguments
         self._advance(trainer, batch, batch_idx + 1)
 
     on_test_batch_end = on_predict_batch_end = on_validation_batch_end
@@ -97,7 +96,7 @@ class RunProgress(ProgressBar):
             log.info("%s", self._line(trainer))
         self._end()
 
-    def on_test_end(self, trainer: Trainer, task: Any) -> None:
+    def on_test_end(self, trainer: Trainer, pl_module: Any) -> None:
         self._end()
 
     on_predict_end = on_test_end

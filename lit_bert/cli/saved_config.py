@@ -36,7 +36,7 @@ class SavedConfig(Callback):
     def __init__(
         self, parser: ArgumentParser, config: Namespace, folder: Path, sources: list[Path]
     ) -> None:
-        self.values = yaml.safe_load(parser.dump(config, skip_none=False))
+        self.values = yaml.safe_load(parser.dump(config, skip_unset=False))
         del self.values["ckpt_path"]
         for part in PARTS:  # So that the run resumes from any working directory.
             self.values["data"][part] = _absolute(self.values["data"][part])

@@ -1,7 +1,7 @@
 """A pretraining corpus: a sentence a line, and a blank line or a new file between documents."""
 
 from collections.abc import Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -48,6 +48,6 @@ class Corpus:
         bounds = self.document_starts.tolist()
         return [
             (max(first, min(start, end - shortest)), min(start + size, end))
-            for first, end in zip(bounds, bounds[1:], strict=False)
+            for first, end in pairwise(bounds)
             for start in range(first, end, size)
         ]

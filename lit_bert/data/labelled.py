@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lit_bert.data.table import Table, read_table
+from lit_bert.data.table import Absent, Table, read_table
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -70,6 +70,8 @@ def read_examples(
         name = cells[label].strip() if labelled and label is not None else None
         if name == "":
             raise UserError(f"{path}, line {line}: the label is empty")
+        if any(isinstance(cells[i], Absent) for i in texts):
+            raise UserError(f"{path}, line {line}: the text is missing")
         examples.append(Example(tuple(cells[i] for i in texts), name, f"{path}, line {line}"))
     if labelled and table.header is None:
         _refuse_unknown_header(examples, known_labels)

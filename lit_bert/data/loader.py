@@ -86,6 +86,13 @@ class Loader:
     def __len__(self) -> int:
         return self.split.steps(len(self.rows)) * self.split.accumulation
 
+    # Lightning warns on resuming unless a loader has these. Its state is `start`, which is saved.
+    def state_dict(self) -> dict[str, int]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        pass
+
     def __iter__(self) -> Iterator[Batch]:
         # A generator, so that the position is read at the first batch: Lightning may ask for the
         # iterator before it has restored a checkpoint.

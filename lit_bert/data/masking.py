@@ -35,7 +35,7 @@ class Masker:
     def __init__(self, masking: Masking, tokenizer: Tokenizer) -> None:
         self.masking = masking
         self.mask_id = tokenizer.mask_id
-        self.replacements = tokenizer.ordinary_ids()
+        self.replacements = tokenizer.ordinary_ids
 
     def __call__(self, row: Row, candidates: NDArray[np.int64], random: np.random.Generator) -> Row:
         # Rounding at random keeps the rate true for short rows too.

@@ -22,6 +22,10 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 csv.field_size_limit(max(csv.field_size_limit(), 2**30))
 
 
+class Absent(str):
+    """The cell for a field that a JSON record lacks, as opposed to one that is empty."""
+
+
 @dataclass
 class Table:
     path: Path
@@ -188,4 +192,6 @@ def _json_table(path: Path, text: str) -> Table:
 
 
 def _as_text(value: str | bool | None) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return Absent()
+    return value if isinstance(value, str) else json.dumps(value)

@@ -30,13 +30,17 @@ class Tokenizer:
         backend.no_truncation()
         backend.encode_special_tokens = True  # "[SEP]" in a user's text is text.
         self.backend = backend
-        self.size: int = max(backend.get_vocab().values()) + 1
+        vocabulary = backend.get_vocab()
+        self.size: int = max(vocabulary.values()) + 1
         self.special_tokens = {
             role: name
             for role, names in _ROLES.items()
             for name in reversed(names)
-            if backend.token_to_id(name) is not None
+            if name in vocabulary
         }
+        self._special_ids = {role: vocabulary[name] for role, name in self.special_tokens.items()}
+        ordinary = set(vocabulary.values()) - set(self._special_ids.values())
+        self.ordinary_ids: Ids = np.array(sorted(ordinary), dtype=np.int32)
         self._layouts = {texts: self._find_layout(texts) for texts in (1, 2)}
 
     @classmethod
@@ -78,21 +82,15 @@ class Tokenizer:
     def token(self, token_id: int) -> str:
         return str(self.backend.id_to_token(token_id))
 
-    def spell(self, token: str) -> str:
+    def spell(self, token_id: int) -> str:
         """A token as text, without the marks for where words begin or go on."""
-        return (
-            str(self.backend.decode([self.backend.token_to_id(token)])).strip().removeprefix("##")
-        )
+        return str(self.backend.decode([token_id])).strip().removeprefix("##")
 
     @property
     def mask_id(self) -> int:
         if "mask_token" not in self.special_tokens:
             raise UserError("masked-LM needs a [MASK] or <mask> token, and the tokenizer has none")
-        return int(self.backend.token_to_id(self.special_tokens["mask_token"]))
-
-    def ordinary_ids(self) -> Ids:
-        special = [self.backend.token_to_id(name) for name in self.special_tokens.values()]
-        return np.setdiff1d(list(self.backend.get_vocab().values()), special).astype(np.int32)
+        return self._special_ids["mask_token"]
 
     def room(self, max_length: int, texts: int) -> int:
         """How many tokens of one or two texts fit in a row."""
@@ -114,13 +112,11 @@ class Tokenizer:
 
     def _find_layout(self, texts: int) -> list[tuple[int | None, int, int]]:
         """The parts of a row, each as (which text or None, the id if None, the segment)."""
-        probe = self.backend.encode(*["a"] * texts)
+        probe = self.backend.encode("a", "a" if texts == 2 else None)
         layout: list[tuple[int | None, int, int]] = []
-        seen = -1
         for text, token, segment in zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True):
-            if text is None or text != seen:
+            if text is None or not layout or text != layout[-1][0]:
                 layout.append((text, token, segment))
-                seen = text
         if not layout or layout[0][0] is not None:
             raise UserError("the tokenizer must open each row with a token such as [CLS]")
         return layout

@@ -22,8 +22,8 @@ class Embeddings(nn.Module):
         # A model with one segment reads both texts of a pair as that segment.
         segments = rows.segments.clamp(max=len(self.segments) - 1)
         x = F.embedding(rows.ids, self.tokens) + F.embedding(segments, self.segments)
-        x = self.dropout(self.norm(x + F.embedding(rows.positions, self.positions)))
-        return x
+        out: Tensor = self.dropout(self.norm(x + F.embedding(rows.positions, self.positions)))
+        return out
 
 
 class Block(nn.Module):
@@ -47,8 +47,8 @@ class Block(nn.Module):
         mixed = ops.attention(qkv, rows.cu_seqlens, rows.max_len, rows.prefix, dropout, queries=at)
         residual = x if at is None else x[at]
         x = self.attention_norm(*self.attention_out.deferring_bias(mixed.flatten(1)), residual)
-        x = self.ffn_norm(*self.ffn_out.deferring_bias(self.ffn_in(x)), x)
-        return x
+        out: Tensor = self.ffn_norm(*self.ffn_out.deferring_bias(self.ffn_in(x)), x)
+        return out
 
 
 class Transformer(nn.Module):
@@ -60,11 +60,11 @@ class Transformer(nn.Module):
     def forward(self, rows: Packed, at: Tensor | None = None) -> Tensor:
         """The last hidden states, `[T, H]`.
 
-        Given `at`, rising token indices, it returns only theirs, and spares the last block the rest.
+        Given `at`, rising token indices, it returns only theirs, which saves most of a block.
         """
         *lower, last = self.blocks
-        x: Tensor = self.embeddings(rows)
+        x = self.embeddings(rows)
         for block in lower:
             x = block(x, rows)
-        x = last(x, rows, at)
-        return x
+        out: Tensor = last(x, rows, at)
+        return out

@@ -37,7 +37,7 @@ def attention(
     visible = positions < limits[:, None, :, None]  # [rows, 1, queries, keys]
     scores = (q @ k.mT / math.sqrt(dim)).masked_fill(~visible, -math.inf)
     dropout_rows = padded[:, None] * heads + torch.arange(heads, device=qkv.device)[:, None]
-    out = drop(scores.softmax(-1), dropout, seed, dropout_rows).to(v.dtype) @ v
+    out: Tensor = drop(scores.softmax(-1), dropout, seed, dropout_rows).to(v.dtype) @ v
 
     wanted = torch.arange(tokens, device=qkv.device) if queries is None else queries
     rows = torch.searchsorted(starts, wanted.contiguous(), right=True) - 1

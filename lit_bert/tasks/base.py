@@ -4,6 +4,7 @@ import math
 import os
 import time
 from abc import abstractmethod
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
@@ -18,7 +19,7 @@ from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.errors import UserError
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
-from lit_bert.tasks.optimizer import WarmupDecay, make_adamw
+from lit_bert.tasks.optimizer import WarmupDecay, make_adamw, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.stored import StoredModel
 
@@ -62,8 +63,10 @@ class Task(StoredModel):
                 raise UserError(f"--model.{name} must be 0 or more, not {value}")
         self.lr, self.warmup, self.weight_decay = lr, warmup, weight_decay
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
-        self._sums: dict[str, Tensor] = {}
+        self._totals: defaultdict[str, float] = defaultdict(float)
+        self._counts: Counter[str] = Counter()
         self._loss_names: list[str] = []
+        self._step_began: float | None = None
 
     @abstractmethod
     def terms(self, batch: Batch) -> dict[str, Term]:
@@ -83,7 +86,11 @@ class Task(StoredModel):
         if stage == "fit":
             self.train()
             self.data.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
-            self.data.position = Position()
+            self.data.position = Position(self.current_epoch)
+            if self.trainer.max_epochs == self.trainer.max_steps == -1 and 0 < self.warmup < 1:
+                raise UserError(
+                    "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
+                )
         super().setup(stage)
 
     def configure_callbacks(self) -> list[Callback]:
@@ -99,10 +106,14 @@ class Task(StoredModel):
         base = self.base_lr if self.pretrained else self.scratch_lr
         return base * 768 / self.blueprint.architecture.hidden_size
 
-    def configure_optimizers(self) -> OptimizerLRScheduler:
+    @property
+    def _fused(self) -> bool:
         # The fused step unscales fp16 gradients itself, which is too late for clipping them.
-        fused = self.device.type in ("cpu", "cuda") and self.trainer.scaler is None
-        optimizer = make_adamw(self, self.peak_lr, self.weight_decay, fused)
+        device = self.trainer.strategy.root_device
+        return device.type in ("cpu", "cuda") and self.trainer.scaler is None
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimizer = make_adamw(self, self.peak_lr, self.weight_decay, self._fused)
         schedule = {"scheduler": WarmupDecay(optimizer), "interval": "step"}
         return [optimizer], [schedule]  # type: ignore[return-value]
 
@@ -130,15 +141,9 @@ class Task(StoredModel):
         return min(limits)
 
     def on_train_start(self) -> None:
-        total = self.total_steps()
-        if math.isinf(total) and 0 < self.warmup < 1:
-            raise UserError(
-                "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
-            )
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, WarmupDecay):
-                config.scheduler.plan(self.warmup, total)
-                config.scheduler.optimizer.param_groups[0]["weight_decay"] = self.weight_decay
+                config.scheduler.plan(self.warmup, self.total_steps())
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -200,6 +205,8 @@ class Task(StoredModel):
         data.seed, data.position = checkpoint[KEY]["seed"], position
         batches = self._steps_into_epoch() * self.trainer.accumulate_grad_batches
         align_fit_loop(checkpoint, position.epoch, batches, len(data.train_dataloader()))
+        for state in checkpoint.get("optimizer_states", []):
+            override_saved_settings(state, self.weight_decay, self._fused)
 
     def _steps_into_epoch(self) -> int:
         """Counted back from the epoch's end, as the batch size may not be what it was."""
@@ -212,11 +219,10 @@ class Task(StoredModel):
         terms = self.terms(batch)
         counts = {"rows": len(batch.labels), "targets": len(batch.targets)}
         self._loss_names = [name for name, term in terms.items() if term.in_loss]
-        additions = {name: (term.total, counts[term.per]) for name, term in terms.items()}
-        for name, (total, count) in {**additions, "examples": (0.0, counts["rows"])}.items():
-            # On the host and in fp64, so that the order of batches and ranks does not show.
-            pair = torch.tensor([float(total), count], dtype=torch.float64)
-            self._sums[name] = self._sums.get(name, 0) + pair
+        self._counts["examples"] += counts["rows"]
+        for name, term in terms.items():
+            self._totals[name] += float(term.total)
+            self._counts[name] += counts[term.per]
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -229,15 +235,16 @@ class Task(StoredModel):
         self._finish_evaluation("test")
 
     def _finish_evaluation(self, part: str) -> None:
-        everyone = gather_from_ranks(self._sums)
-        sums = {name: sum(rank[name] for rank in everyone).tolist() for name in self._sums}
-        self._sums = {}
-        _, examples = sums.pop("examples")
-        means = {name: total / max(count, 1) for name, (total, count) in sums.items()}
+        totals, counts = zip(*gather_from_ranks((self._totals, self._counts)), strict=True)
+        count = sum(counts, Counter[str]())
+        means = {
+            name: sum(rank[name] for rank in totals) / max(count[name], 1) for name in totals[0]
+        }
+        self._totals, self._counts = defaultdict(float), Counter()
         metrics = {name: float(value) for name, value in self.collect_metrics().items()}
         scores = {"loss": sum(means[name] for name in self._loss_names), **means, **metrics}
         self.scores = {f"{part}/{name}": value for name, value in scores.items()}
-        self.scores[f"{part}/examples"] = int(examples)
+        self.scores[f"{part}/examples"] = count["examples"]
         self.log_dict({name: float(value) for name, value in self.scores.items()}, sync_dist=True)
 
     # Prediction

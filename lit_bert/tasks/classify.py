@@ -22,6 +22,8 @@ from lit_bert.tasks.base import Record, Task, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import Part, TaskData
 
+_UNNAMED_LABELS = ("LABEL_0", "LABEL_1")  # The default, which transformers leaves unwritten.
+
 
 class ClassifyRows:
     def __init__(self, examples: list[Example], blueprint: Blueprint) -> None:
@@ -132,19 +134,21 @@ class Classify(Task):
             raise UserError(f"--model.pooling must be cls or mean, not {pooling!r}")
         self.pooling = pooling
 
-    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+    def adopt(
+        self, folder: ModelFolder, data: TaskData[Any], training: bool
+    ) -> tuple[Schema, set[str]]:
         """Keeps a trained classifier, and its order of labels, where it is for the same labels."""
-        own, _ = super().adopt(folder, None)
+        own = Schema(folder.labels or _UNNAMED_LABELS, folder.notes.get("paired"))
+        wanted = data.find_schema() if training else own
         own_pooling = folder.notes.get("options", {}).get("pooling", "cls")
         self.pooling = self.pooling or own_pooling
         is_classifier = folder.notes.get("task") == self.name or folder.hub_class.endswith(
             "ForSequenceClassification"
         )
-        labels = own.labels or ("LABEL_0", "LABEL_1")  # What transformers leaves unwritten.
-        fits = is_classifier and self.pooling == own_pooling and len(labels) > 1
-        if fits and (wanted is None or set(wanted.labels) == set(labels)):
-            return Schema(labels, (wanted or own).paired), set()
-        return wanted or Schema(("LABEL_0", "LABEL_1")), {"classifier"}
+        same_labels = len(own.labels) > 1 and set(own.labels) == set(wanted.labels)
+        if is_classifier and same_labels and self.pooling == own_pooling:
+            return Schema(own.labels, wanted.paired), set()
+        return wanted if training else Schema(_UNNAMED_LABELS), {"classifier"}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         stored = checkpoint.get("hyper_parameters", {}).get("pooling")
@@ -185,7 +189,7 @@ class Classify(Task):
 
     def terms(self, batch: Batch) -> dict[str, Term]:
         logits = self(batch.packed)
-        if not self.training:
+        if not self.training and len(logits):
             self.metrics.update(logits.argmax(-1), batch.labels)
         return {"loss": Term(F.cross_entropy(logits, batch.labels, reduction="sum"), per="rows")}
 

@@ -1,4 +1,4 @@
-"""What every task's DataModule shares. A subclass turns files into examples, and those into rows."""
+"""What all DataModules share. A subclass turns files into examples, and those into rows."""
 
 import logging
 import os

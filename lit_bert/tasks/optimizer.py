@@ -17,6 +17,13 @@ def make_adamw(model: nn.Module, lr: float, weight_decay: float, fused: bool) ->
     return torch.optim.AdamW(groups, lr=lr, eps=1e-6, fused=fused)
 
 
+def override_saved_settings(state: dict[str, Any], weight_decay: float, fused: bool) -> None:
+    """Or loading the saved state would bring back the earlier run's."""
+    state["param_groups"][0]["weight_decay"] = weight_decay
+    for group in state["param_groups"]:
+        group["fused"] = fused
+
+
 class WarmupDecay(LRScheduler):
     """Rises to the peak over the warm-up, then falls in a line. No step has a rate of 0.
 

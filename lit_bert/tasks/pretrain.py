@@ -120,10 +120,11 @@ class Pretrain(Task):
             raise UserError(f"--model.label_smoothing must be in [0, 1), not {label_smoothing}")
         self.label_smoothing = label_smoothing
 
-    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
-        if wanted is None:  # Pairs are scored if the model can, whatever its config claims.
-            wanted = Schema(paired=folder.has_weights("next_sentence.weight", "pooler.weight"))
-        return wanted, set()
+    def adopt(
+        self, folder: ModelFolder, data: TaskData[Any], training: bool
+    ) -> tuple[Schema, set[str]]:
+        can_pair = training or folder.has_weights("next_sentence.weight", "pooler.weight")
+        return Schema(paired=data.find_schema().paired and can_pair), set()
 
     def make_heads(self) -> dict[str, nn.Module]:
         architecture = self.blueprint.architecture
@@ -161,17 +162,16 @@ class Pretrain(Task):
         hidden = self.encoder(batch.packed, at=batch.target_positions)
         logits = self.mlm(hidden, self.encoder.embeddings.tokens).float()
         ordinary = torch.zeros(logits.shape[1], dtype=torch.bool, device=self.device)
-        ordinary[torch.from_numpy(tokenizer.ordinary_ids()).long()] = True
+        ordinary[torch.from_numpy(tokenizer.ordinary_ids).long()] = True
         best = ops.masked_softmax(logits, ordinary).topk(min(CANDIDATES, int(ordinary.sum())))
-        blanks = (
-            [{"token": tokenizer.token(i), "score": p} for i, p in zip(ids, probs, strict=True)]
-            for ids, probs in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        )
+        blanks = zip(best.indices.tolist(), best.values.tolist(), strict=True)
         records = []
         for (prompt,) in examples:
             text, *rest = prompt.split(MASK)
-            masks = [next(blanks) for _ in rest]
-            for candidates, after in zip(masks, rest, strict=True):
-                text += tokenizer.spell(candidates[0]["token"]) + after
+            masks = []
+            for after, (ids, scores) in zip(rest, blanks, strict=False):
+                text += tokenizer.spell(ids[0]) + after
+                candidates = zip(map(tokenizer.token, ids), scores, strict=True)
+                masks.append([{"token": token, "score": score} for token, score in candidates])
             records.append({"text": text, "masks": masks})
         return records

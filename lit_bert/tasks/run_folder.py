@@ -1,5 +1,6 @@
 """Writes a run folder's checkpoints, `model/` and `metrics.json`."""
 
+import itertools
 import json
 import math
 from pathlib import Path
@@ -13,6 +14,11 @@ from lit_bert.errors import UserError
 from lit_bert.storage import draft_of, replacing
 
 
+def new_run_folder(task_name: str) -> Path:
+    numbered = (Path(f"runs/{task_name}-{number}") for number in itertools.count(1))
+    return next(path for path in numbered if not path.exists())
+
+
 def refuse_to_overwrite(folder: Path) -> None:
     for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "model"):
         if (folder / name).exists():
@@ -23,25 +29,29 @@ def refuse_to_overwrite(folder: Path) -> None:
 
 
 class RunFolder(Checkpoint):
-    """`model/` and the `val/` scores are those of `best.ckpt`, or without validation, of the end."""
+    """`model/` and the `val/` scores are those of `best.ckpt`, or of the end if there is none."""
 
     def __init__(self, path: Path | None = None, checkpointing: bool = True) -> None:
-        self.chosen_path, self.checkpointing = path, checkpointing
+        """With no path it goes by the Trainer's options, and if they give none, writes nothing."""
+        self.path, self.checkpointing = path, checkpointing
         self.best_score: float | None = None
         self.saved_step = -1
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
         root = Path(trainer.default_root_dir)
-        # A Trainer that was given no folder would have us write into the working directory.
-        is_default = root.resolve() == Path.cwd()
-        self.path = self.chosen_path or (Path(trainer.log_dir or root) if is_default else root)
-        callbacks = trainer.checkpoint_callbacks
-        wanted = self.chosen_path is not None or any(other is not self for other in callbacks)
-        self.enabled = wanted and not trainer.fast_dev_run  # type: ignore[attr-defined]
-        self.saves_checkpoints = self.enabled and self.checkpointing
+        if trainer.fast_dev_run:  # type: ignore[attr-defined]
+            self.path = None
+        elif self.path or trainer.checkpoint_callbacks == [self]:  # That is, checkpointing is off.
+            return
+        elif root.resolve() != Path.cwd():
+            self.path = root
+        elif stage == "fit":  # The Trainer was given no folder.
+            self.path = trainer.strategy.broadcast(new_run_folder(task.name))
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
-        if self.enabled and trainer.ckpt_path is None:
+        if self.path is None:
+            return
+        if trainer.ckpt_path is None and trainer.global_step == 0:
             refuse_to_overwrite(self.path)
         if not trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists()):
             self.best_score = None  # Resumed into another folder, which needs a best of its own.
@@ -83,7 +93,7 @@ class RunFolder(Checkpoint):
         self.best_score = state_dict["best_score"]
 
     def _save_checkpoint(self, trainer: Trainer, name: str) -> None:
-        if not self.saves_checkpoints:
+        if not (self.path and self.checkpointing):
             return
         target = self.path / "checkpoints" / f"{name}.ckpt"
         trainer.save_checkpoint(draft_of(target), weights_only=False)  # All ranks must call this.
@@ -91,11 +101,11 @@ class RunFolder(Checkpoint):
             draft_of(target).replace(target)
 
     def _save_model(self, trainer: Trainer, task: Any) -> None:
-        if self.enabled and trainer.is_global_zero:
+        if self.path and trainer.is_global_zero:
             task.save_folder(self.path / "model")
 
     def _add_metrics(self, trainer: Trainer, scores: dict[str, Any]) -> None:
-        if not (self.enabled and trainer.is_global_zero):
+        if not (self.path and trainer.is_global_zero):
             return
         target = self.path / "metrics.json"
         metrics = (read_json_object(target) if target.exists() else {}) | scores

@@ -63,16 +63,15 @@ class StoredModel(LightningModule, ABC):
     def hub_class(self) -> str:
         """The transformers class that would compute the same from these weights."""
 
+    @abstractmethod
+    def adopt(
+        self, folder: ModelFolder, data: TaskData[Any], training: bool
+    ) -> tuple[Schema, set[str]]:
+        """The schema to build on a pretrained model, and which of its heads do not fit that."""
+
     def head_options(self) -> dict[str, Any]:
         """The options that the weights depend on, which `model/` must therefore hold."""
         return {}
-
-    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
-        """The schema to build, and which of the folder's heads do not fit it.
-
-        `wanted` is the training data's, and None when the folder's heads are to be used as they are.
-        """
-        return wanted or Schema(folder.labels, folder.notes.get("paired")), set()
 
     @property
     def blueprint(self) -> Blueprint:
@@ -119,7 +118,7 @@ class StoredModel(LightningModule, ABC):
                 f"the tokenizer has {tokenizer.size:,} tokens, but {source} has embeddings for "
                 f"only {folder.vocab_size:,}"
             )
-        schema, unfit = self.adopt(folder, data.find_schema() if training else None)
+        schema, unfit = self.adopt(folder, data, training)
         blueprint = Blueprint(folder.architecture, folder.vocab_size, tokenizer, schema, max_length)
         self._build(blueprint, blank=True)
         try:
@@ -191,6 +190,7 @@ class StoredModel(LightningModule, ABC):
 def _check_length(max_length: int | None, architecture: Architecture) -> int:
     if max_length is not None and max_length > architecture.positions:
         raise UserError(
-            f"--data.max_length is {max_length}, but the model has {architecture.positions} positions"
+            f"--data.max_length is {max_length}, but the model has only {architecture.positions} "
+            "positions"
         )
     return max_length or min(DEFAULT_MAX_LENGTH, architecture.positions)

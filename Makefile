@@ -1,0 +1,67 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find csrc -type f)
+BUILD := $(NATIVE) CMakeLists.txt setup.py pyproject.toml constraints.txt
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: setup test test-real lint format bench demo clean
+
+setup: .venv/.extras
+
+# Editable, so only a change to the extension or to the requirements calls for this again.
+.venv/.package: $(BUILD)
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) --editable .
+	touch $@
+
+.venv/.extras: .venv/.package
+	$(BIN)/python -c "import tomllib; \
+		extras = tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']; \
+		print(*sum(extras.values(), []), sep='\n')" > $@.txt
+	$(PIP) --requirement $@.txt
+	touch $@
+
+test: setup
+	$(BIN)/pytest $(ARGS)
+
+test-real: setup
+	$(BIN)/pytest -m real -rP $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	PATH="$(CURDIR)/$(BIN):$$PATH" cmake -G Ninja -S . -B build/lint --log-level=WARNING \
+		-DCMAKE_BUILD_TYPE=Release -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)"
+	$(BIN)/cmake --build build/lint
+
+format: setup
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+bench: setup
+	$(BIN)/python -m benchmarks $(ARGS)
+
+DEMO := runs/demo
+
+demo: .venv/.package
+	rm -rf $(DEMO)
+	$(BIN)/lit-bert fit -c task/pretrain -c size/tiny --model.lr 2e-3 \
+		--data.train samples/corpus.txt --data.val samples/corpus_val.txt --data.batch_size 8 \
+		--trainer.max_epochs 80 --trainer.check_val_every_n_epoch 10 \
+		--trainer.default_root_dir $(DEMO)/pretrain
+	$(BIN)/lit-bert fit -c task/classify --model.pretrained $(DEMO)/pretrain --model.lr 5e-4 \
+		--data.train samples/reviews_train.tsv --data.val samples/reviews_val.tsv \
+		--trainer.max_epochs 5 --trainer.default_root_dir $(DEMO)/reviews
+	$(BIN)/lit-bert test --ckpt_path $(DEMO)/reviews/checkpoints/best.ckpt \
+		--data.test samples/reviews_test.tsv
+	$(BIN)/lit-bert predict --ckpt_path $(DEMO)/reviews/checkpoints/best.ckpt \
+		--data.predict samples/reviews_new.txt --output $(DEMO)/predictions.jsonl
+	@paste samples/reviews_new.txt $(DEMO)/predictions.jsonl
+
+clean:
+	rm -rf .venv build *.egg-info lit_bert/*.so

@@ -1,0 +1,1 @@
+"""`make bench`: each figure is measured beside its peer, in turns, in one process."""

@@ -1,0 +1,68 @@
+"""Each ends in one line that names the cause, and a non-zero exit, before anything is written."""
+
+import shlex
+
+import pytest
+import torch
+
+from lit_bert.cli.main import main
+from tests.helpers import SAMPLES
+
+FIT = "fit -c task/classify -c size/tiny --data.train {train} --trainer.default_root_dir out"
+MISTAKES = {
+    "train": "no command 'train'",
+    "fit --data.train {train}": "choose a task",
+    "fit -c task/clasify": "task/classify, task/pretrain",
+    "fit -c broken.yaml": "broken.yaml is not valid YAML",
+    "fit -c future.yaml": "format version 2",
+    "fit -c task/classify": "fit needs --data.train",
+    f"{FIT} --data.val nowhere.tsv": "--data.val: no file found at nowhere.tsv",
+    f"{FIT} --model.learning_rate 1": "model.learning_rate",
+    f"{FIT} --model.lr fast": "model.lr",
+    f"{FIT} --model.dropout 1.5": "--model.dropout must be",
+    f"{FIT} --model.architecture.heads 5": "must be a multiple of",
+    f"{FIT} --data.batch_size 0": "--data.batch_size must be at least 1",
+    f"{FIT} --data.max_length 513": "--data.max_length is 513, but the model has only 512",
+    f"{FIT} --data.val neutral.tsv": "neutral.tsv, line 3: unknown label 'neutral'",
+    f"{FIT} --data.label_column mood": "has no column 'mood'",
+    f"{FIT} --model.pretrained ./no/such/folder": "there is no folder ./no/such/folder",
+    f"{FIT} --trainer.accelerator abacus": "abacus",
+    f"{FIT} --trainer.val_check_interval 999": "val_check_interval",
+    f"{FIT} --trainer.max_epochs -1": "the run has no end",
+    f"{FIT} --trainer.default_root_dir {{run}}": "already holds checkpoints/last.ckpt",
+    f"{FIT} --trainer.default_root_dir neutral.tsv": "neutral.tsv is not a folder",
+    "fit -c task/pretrain --data.train {train} --pretraining.masking.rate 0": "masking.rate",
+    "test -c task/classify --data.test {train}": "give --ckpt_path or --model.pretrained",
+    "test -c task/classify --data.test {train} --model.pretrained {base}": "no trained classifier",
+    "test --ckpt_path nowhere.ckpt": "no checkpoint file nowhere.ckpt",
+    "test --ckpt_path neutral.tsv": "not a checkpoint",
+    "test --ckpt_path foreign.ckpt": "not written by lit_bert",
+    "test --ckpt_path {best}": "test needs --data.test",
+    "test --ckpt_path {best} --data.test neutral.tsv": "line 3: unknown label 'neutral'",
+    "test --ckpt_path {best} -c task/pretrain": "of task classify, not pretrain",
+    "fit --ckpt_path {best} -c size/mini": "--model.architecture cannot change",
+    "fit --ckpt_path {best} --model.pooling mean": "--model.pooling cannot change",
+    "fit --ckpt_path {best} --seed_everything 1": "--seed_everything cannot change",
+    "predict --ckpt_path {best} --data.predict neutral.tsv --output ./neutral.tsv": "also an input",
+}
+
+
+@pytest.mark.parametrize("command", MISTAKES)
+def test_mistake(command, tmp_path, monkeypatch, capsys, pretrain_run, classify_run):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "neutral.tsv").write_text("text\tlabel\n好\tpositive\n还行\tneutral\n", "utf-8")
+    (tmp_path / "broken.yaml").write_text("model: {lr: 1\n")
+    (tmp_path / "future.yaml").write_text("format_version: 2\n")
+    torch.save({"state_dict": {}}, tmp_path / "foreign.ckpt")
+    before = sorted(tmp_path.rglob("*"))
+    paths = {"train": SAMPLES / "reviews_val.tsv", "base": pretrain_run, "run": classify_run}
+    paths["best"] = classify_run / "checkpoints/best.ckpt"
+    capsys.readouterr()
+
+    with pytest.raises(SystemExit) as exit:
+        main([word.format(**paths) for word in shlex.split(command)])
+    last_line = capsys.readouterr().err.splitlines()[-1]
+    assert exit.value.code == 2
+    assert last_line.startswith("lit-bert: error: ")
+    assert MISTAKES[command] in last_line
+    assert sorted(tmp_path.rglob("*")) == before

@@ -1,0 +1,33 @@
+import pytest
+import torch
+
+from tests.helpers import REVIEWS, SAMPLES, SMALL, lit_bert
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(monkeypatch):
+    """Seeded, and on the kernels: a test that fell back to the reference would prove nothing."""
+    monkeypatch.setenv("LIT_BERT_BACKEND", "native")
+    monkeypatch.setenv("PL_GLOBAL_SEED", "0")
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def pretrain_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pretrain")
+    lit_bert(
+        *("fit", "-c", "task/pretrain", *SMALL, "--trainer.max_epochs", 2),
+        *("--data.train", SAMPLES / "corpus.txt", "--data.val", SAMPLES / "corpus_val.txt"),
+        *("--trainer.default_root_dir", folder),
+    )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def classify_run(tmp_path_factory, pretrain_run):
+    folder = tmp_path_factory.mktemp("classify")
+    lit_bert(
+        *("fit", "-c", "task/classify", "--model.pretrained", pretrain_run, *REVIEWS),
+        *("--model.lr", 5e-3, "--trainer.max_epochs", 5, "--trainer.default_root_dir", folder),
+    )
+    return folder

@@ -1,0 +1,15 @@
+import pytest
+
+from lit_bert.data.corpus import read_documents
+from lit_bert.data.vocabulary import train_tokenizer
+from tests.helpers import SAMPLES
+
+
+@pytest.fixture(scope="session")
+def documents():
+    return read_documents(SAMPLES / "corpus.txt")
+
+
+@pytest.fixture(scope="session")
+def tokenizer(documents):
+    return train_tokenizer([line for document in documents for line in document], 2000, True)

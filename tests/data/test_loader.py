@@ -1,0 +1,63 @@
+import pytest
+
+from lit_bert.data.corpus import Corpus
+from lit_bert.data.loader import Loader, Position, Split
+from lit_bert.data.pretraining import Pretraining, PretrainingRows
+
+
+@pytest.fixture
+def rows(documents, tokenizer):
+    return PretrainingRows(Corpus(documents[:17], tokenizer), tokenizer, 128, Pretraining())
+
+
+def contents(batches):
+    """Each row's index and its masked ids."""
+    return [
+        (index, ids.tolist())
+        for batch in batches
+        for index, ids in zip(
+            batch.indices,
+            batch.packed.ids.split(batch.packed.cu_seqlens.diff().tolist()),
+            strict=True,
+        )
+    ]
+
+
+@pytest.mark.parametrize(
+    ("size", "ranks", "accumulation"), [(4, 2, 1), (4, 1, 2), (2, 2, 2), (1, 8, 1)]
+)
+def test_a_global_batch_does_not_depend_on_its_split(rows, size, ranks, accumulation):
+    whole = list(Loader(rows, Split(8), seed=1))
+    loaders = [
+        Loader(rows, Split(size, ranks, rank, accumulation), seed=1) for rank in range(ranks)
+    ]
+    shares = [list(loader) for loader in loaders]
+    assert {len(share) for share in shares} == {len(loaders[0])} == {3 * accumulation}
+    for step, expected in enumerate(whole):
+        parts = [share[step * accumulation : (step + 1) * accumulation] for share in shares]
+        assert sorted(contents(batch for part in parts for batch in part)) == sorted(
+            contents([expected])
+        )
+        assert sum(part[0].step_counts for part in parts).tolist() == expected.step_counts.tolist()
+
+
+def test_rows_and_masks_vary_by_epoch_and_seed_but_not_by_workers(rows):
+    def epoch(number, seed=1, workers=0):
+        return contents(Loader(rows, Split(4), workers, seed, lambda: Position(number)))
+
+    assert sorted(index for index, _ in epoch(0)) == list(range(17))
+    assert epoch(1) == epoch(1, workers=2)
+    for other in (epoch(0), epoch(1, seed=2)):
+        assert list(dict(other)) != list(dict(epoch(1)))
+        assert all(dict(other)[index] != ids for index, ids in epoch(1))
+
+
+def test_starting_in_mid_epoch_gives_the_rest(rows):
+    whole = contents(Loader(rows, Split(4), seed=1))
+    assert contents(Loader(rows, Split(5), seed=1, start=lambda: Position(0, 8))) == whole[8:]
+
+
+def test_evaluation_is_in_order_and_fixed(rows):
+    loader = Loader(rows, Split(4))
+    assert [index for index, _ in contents(loader)] == list(range(17))
+    assert contents(loader) == contents(loader)

@@ -1,0 +1,74 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+
+from lit_bert.data.vocabulary import read_tokenizer, train_tokenizer
+from lit_bert.errors import UserError
+from tests.helpers import ROOT
+
+SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+
+
+def write_vocab(folder, words, **settings):
+    (folder / "vocab.txt").write_text("\n".join([*SPECIAL, *words]) + "\n", encoding="utf-8")
+    if settings:
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def tokens(tokenizer, text):
+    return [tokenizer.token(index) for index in tokenizer.encode([text])[0]]
+
+
+def test_a_line_separator_in_the_vocabulary_shifts_no_id(tmp_path):
+    tokenizer = read_tokenizer(write_vocab(tmp_path, ["\u2028", "##\u2028", "中"]))
+    tokenizer.save(tmp_path, 512)
+    for each in (tokenizer, read_tokenizer(tmp_path)):
+        assert (each.size, each.encode(["中"])[0].tolist()) == (8, [7])
+
+
+@pytest.mark.parametrize(
+    ("words", "settings", "option", "expected"),
+    [
+        (["nba"], {"do_lower_case": False}, None, "nba"),
+        (["nba"], {"do_lower_case": False}, False, "[UNK]"),
+        (["nba", "NBA", "A"], {"do_lower_case": False}, None, "NBA"),
+        (["nba", "NBA", "A"], {"do_lower_case": True}, None, "nba"),
+        (["nba", "NBA", "A"], {}, None, "NBA"),
+        (["nba", "NBA", "A"], {}, True, "nba"),
+    ],
+)
+def test_casing(tmp_path, words, settings, option, expected):
+    assert tokens(read_tokenizer(write_vocab(tmp_path, words, **settings), option), "NBA") == [
+        expected
+    ]
+
+
+def test_special_spellings_stay_text_in_workers_too(tmp_path):
+    tokenizer = read_tokenizer(write_vocab(tmp_path, ["[", "]", "sep", "mask"]))
+    for each in (tokenizer, pickle.loads(pickle.dumps(tokenizer))):
+        assert tokens(each, "[SEP] [MASK]") == ["[", "sep", "]", "[", "mask", "]"]
+
+
+def test_the_layout_of_a_pair(tmp_path):
+    tokenizer = read_tokenizer(write_vocab(tmp_path, ["x", "y"]))
+    ids, segments, text_positions = tokenizer.join(np.array([5, 5]), np.array([6]))
+    assert ids.tolist() == [2, 5, 5, 3, 6, 3]
+    assert segments.tolist() == [0, 0, 0, 0, 1, 1]
+    assert text_positions.tolist() == [1, 2, 4]
+
+
+def test_missing_files_are_named(tmp_path):
+    with pytest.raises(UserError, match=r"no tokenizer\.json or vocab\.txt"):
+        read_tokenizer(tmp_path)
+
+
+def test_training_is_repeatable_and_covers_the_text():
+    texts = (ROOT / "LICENSE").read_text().split("\n")
+    first, *others = (train_tokenizer(texts, 150, True) for _ in range(4))
+    assert all(other.to_json() == first.to_json() for other in others)
+    assert first.size == 150
+    assert "[UNK]" not in tokens(first, " ".join(texts))
+    assert tokens(first, "The SOFTWARE") == ["the", "software"]

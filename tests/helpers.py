@@ -1,0 +1,79 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import lightning
+import pytest
+import torch
+
+from lit_bert.cli.main import main
+from lit_bert.data.batch import Row, collate
+from lit_bert.model.architecture import Architecture
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "samples"
+
+SHAPE = {"layers": 2, "hidden_size": 32, "heads": 2, "ffn_size": 64}
+ARCHITECTURE = Architecture(**SHAPE)
+SMALL = [f"--model.architecture.{name}={value}" for name, value in SHAPE.items()]
+REVIEWS = ["--data.train", SAMPLES / "reviews_train.tsv", "--data.val", SAMPLES / "reviews_val.tsv"]
+# What the tests compare must not depend on whether the machine has a GPU or bf16.
+ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true"]
+
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def _arguments(command, options):
+    return [command, *(ON_CPU if command != "info" else []), *map(str, options)]
+
+
+def lit_bert(command, *options):
+    main(_arguments(command, options))
+
+
+def python(*arguments, **environment):
+    """Runs a fresh process, which must succeed."""
+    result = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), **environment},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def lit_bert_process(command, *options):
+    return python("-m", "lit_bert", *_arguments(command, options))
+
+
+def trainer(folder, **options):
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+    return lightning.Trainer(default_root_dir=folder, **{"accelerator": "cpu", **quiet, **options})
+
+
+def metrics(run):
+    return json.loads((run / "metrics.json").read_text())
+
+
+def weights(run, name="last"):
+    return torch.load(run / f"checkpoints/{name}.ckpt", weights_only=True)["state_dict"]
+
+
+def json_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]]
+
+
+def pack(inputs):
+    """A padded batch from a transformers tokenizer as our unpadded one."""
+    keep = inputs["attention_mask"].bool()
+    rows = [
+        Row(ids[real].numpy(), segments[real].numpy())
+        for ids, segments, real in zip(
+            inputs["input_ids"], inputs["token_type_ids"], keep, strict=True
+        )
+    ]
+    return collate(rows, range(len(rows))).packed

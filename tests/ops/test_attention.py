@@ -1,0 +1,110 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from lit_bert import ops
+from tests.helpers import needs_linux, python
+from tests.ops.accuracy import assert_accurate, assert_layout_free, cu_seqlens, run
+
+LENGTHS = [97, 0, 1, 257, 64, 0, 15]
+PREFIXES = {
+    "bert": None,
+    "gpt": torch.zeros(len(LENGTHS), dtype=torch.int32),
+    "unilm": torch.tensor([40, 0, 1, 130, 63, 0, 0], dtype=torch.int32),
+}
+
+
+def attend(lengths=LENGTHS, **options):
+    return lambda qkv: ops.attention(qkv, cu_seqlens(lengths), max(lengths, default=0), **options)
+
+
+def make_qkv(lengths=LENGTHS, dim=16, dtype=torch.float32):
+    return torch.randn(sum(lengths), 3, 2, dim).to(dtype)
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.1])
+@pytest.mark.parametrize("mask", PREFIXES)
+def test_against_fp64(instruction_set, dtype, mask, dropout):
+    assert_accurate(attend(prefix=PREFIXES[mask], dropout=dropout), make_qkv(dim=64, dtype=dtype))
+
+
+@pytest.mark.parametrize("dim", [1, 7, 33, 80, 128])
+def test_any_head_size(instruction_set, dtype, dim):
+    assert_accurate(attend([3, 101], dropout=0.2), make_qkv([3, 101], dim, dtype))
+
+
+def test_a_long_row_of_large_scores(instruction_set, dtype):
+    assert_accurate(attend([1025]), make_qkv([1025], dtype=dtype) * 4)
+
+
+@pytest.mark.parametrize("lengths", [[], [0], [0, 0]])
+def test_no_tokens(instruction_set, dtype, lengths):
+    assert_accurate(attend(lengths), make_qkv(lengths, dtype=dtype))
+
+
+@pytest.mark.parametrize("step", [3, 200])
+@pytest.mark.parametrize("mask", PREFIXES)
+def test_some_queries(instruction_set, dtype, mask, step):
+    queries, qkv = torch.arange(0, sum(LENGTHS), step), make_qkv(dtype=dtype)
+    options = {"prefix": PREFIXES[mask], "dropout": 0.1}
+    assert_accurate(attend(queries=queries, **options), qkv)
+    whole = run(attend(**options), [qkv], "native")[0]
+    torch.testing.assert_close(
+        run(attend(queries=queries, **options), [qkv], "native")[0], whole[queries]
+    )
+
+
+def test_no_queries(instruction_set, dtype):
+    assert_accurate(attend(queries=torch.arange(0)), make_qkv(dtype=dtype))
+
+
+def test_non_contiguous(instruction_set, dtype):
+    assert_layout_free(attend([5, 70]), make_qkv([5, 70], dtype=dtype))
+
+
+@pytest.mark.parametrize("prefix", [0, 4, 9])
+def test_the_mask_rule_against_sdpa(backend, prefix):
+    qkv = make_qkv([3, 9])
+    visible = torch.tensor([[j < max(prefix, i + 1) for j in range(9)] for i in range(9)])
+    expected = F.scaled_dot_product_attention(*qkv[3:].permute(1, 2, 0, 3), attn_mask=visible)
+    out = attend([3, 9], prefix=torch.tensor([3, prefix], dtype=torch.int32))(qkv)
+    torch.testing.assert_close(out[3:], expected.transpose(0, 1))
+
+
+def test_dropout_is_unbiased_and_fresh(backend):
+    # Even attention over one-hot values lays the dropped probabilities out in the output.
+    qkv = torch.zeros(128, 3, 4, 128)
+    qkv[:, 2] = torch.eye(128)[:, None]
+    first, second = (attend([128], dropout=0.25)(qkv) * 128 for _ in range(2))
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    dropped = (first == 0).float()
+    assert dropped.mean() == pytest.approx(0.25, abs=0.01)
+    for other in (*(dropped.roll(1, dim) for dim in range(3)), second == 0):
+        assert (dropped * other).mean() == pytest.approx(0.25**2, abs=0.005)
+
+
+def test_threads_do_not_change_the_result(dtype):
+    qkv, threads, results = make_qkv(dtype=dtype), torch.get_num_threads(), []
+    try:
+        for count in (1, 2, 3, 3):
+            torch.set_num_threads(count)
+            results.append(run(attend(dropout=0.1), [qkv], "native"))
+    finally:
+        torch.set_num_threads(threads)
+    for result in results[1:]:
+        torch.testing.assert_close(result, results[0], rtol=0, atol=0)
+
+
+@needs_linux
+def test_no_score_matrix_is_stored():
+    script = """
+import torch, lit_bert
+from tests.ops.memory import peak_megabytes
+def peak_after(length):
+    qkv = torch.randn(length, 3, 1, 8, requires_grad=True)
+    lit_bert.ops.attention(qkv, torch.tensor([0, length]).int(), length).sum().backward()
+    return peak_megabytes()
+start = peak_after(64)
+print(peak_after(16384) - start)
+"""
+    assert int(python("-c", script).stdout) < 100  # MB. The scores would take 1,024.

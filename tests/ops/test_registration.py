@@ -1,0 +1,109 @@
+"""The ops as PyTorch sees them: opcheck, compilation, autocast, and the choice of backend."""
+
+import pytest
+import torch
+
+from lit_bert import ops
+from lit_bert.errors import UserError
+from lit_bert.ops import backend
+from tests.helpers import python
+from tests.ops.accuracy import cu_seqlens, run
+
+
+def op_arguments(dtype):
+    def x(*shape, dtype=dtype, grad=True):
+        return torch.randn(shape, dtype=dtype, requires_grad=grad)
+
+    def parameter(*shape):
+        return x(*shape, dtype=torch.float32)
+
+    seed, rows, labels = torch.tensor(7), cu_seqlens([2, 3]), torch.tensor([1, -100, 6, 0, 2])
+    prefix, queries = torch.tensor([0, 2], dtype=torch.int32), torch.tensor([0, 3, 4])
+    qkv, out, y = x(5, 3, 2, 4, grad=False), x(5, 2, 4, grad=False), x(5, 4, grad=False)
+    return [
+        ("attention", (x(5, 3, 2, 4), rows, None, None, 0.0, seed)),
+        ("attention", (x(5, 3, 2, 4), rows, prefix, queries, 0.1, seed)),
+        (
+            "attention_backward",
+            (qkv, rows, prefix, None, seed, out, torch.ones(5, 2, 2) * 9, out, 0.1),
+        ),
+        ("masked_softmax", (x(2, 3, 5), torch.rand(3, 5) < 0.7, 0.5)),
+        ("masked_softmax_backward", (y, y, 0.5)),
+        ("mlm_loss", (x(5, 4), parameter(7, 4), parameter(7), labels, 0.1, True)),
+        ("mlm_loss", (y, x(7, 4, grad=False), None, labels, 0.0, False)),
+        (
+            "add_layer_norm",
+            (x(5, 4), parameter(4), x(5, 4), parameter(4), parameter(4), 1e-5, 0.1, seed),
+        ),
+        ("add_layer_norm", (x(5, 4), None, None, parameter(4), parameter(4), 1e-5, 0.0, seed)),
+        ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, 0.1)),
+        ("bias_activation", (x(5, 4), parameter(4), "gelu")),
+        ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),
+        ("linear", (x(5, 4), x(3, 4), parameter(3))),
+    ]
+
+
+@pytest.mark.parametrize("case", range(len(op_arguments(torch.float32))))
+def test_opcheck(dtype, case):
+    name, arguments = op_arguments(dtype)[case]
+    results = torch.library.opcheck(getattr(torch.ops.lit_bert, name), arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def every_op(qkv, weight, vector):
+    x = ops.attention(qkv, torch.tensor([0, 2, 5], dtype=torch.int32), 3, dropout=0.1).flatten(1)
+    x = ops.add_layer_norm(ops.bias_activation(x, vector), vector, x, vector, vector, dropout=0.1)
+    x = ops.masked_softmax(x, torch.arange(8) < 6)
+    return ops.mlm_loss(x, weight, None, torch.tensor([1, -100, 6, 0, 2]))
+
+
+def every_input():
+    return torch.randn(5, 3, 2, 4), torch.randn(7, 8), torch.randn(8)
+
+
+def test_compiles_into_one_graph():
+    inputs, compiled = every_input(), torch.compile(every_op, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(run(compiled, inputs, "native"), run(every_op, inputs, "native"))
+
+
+@pytest.mark.parametrize("name", ["native", "reference"])
+def test_autocast(name):
+    inputs = every_input()
+    results = run(torch.autocast("cpu")(every_op), inputs, name)
+    assert {x.dtype for x in results} == {torch.float32}
+    exact = run(every_op, inputs, name)
+    assert results[0] != exact[0]
+    torch.testing.assert_close(results, exact, rtol=0.05, atol=0.02)
+
+
+def test_a_dtype_without_a_kernel_falls_back_and_says_so_once(monkeypatch):
+    monkeypatch.setenv("LIT_BERT_BACKEND", "")
+    notices = []
+    monkeypatch.setattr(backend.log, "warning", lambda *message: notices.append(message[1]))
+    backend._announce.cache_clear()
+    for _ in range(2):
+        assert every_op(*(x.double() for x in every_input())).dtype == torch.float64
+    assert notices == ["there are no kernels for torch.float64"]
+
+
+def test_native_makes_the_fallback_an_error():
+    with pytest.raises(UserError, match=r"LIT_BERT_BACKEND=native.*float64"):
+        every_op(*(x.double() for x in every_input()))
+
+
+def test_an_unknown_backend(monkeypatch):
+    monkeypatch.setenv("LIT_BERT_BACKEND", "fast")
+    with pytest.raises(UserError, match="LIT_BERT_BACKEND must be"):
+        every_op(*every_input())
+
+
+def test_without_the_extension_the_reference_runs():
+    script = """
+import sys, torch
+sys.modules["lit_bert._C"] = None
+import lit_bert
+print(lit_bert.ops.masked_softmax(torch.zeros(2), torch.tensor(True)).tolist())
+"""
+    result = python("-c", script, LIT_BERT_BACKEND="")
+    assert result.stdout == "[0.5, 0.5]\n"
+    assert "pip install ." in result.stderr

@@ -1,0 +1,89 @@
+"""LayerNorm, the activations and the matrix product."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
+
+from lit_bert import ops
+from lit_bert.ops.linear import linear
+from lit_bert.ops.native import matmul
+from tests.ops.accuracy import assert_accurate, assert_layout_free, run
+
+SHAPES = [(1, 5), (67, 33), (3, 11, 768), (0, 16)]
+ACTIVATIONS = ["gelu", "gelu_tanh", "relu"]
+
+
+def norm_inputs(shape, dtype=torch.float32):
+    bias, gamma, beta = torch.randn(3, shape[-1]).to(dtype)
+    return (torch.randn(shape) + 3).to(dtype), bias, torch.randn(shape).to(dtype), gamma, beta
+
+
+@pytest.mark.parametrize("dropout", [0.0, 0.3])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_layer_norm_against_fp64(instruction_set, dtype, shape, dropout):
+    assert_accurate(lambda *x: ops.add_layer_norm(*x, 1e-5, dropout), *norm_inputs(shape, dtype))
+
+
+def test_layer_norm_alone(instruction_set, dtype):
+    x, _, _, gamma, beta = norm_inputs((40, 50), dtype)
+    assert_accurate(lambda x, *affine: ops.add_layer_norm(x, None, None, *affine), x, gamma, beta)
+
+
+def test_layer_norm_non_contiguous(instruction_set, dtype):
+    assert_layout_free(
+        lambda *x: ops.add_layer_norm(*x, dropout=0.1), *norm_inputs((35, 21), dtype)
+    )
+
+
+def test_layer_norm_formula(backend):
+    x, bias, residual, gamma, beta = inputs = norm_inputs((4, 9))
+    expected = F.layer_norm(x + bias + residual, (9,), gamma, beta, 0.5)
+    torch.testing.assert_close(ops.add_layer_norm(*inputs, eps=0.5), expected)
+
+
+def test_activation_checkpointing_replays_dropout():
+    def norm(*x):
+        return ops.add_layer_norm(*x, dropout=0.5)
+
+    inputs = norm_inputs((8, 8))
+    replayed = run(lambda *x: checkpoint(norm, *x, use_reentrant=False), inputs, "native")
+    torch.testing.assert_close(replayed, run(norm, inputs, "native"), rtol=0, atol=0)
+    assert not torch.equal(norm(*inputs), norm(*inputs))
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_activation_against_fp64(instruction_set, dtype, shape, activation):
+    x, bias = (torch.randn(shape) * 2).to(dtype), torch.randn(shape[-1]).to(dtype)
+    assert_accurate(lambda *x: ops.bias_activation(*x, activation), x, bias)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activation_at_the_extremes(instruction_set, activation):
+    x = torch.tensor([[-1e10, -100.0, 100.0, 1e10, torch.nan]], requires_grad=True)
+    out = ops.bias_activation(x, torch.zeros(5), activation)
+    assert out[0, :4].tolist() == [0, 0, 100, 1e10]
+    assert out[0, 4].isnan()
+    assert torch.autograd.grad(out.sum(), x)[0][0, :4].tolist() == [0, 0, 1, 1]
+
+
+def test_activation_non_contiguous(instruction_set, dtype):
+    assert_layout_free(
+        ops.bias_activation, torch.randn(35, 21).to(dtype), torch.randn(21).to(dtype)
+    )
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 1), (7, 259, 65), (131, 33, 517), (1601, 5, 19), (0, 4, 3)]
+)
+def test_linear_against_fp64(instruction_set, dtype, shape, monkeypatch):
+    monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype})
+    rows, width, outputs = shape
+    inputs = torch.randn(rows, width), torch.randn(outputs, width), torch.randn(outputs)
+    assert_accurate(linear, *(x.to(dtype) for x in inputs))
+
+
+def test_linear_non_contiguous(instruction_set, dtype, monkeypatch):
+    monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype})
+    assert_layout_free(linear, torch.randn(9, 21).to(dtype), torch.randn(35, 21).to(dtype))
