@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from lightning import Callback, Trainer
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
-from lightning.fabric.utilities.exceptions import MisconfigurationException
 
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.hardware import default_precision, keep_freed_memory
@@ -164,13 +164,7 @@ class LitBertCLI(LightningCLI):
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer
-        self.datamodule.trainer = trainer
-        interval, batches = trainer.val_check_interval, len(self.datamodule.train_dataloader())
-        if isinstance(interval, int) and interval > batches and trainer.check_val_every_n_epoch:
-            raise UserError(
-                f"--trainer.val_check_interval is {interval}, but an epoch has {batches} batches; "
-                "to count across epochs, add --trainer.check_val_every_n_epoch null"
-            )
+        task.check_run(trainer, self.datamodule)
         log.info(
             "Training %s parameters on %s x %s in %s, at a peak rate of %.2g.",
             f"{sum(parameter.numel() for parameter in task.parameters()):,}",

@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns a user's mistake into one line."""
 
+import io
 import logging
 import os
 import sys
@@ -31,6 +32,7 @@ _NOT_FOR_USERS = (
     "LeafSpec",
     "JsonargparseDeprecationWarning",
     "will be removed in v5",
+    "GPU available but not used",
     "smaller than the logging interval",
     "was called before the ``update`` method",  # On a rank whose share of a small set is empty.
 )
@@ -38,6 +40,8 @@ _NOT_FOR_USERS = (
 
 def main(args: Sequence[str] | None = None) -> None:
     command, *options = (sys.argv[1:] if args is None else args) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # JSON and YAML are UTF-8 under any locale.
     try:
         _run(command, options)
     except (UserError, OSError) as error:

@@ -62,7 +62,10 @@ def read_text(path: Path, encoding: str | None = None) -> str:
             f"{path}, line {line}: not valid {encoding}; mend the file or set --data.encoding"
         ) from None
     if "\0" in text:
-        raise UserError(f"{path} is not a text file; save it as CSV, TSV or JSON Lines in UTF-8")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise UserError(
+            f"{path}, line {line}: a NUL byte, so this is not a text file; save it as UTF-8 text"
+        )
     return re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff"))
 
 

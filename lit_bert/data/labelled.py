@@ -73,6 +73,9 @@ def read_examples(
         if any(isinstance(cells[i], Absent) for i in texts):
             raise UserError(f"{path}, line {line}: the text is missing")
         examples.append(Example(tuple(cells[i] for i in texts), name, f"{path}, line {line}"))
+    for index in texts if labelled else []:
+        if not any(cell.strip() for cell in table.column(index)):
+            raise UserError(f"{path}: {_describe(table, [index])} has no text in any row")
     if labelled and table.header is None:
         _refuse_unknown_header(examples, known_labels)
     found = f"text in {_describe(table, texts)}"
@@ -80,6 +83,20 @@ def read_examples(
         found += f", label in {_describe(table, [label])}"
     log.info("%s: %s rows, %s.", path, f"{len(examples):,}", found)
     return examples
+
+
+def find_labels(examples: Sequence[Example]) -> list[str]:
+    """Sorted. Lookalike spellings get a warning but stay apart, as they may be meant."""
+    counts = Counter(str(example.label) for example in examples)
+    usual: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        spelling = usual.setdefault(
+            unicodedata.normalize("NFKC", label).casefold().rstrip(".。"), label
+        )
+        if spelling != label:
+            where = next(example.where for example in examples if example.label == label)
+            log.warning("Warning: %s: %r will be a class apart from %r.", where, label, spelling)
+    return sorted(counts)
 
 
 def _plain(name: str) -> str:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from lightning import Callback
+from lightning import Callback, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
@@ -19,6 +19,7 @@ from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.errors import UserError
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
+from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.optimizer import WarmupDecay, make_adamw, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.stored import StoredModel
@@ -83,15 +84,27 @@ class Task(StoredModel):
     # Training
 
     def setup(self, stage: str) -> None:
+        super().setup(stage)
         if stage == "fit":
             self.train()
             self.data.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
             self.data.position = Position(self.current_epoch)
-            if self.trainer.max_epochs == self.trainer.max_steps == -1 and 0 < self.warmup < 1:
-                raise UserError(
-                    "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
-                )
-        super().setup(stage)
+            self.check_run(self.trainer, self.data)
+
+    def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
+        """Refuses limits and intervals that cannot work."""
+        if trainer.max_epochs == trainer.max_steps == -1 and 0 < self.warmup < 1:
+            raise UserError(
+                "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
+            )
+        data.trainer = trainer
+        interval, batches = trainer.val_check_interval, len(data.train_dataloader())
+        per_epoch = trainer.check_val_every_n_epoch and trainer.limit_val_batches
+        if isinstance(interval, int) and interval > batches and per_epoch:
+            raise UserError(
+                f"--trainer.val_check_interval is {interval}, but an epoch has {batches} batches; "
+                "to count across epochs, add --trainer.check_val_every_n_epoch null"
+            )
 
     def configure_callbacks(self) -> list[Callback]:
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]

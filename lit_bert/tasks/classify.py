@@ -11,7 +11,7 @@ from torchmetrics import MetricCollection
 from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
 from lit_bert.data.batch import Batch, Row
-from lit_bert.data.labelled import Columns, Example, read_examples
+from lit_bert.data.labelled import Columns, Example, find_labels, read_examples
 from lit_bert.data.tokenizer import Ids
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
@@ -103,7 +103,7 @@ class ClassifyData(TaskData[Example]):
 
     def find_schema(self) -> Schema:
         examples = self.examples("train")
-        labels = sorted({str(example.label) for example in examples})
+        labels = find_labels(examples)
         if len(labels) < 2:
             raise UserError(f"--data.train: every row has the label {labels[0]!r}; two are needed")
         return Schema(tuple(labels), paired=len(examples[0].texts) == 2)

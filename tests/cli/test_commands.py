@@ -1,6 +1,8 @@
+import io
 import json
 import re
 import shutil
+import sys
 
 import pytest
 import torch
@@ -102,6 +104,15 @@ def test_predict_gives_a_record_for_every_line(classify_run, tmp_path):
     assert records == load(classify_run / "checkpoints/best.ckpt").predict(texts)
     assert [records[0]["label"], records[3]["label"]] == ["positive", "negative"]
     assert sum(records[1]["scores"].values()) == pytest.approx(1)
+
+
+def test_predictions_are_utf8_under_any_locale(pretrain_run, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    lit_bert(
+        "predict", "--ckpt_path", pretrain_run / "checkpoints/last.ckpt", "--data.predict", NEW
+    )
+    lines = sys.stdout.buffer.getvalue().decode().splitlines()
+    assert [json.loads(line)["text"] for line in lines] == NEW.read_text("utf-8").splitlines()
 
 
 def test_pairs_with_labels_that_yaml_would_retype(tmp_path):

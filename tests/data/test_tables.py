@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from lit_bert.data import labelled
 from lit_bert.data.files import find_files
-from lit_bert.data.labelled import Columns, read_examples
+from lit_bert.data.labelled import Columns, Example, find_labels, read_examples
 from lit_bert.errors import UserError
 from tests.helpers import SAMPLES
 
@@ -112,6 +113,7 @@ def test_prediction_passes_over_labels(tmp_path, rows):
         ('{"text": "a", "label": 1}\n{"text": \n', "line 2: not valid JSON"),
         ('{"text": "a", "label": 1}\n{"label": 0}\n', "line 2: the text is missing"),
         (tsv(HEADED).encode() + b"\xff\tbad\n", "line 5: not valid utf-8"),
+        ("text,label\n,a\n,b\n", "'text' has no text in any row"),
         (b"PK\x03\x04\0\0", "not a text file"),
         (tsv([("正文内容", "好坏"), *ROWS * 10]), "line 1: no other row has the label '好坏'"),
         (tsv([("aa", "bb", "cc", "dd")] * 3), "cannot tell which column"),
@@ -121,6 +123,17 @@ def test_prediction_passes_over_labels(tmp_path, rows):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(UserError, match=message):
         read(tmp_path / "a.csv", content)
+
+
+@pytest.mark.parametrize(
+    ("odd", "warned"), [("Good", True), ("good.", True), ("ｇood", True), ("-good", False)]
+)
+def test_lookalike_labels_get_a_warning(monkeypatch, odd, warned):
+    warnings = []
+    monkeypatch.setattr(labelled.log, "warning", lambda *message: warnings.append(message[1:]))
+    examples = [Example(("",), label, f"line {n}") for n, label in enumerate([odd, "good", "good"])]
+    assert find_labels(examples) == sorted([odd, "good"])
+    assert warnings == [("line 0", odd, "good")] * warned
 
 
 def test_paths_folders_and_globs(tmp_path):

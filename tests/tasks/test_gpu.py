@@ -25,15 +25,10 @@ def test_a_step_gives_the_gradients_of_the_cpu(tmp_path, name):
 
 
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
-@pytest.mark.parametrize(("name", "untrained_loss"), [("pretrain", 6.2), ("classify", 0.69)])
-def test_learning(tmp_path, name, untrained_loss, precision):
-    fit(
-        tmp_path,
-        make(name, lr=5e-3),
-        max_epochs=12,
-        accelerator="cuda",
-        devices=1,
-        precision=precision,
-    )
-    assert metrics(tmp_path)["val/loss"] < untrained_loss - 0.3
+@pytest.mark.parametrize("name", TASKS)
+def test_learning(tmp_path, name, precision):
+    on_gpu = {"accelerator": "cuda", "devices": 1, "precision": precision}
+    fit(tmp_path / "untrained", make(name, lr=0.0), max_steps=1, **on_gpu)
+    fit(tmp_path, make(name, lr=5e-3), max_epochs=20, **on_gpu)
+    assert metrics(tmp_path)["val/loss"] < metrics(tmp_path / "untrained")["val/loss"] - 0.3
     assert len(load(tmp_path).cuda().predict(["房间很[MASK]净"])) == 1
