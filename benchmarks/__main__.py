@@ -41,8 +41,8 @@ def main() -> None:
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, kernels {backend.describe()}")
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     dtypes = [torch.float32, torch.bfloat16]
-    fast_dtypes = dtypes if backend.cpu_has_bf16() else dtypes[:1]
-    if not backend.cpu_has_bf16():
+    fast_dtypes = dtypes if backend.has_bf16("cpu") else dtypes[:1]
+    if not backend.has_bf16("cpu"):
         print("No bf16 hardware: the loss and the step are timed in fp32 only.")
     has_data = options.data.is_dir()
     if not has_data:

@@ -109,6 +109,8 @@ def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
         }
         if "pretraining" in data:
             config["pretraining"] = data.pop("pretraining")
+    if command in ("test", "predict"):  # The encoding was that of other files.
+        config["data"] = {**config["data"], "encoding": None}
     trainer = config.get("trainer", {})
     kept = (
         trainer.keys() - {"default_root_dir"}

@@ -11,11 +11,10 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
 
 def default_precision(accelerator: object) -> str:
-    if accelerator in ("auto", "gpu", "cuda") and torch.cuda.is_available():
-        has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        has_bf16 = accelerator in ("auto", "cpu") and backend.cpu_has_bf16()
-    return "bf16-mixed" if has_bf16 else "32-true"
+    if accelerator in ("auto", "gpu"):
+        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+    usable = accelerator == "cpu" or (accelerator == "cuda" and torch.cuda.is_available())
+    return "bf16-mixed" if usable and backend.has_bf16(str(accelerator)) else "32-true"
 
 
 def keep_freed_memory() -> None:

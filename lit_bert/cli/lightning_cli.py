@@ -22,9 +22,11 @@ from lit_bert.errors import UserError
 from lit_bert.ops import backend
 from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.base import Task
+from lit_bert.tasks.datamodule import PARTS
 from lit_bert.tasks.pretrain import Pretrain
 from lit_bert.tasks.registry import task_named
 from lit_bert.tasks.run_folder import RunFolder, new_run_folder, refuse_to_overwrite
+from lit_bert.tasks.trainer_checks import check_monitors
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +36,8 @@ _NEW_RUN = "LIT_BERT_NEW_RUN"  # Hands a numbered folder to the ranks that Light
 class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         """One line, without the page of usage that would bury it."""
+        if re.match(r"unrecognized arguments: [^-]", message, re.IGNORECASE):
+            message += " (put a glob in quotes, and write a list as [a,b])"
         raise UserError(re.sub(r"\s*\n\s*", " ", message))
 
 
@@ -82,23 +86,25 @@ class LitBertCLI(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self.composition.arguments())
         refuse_changes(self.config, self.composition.inherited, self.command)
+        if not 0 <= self.config.seed_everything < 2**32:
+            raise UserError("--seed_everything must be from 0 to 4294967295")
 
     def before_instantiate_classes(self) -> None:
         backend.requested()
         self.folder = self._choose_folder()
         if self.folder and self.folder.exists() and not self.folder.is_dir():
             raise UserError(f"--trainer.default_root_dir: {self.folder} is not a folder")
-        if self.folder and self.command == "fit" and not self.config.ckpt_path:
-            refuse_to_overwrite(self.folder)
+        if self.folder and self.command == "fit":
+            refuse_to_overwrite(self.folder, self.composition.checkpoint_path)
 
     def _choose_folder(self) -> Path | None:
         if root := self.config.trainer.default_root_dir:
             return Path(root).expanduser()
-        if path := self.composition.checkpoint_path:
-            parent = path.absolute().parent
-            return parent.parent if parent.name == "checkpoints" else parent
+        path = self.composition.checkpoint_path
+        if path and path.absolute().parent.name == "checkpoints":
+            return path.absolute().parents[1]
         if self.command != "fit":
-            return None
+            return path.absolute().parent if path else None
         if _NEW_RUN not in os.environ or os.environ.get("LOCAL_RANK", "0") == "0":
             os.environ[_NEW_RUN] = str(new_run_folder(self.task_class.name))
         return Path(os.environ[_NEW_RUN])
@@ -146,6 +152,9 @@ class LitBertCLI(LightningCLI):
         task, data, trainer = self.model, self.datamodule, self.trainer
         if self.composition.checkpoint:
             task.restore(self.composition.checkpoint)
+        else:  # Paths that are only stored for later commands should be right too.
+            for part in PARTS:
+                data.files(part)
         # Here, before other ranks are started, a mistake in the data is reported only once.
         task.prepare(data, self.command)
         keep_freed_memory()
@@ -165,6 +174,7 @@ class LitBertCLI(LightningCLI):
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer
         task.check_run(trainer, self.datamodule)
+        check_monitors(trainer)
         log.info(
             "Training %s parameters on %s x %s in %s, at a peak rate of %.2g.",
             f"{sum(parameter.numel() for parameter in task.parameters()):,}",

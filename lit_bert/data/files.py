@@ -88,6 +88,11 @@ def read_json_object(path: Path) -> dict[str, Any]:
     return value
 
 
+def is_our_model(folder: Path) -> bool:
+    config = folder / "config.json"
+    return config.is_file() and "lit_bert" in read_json_object(config)
+
+
 def _detect_encoding(data: bytes, path: Path) -> str:
     for mark, encoding in _MARKS.items():
         if data.startswith(mark):

@@ -25,9 +25,20 @@ _TEXT_NAMES = (
 _PAIR_NAMES = (
     *(("texta", "textb"), ("text", "textpair"), ("1string", "2string"), ("premise", "hypothesis")),
     *((f"{stem}1", f"{stem}2") for stem in ("text", "sentence", "question", "文本", "句子")),
-    ("question", "sentence"),
+    *(
+        ("question", "sentence"),
+        ("text", "textb"),
+        ("sentence", "sentenceb"),
+        ("sentencea", "sentenceb"),
+    ),
 )
-_KNOWN_NAMES = {*_LABEL_NAMES, *_TEXT_NAMES, *(name for pair in _PAIR_NAMES for name in pair)}
+_ID_NAMES = ("id", "idx", "index", "uid", "qid", "guid", "编号", "序号")
+_KNOWN_NAMES = {
+    *_ID_NAMES,
+    *_LABEL_NAMES,
+    *_TEXT_NAMES,
+    *(name for pair in _PAIR_NAMES for name in pair),
+}
 _OPTIONS = "--data.text_columns and --data.label_column"
 
 
@@ -45,9 +56,9 @@ class Columns:
     texts: Sequence[str] = ()
     label: str | None = None
 
-    def is_header(self, cells: list[str]) -> bool:
+    def is_name(self, cell: str) -> bool:
         chosen = {_plain(name) for name in (*self.texts, self.label or "") if not name.isdigit()}
-        return any(_plain(cell) in _KNOWN_NAMES | chosen for cell in cells if _plain(cell))
+        return bool(_plain(cell)) and (_plain(cell) in _KNOWN_NAMES or _plain(cell) in chosen)
 
 
 def read_examples(
@@ -58,12 +69,14 @@ def read_examples(
     labelled: bool,
 ) -> list[Example]:
     """Unless `labelled`, the file may be plain lines, and any labels in it are passed over."""
-    table = read_table(path, encoding, columns.is_header, may_be_plain=not labelled)
+    table = read_table(path, encoding, columns.is_name, may_be_plain=not labelled)
     if labelled and table.width < 2:
         raise UserError(f"{path} needs a text and a label in each row, parted by a tab or a comma")
     texts = _named_texts(table, columns, labelled)
     label = _find_label(table, columns, texts, known_labels, labelled)
     texts = texts or _guess_texts(table, label)
+    if labelled and label in texts:
+        raise UserError(f"{path}: the label's column is also a text column; set {_OPTIONS}")
 
     examples = []
     for line, cells in table.records:
@@ -143,14 +156,15 @@ def _find_label(
         return named[0]
     values = {
         index: [cell.strip() for cell in table.column(index)]
-        for index in range(table.width)
+        for index in _content_columns(table)
         if index not in texts and any(cell.strip() for cell in table.column(index))
     }
     familiar = [i for i in values if sum(v in known for v in values[i]) * 2 > len(table.records)]
     if not labelled:
         return familiar[0] if familiar and table.width > 1 else None
     short = [i for i in values if _looks_like_labels(values[i], list(values.values()))]
-    for candidates in (familiar, list(values) if texts else [], short):
+    repeating = [i for i in values if texts and len(set(values[i])) < len(values[i])]
+    for candidates in (familiar, repeating, short):
         if len(candidates) == 1:
             return candidates[0]
     raise UserError(
@@ -166,8 +180,13 @@ def _looks_like_labels(column: list[str], columns: list[list[str]]) -> bool:
     return 1 < len(set(column)) <= len(column) / 2 and _mean_length(column) < longest
 
 
+def _content_columns(table: Table) -> list[int]:
+    header = table.header or [""] * table.width
+    return [index for index, name in enumerate(header) if _plain(name) not in _ID_NAMES]
+
+
 def _guess_texts(table: Table, label: int | None) -> list[int]:
-    others = [index for index in range(table.width) if index != label]
+    others = [index for index in _content_columns(table) if index != label]
     if len(others) > 1:
         others = [i for i in others if not _is_numeric(table.column(i)) and any(table.column(i))]
     if len(others) not in (1, 2):
@@ -190,7 +209,8 @@ def _refuse_unknown_header(examples: list[Example], known: Collection[str]) -> N
     counts = Counter(example.label for example in examples)
     first = examples[0]
     alone = [label for label, count in counts.items() if count == 1]
-    if alone == [first.label] and first.label not in known and len(examples) >= 10:
+    stands_out = first.label in alone and len(alone) <= max(1, min(3, len(counts) // 2))
+    if stands_out and first.label not in known and len(examples) >= 10:
         raise UserError(
             f"{first.where}: no other row has the label {first.label!r}. If this line is a header, "
             f"name its columns with {_OPTIONS}; if it is data, put a header above it"

@@ -27,6 +27,10 @@ class Pretraining:
     masking: Masking = field(default_factory=Masking)
     pairs: Literal["nsp", "none"] = "nsp"
 
+    def __post_init__(self) -> None:
+        if self.pairs not in ("nsp", "none"):
+            raise UserError(f"pretraining.pairs must be nsp or none, not {self.pairs!r}")
+
 
 class PretrainingRows:
     """The windows are fixed, so all epochs are equally long; cuts, partners and masks vary."""

@@ -14,7 +14,7 @@ from lit_bert.data.files import read_text, split_lines
 from lit_bert.errors import UserError
 
 Record = tuple[int, list[str]]  # The line that it starts on, and its cells.
-HeaderTest = Callable[[list[str]], bool]
+NameTest = Callable[[str], bool]  # Whether a cell could be the name of a column.
 
 _HEADER_SEARCH = 10  # How many records down a header may lie, under titles and notes.
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
@@ -41,26 +41,26 @@ class Table:
 
 
 def read_table(
-    path: Path, encoding: str | None, is_header: HeaderTest, may_be_plain: bool = False
+    path: Path, encoding: str | None, is_name: NameTest, may_be_plain: bool = False
 ) -> Table:
     """With `may_be_plain`, a file that shows no sign of columns is one text a line, blanks too."""
     text = read_text(path, encoding)
     if not text.strip():
         raise UserError(f"{path} is empty")
     if re.match(r'\s*(\[\s*)?\{\s*"', text):
-        return _json_table(path, text)
+        return _json_table(path, text, is_name)
 
     delimiter, records = _split_records(path, text)
     filled = [record for record in records if any(cell.strip() for cell in record[1])]
     if not filled:
         raise UserError(f"{path} has only empty rows")
     width = _usual_width(filled)
-    header_at = _find_header(filled, width, is_header)
-    named_as_table = path.suffix.lower() in (".csv", ".tsv")
-    if (
-        may_be_plain
-        and not named_as_table
-        and (width == 1 or (delimiter != "\t" and header_at is None))
+    header_at = _find_header(filled, width, is_name)
+    # Prose has commas, and may well open with a word like "content".
+    has_names = header_at is not None and sum(map(is_name, filled[header_at][1])) > 1
+    has_tab_columns = delimiter == "\t" and width > 1 and all(len(c) == width for _, c in filled)
+    if may_be_plain and not (
+        path.suffix.lower() in (".csv", ".tsv") or has_names or has_tab_columns
     ):
         return Table(path, None, [(n, [line]) for n, line in enumerate(split_lines(text), 1)])
 
@@ -78,15 +78,23 @@ def read_table(
     if not records:
         raise UserError(f"{path} has a header and no rows")
     for line, cells in records:
+        if cells == header and width > 1:
+            raise UserError(f"{path}, line {line}: the header again; remove it")
         if len(cells) < width or any(cell.strip() for cell in cells[width:]):
             raise UserError(f"{path}, line {line}: expected {width} columns, found {len(cells)}")
     return Table(path, header, [(line, cells[:width]) for line, cells in records])
 
 
-def _find_header(records: list[Record], width: int, is_header: HeaderTest) -> int | None:
+def _find_header(records: list[Record], width: int, is_name: NameTest) -> int | None:
     for index, (_, cells) in enumerate(records[:_HEADER_SEARCH]):
         is_title = width > 1 and sum(bool(cell.strip()) for cell in cells) < 2
-        if is_header(cells) and (not is_title or len(records) == 1):
+        # A name that recurs down its column is a value, such as the class "review".
+        others = [other for _, other in records if other != cells and len(other) == len(cells)]
+        has_name = any(
+            is_name(cell) and all(other[i] != cell for other in others)
+            for i, cell in enumerate(cells)
+        )
+        if has_name and (not is_title or len(records) == 1):
             return index
         if len(cells) == width and not is_title:
             break  # Data has begun.
@@ -164,11 +172,11 @@ def _usual_width(records: list[Record]) -> int:
     return max(counts, key=lambda width: (counts[width], width), default=1)
 
 
-def _json_table(path: Path, text: str) -> Table:
+def _json_table(path: Path, text: str, is_name: NameTest) -> Table:
     def parse(source: str, first_line: int) -> Any:
         try:
             # Numbers stay as they were written, so that the label 1.0 does not become 1.
-            return json.loads(source, parse_int=str, parse_float=str)
+            return json.loads(source, parse_int=str, parse_float=str, parse_constant=lambda _: None)
         except json.JSONDecodeError as error:
             line = first_line + error.lineno - 1
             raise UserError(f"{path}, line {line}: not valid JSON ({error.msg})") from None
@@ -181,6 +189,9 @@ def _json_table(path: Path, text: str) -> Table:
     for number, value in objects:
         if not isinstance(value, dict):
             raise UserError(f"{path}, line {number}: expected a JSON object")
+        for key, field in value.items():
+            if isinstance(field, list | dict) and is_name(key):
+                raise UserError(f"{path}, line {number}: {key!r} must be a single value")
     # Lists and objects can be neither a text nor a label.
     nested = {key for _, value in objects for key in value if isinstance(value[key], list | dict)}
     header = list(dict.fromkeys(key for _, value in objects for key in value if key not in nested))
@@ -194,4 +205,6 @@ def _json_table(path: Path, text: str) -> Table:
 def _as_text(value: str | bool | None) -> str:
     if value is None:
         return Absent()
-    return value if isinstance(value, str) else json.dumps(value)
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return re.sub("[\ud800-\udfff]", "\ufffd", value)  # Half an emoji, from a text cut short.

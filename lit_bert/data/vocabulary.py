@@ -7,13 +7,13 @@ from pathlib import Path
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from lit_bert.data.files import read_json_object, read_lines
+from lit_bert.data.files import is_our_model, read_json_object, read_lines
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
-_FILES = ("tokenizer.json", "vocab.txt")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
@@ -24,7 +24,8 @@ _NORMALIZER_KEYS = {
 
 def find_tokenizer_file(path: Path) -> Path | None:
     return next(
-        (file for file in (path, *(path / name for name in _FILES)) if file.is_file()), None
+        (file for file in (path, *(path / name for name in TOKENIZER_FILES)) if file.is_file()),
+        None,
     )
 
 
@@ -32,7 +33,9 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
     """From a folder or a file. By default it lower-cases if it was made to or has no capitals."""
     file = find_tokenizer_file(path)
     if file is None:
-        raise UserError(f"{path} has no {' or '.join(_FILES)}; name one with --data.tokenizer")
+        raise UserError(
+            f"{path} has no {' or '.join(TOKENIZER_FILES)}; name one with --data.tokenizer"
+        )
     backend = _read_backend(file)
     normalizer = backend.normalizer
     if not isinstance(normalizer, normalizers.BertNormalizer):
@@ -50,18 +53,13 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
         normalizer.lowercase = lowercase
     elif file.suffix != ".json" and "do_lower_case" not in settings:
         normalizer.lowercase = not has_capitals
-    elif not (normalizer.lowercase or has_capitals or _is_ours(file.parent)):
+    elif not (normalizer.lowercase or has_capitals or is_our_model(file.parent)):
+        # A run's own casing was chosen already, and is what its weights were trained on.
         log.info(
             "Lower-casing, as the vocabulary has no capitals (--data.lowercase overrides this)."
         )
         normalizer.lowercase = True
     return Tokenizer(backend)
-
-
-def _is_ours(folder: Path) -> bool:
-    """The casing that a run saved was chosen already, and is what its weights were trained on."""
-    config = folder / "config.json"
-    return config.is_file() and "lit_bert" in read_json_object(config)
 
 
 def _read_backend(file: Path) -> tokenizers.Tokenizer:

@@ -26,6 +26,7 @@ class ModelFolder:
     hub_class: str  # The transformers class that has these weights.
     labels: tuple[str, ...]
     notes: dict[str, Any]  # What lit_bert needs beyond that; empty in others' folders.
+    multi_label: bool = False
 
     @classmethod
     def open(cls, name: str) -> Self:
@@ -42,6 +43,7 @@ class ModelFolder:
             hub_class=(config.get("architectures") or ["BertModel"])[0],
             labels=tuple(str(labels[key]) for key in sorted(labels, key=int)),
             notes=notes,
+            multi_label=config.get("problem_type") == "multi_label_classification",
         )
 
     @cached_property

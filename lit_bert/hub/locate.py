@@ -7,14 +7,14 @@ import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
+from lit_bert.data.vocabulary import TOKENIZER_FILES
 from lit_bert.errors import UserError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
 
 
 def locate_model(name: str) -> Path:
-    folder = _locate(name, [("config.json",), WEIGHT_FILES], [_TOKENIZER_FILES])
+    folder = _locate(name, [("config.json",), WEIGHT_FILES], [TOKENIZER_FILES])
     if not (folder / "config.json").is_file():
         raise UserError(f"{name} is not a model or a finished run: it has no config.json")
     return folder
@@ -22,7 +22,8 @@ def locate_model(name: str) -> Path:
 
 def locate_tokenizer(name: str) -> Path:
     """A folder, or the tokenizer's own file if that is what was named."""
-    return Path(name) if Path(name).is_file() else _locate(name, [_TOKENIZER_FILES], [])
+    path = Path(name).expanduser()
+    return path if path.is_file() else _locate(name, [TOKENIZER_FILES], [])
 
 
 def _locate(name: str, needed: list[Sequence[str]], optional: list[Sequence[str]]) -> Path:

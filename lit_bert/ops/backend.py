@@ -68,5 +68,11 @@ def describe() -> str:
     return f"native, {extension.instruction_set()} (available: {available})"
 
 
-def cpu_has_bf16() -> bool:
-    return extension is not None and "avx512_bf16" in extension.instruction_sets()
+def has_bf16(device_type: str) -> bool:
+    if device_type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device_type == "cpu"
+        and extension is not None
+        and "avx512_bf16" in extension.instruction_sets()
+    )

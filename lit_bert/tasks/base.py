@@ -12,17 +12,20 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.errors import UserError
+from lit_bert.ops.backend import has_bf16
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.optimizer import WarmupDecay, make_adamw, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.stored import StoredModel
+from lit_bert.tasks.trainer_checks import check_trainer
 
 Record = dict[str, Any]
 
@@ -92,25 +95,19 @@ class Task(StoredModel):
             self.check_run(self.trainer, self.data)
 
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
-        """Refuses limits and intervals that cannot work."""
-        if trainer.max_epochs == trainer.max_steps == -1 and 0 < self.warmup < 1:
-            raise UserError(
-                "the run has no end; set --trainer.max_steps, or --model.warmup in steps"
-            )
-        data.trainer = trainer
-        interval, batches = trainer.val_check_interval, len(data.train_dataloader())
-        per_epoch = trainer.check_val_every_n_epoch and trainer.limit_val_batches
-        if isinstance(interval, int) and interval > batches and per_epoch:
-            raise UserError(
-                f"--trainer.val_check_interval is {interval}, but an epoch has {batches} batches; "
-                "to count across epochs, add --trainer.check_val_every_n_epoch null"
-            )
+        check_trainer(trainer, data.row_count("train"), data.batch_size, self.warmup)
 
     def configure_callbacks(self) -> list[Callback]:
+        """Adds a `RunFolder`, in place of the `ModelCheckpoint` that a Trainer has by default."""
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
-        return (
-            [] if any(isinstance(callback, RunFolder) for callback in callbacks) else [RunFolder()]
-        )
+        if any(isinstance(callback, RunFolder) for callback in callbacks):
+            return []
+        run_folder = RunFolder(checkpointing=bool(self.trainer.checkpoint_callbacks))
+        default = vars(ModelCheckpoint())
+        callbacks[:] = [
+            c for c in callbacks if type(c) is not ModelCheckpoint or vars(c) != default
+        ]
+        return [run_folder]
 
     @property
     def peak_lr(self) -> float:
@@ -154,9 +151,10 @@ class Task(StoredModel):
         return min(limits)
 
     def on_train_start(self) -> None:
+        self._last_step, self.trained_precision = self.total_steps(), self.trainer.precision
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, WarmupDecay):
-                config.scheduler.plan(self.warmup, self.total_steps())
+                config.scheduler.plan(self.warmup, self._last_step)
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -185,10 +183,10 @@ class Task(StoredModel):
         self.log("train/loss", self._sum_over_ranks(self._step_loss), prog_bar=True)
         self.log("train/tokens_per_s", self._step_tokens / self._lap(), prog_bar=True)
         self._step_loss.zero_()
-        if self.global_step == self.trainer.max_steps:
-            self.trainer.should_stop = (
-                True  # Which has Lightning validate once more, mid-epoch too.
-            )
+        if self.global_step == self._last_step:
+            # Has Lightning validate now, whatever its intervals, or these weights could not win.
+            self.trainer.should_stop = True
+            self.trainer.check_val_every_n_epoch = self.trainer.check_val_every_n_epoch and 1
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         self.log("train/lr", optimizer.param_groups[0]["lr"])
@@ -274,17 +272,15 @@ class Task(StoredModel):
         data = self.data_class(batch_size=batch_size)
         examples = [data.parse(item) for item in inputs]
         rows = data.make_rows(examples, self.blueprint, "predict")
-        was_training = self.training
+        bf16 = self.trained_precision == "bf16-mixed" and has_bf16(self.device.type)
+        records, was_training = [], self.training
         self.eval()
         try:
-            return [
-                record
-                for batch in Loader(rows, Split(batch_size))
-                for record in self.records(
-                    self.transfer_batch_to_device(batch, self.device, 0),
-                    [examples[index] for index in batch.indices],
-                )
-            ]
+            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+                for batch in Loader(rows, Split(batch_size)):
+                    on_device = self.transfer_batch_to_device(batch, self.device, 0)
+                    records += self.records(on_device, [examples[index] for index in batch.indices])
+            return records
         finally:
             self.train(was_training)
 

@@ -146,7 +146,7 @@ class Classify(Task):
             "ForSequenceClassification"
         )
         same_labels = len(own.labels) > 1 and set(own.labels) == set(wanted.labels)
-        if is_classifier and same_labels and self.pooling == own_pooling:
+        if is_classifier and same_labels and not folder.multi_label and self.pooling == own_pooling:
             return Schema(own.labels, wanted.paired), set()
         return wanted if training else Schema(_UNNAMED_LABELS), {"classifier"}
 

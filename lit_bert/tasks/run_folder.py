@@ -1,15 +1,17 @@
 """Writes a run folder's checkpoints, `model/` and `metrics.json`."""
 
+import hashlib
 import itertools
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lit_bert.data.files import read_json_object
+from lit_bert.data.files import is_our_model, read_json_object
 from lit_bert.errors import UserError
 from lit_bert.storage import draft_of, replacing
 
@@ -19,12 +21,15 @@ def new_run_folder(task_name: str) -> Path:
     return next(path for path in numbered if not path.exists())
 
 
-def refuse_to_overwrite(folder: Path) -> None:
+def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
+    """A run may write over its own files, and over nothing else."""
+    own = resumed is not None and resumed.resolve().is_relative_to(folder.resolve())
     for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "model"):
-        if (folder / name).exists():
+        ours = own and (name != "model" or is_our_model(folder / name))
+        if (folder / name).exists() and not ours:
+            hint = "" if resumed else ", or resume that run with --ckpt_path"
             raise UserError(
-                f"{folder} already holds {name}; choose another --trainer.default_root_dir, or "
-                "resume that run with --ckpt_path"
+                f"{folder} already holds {name}; choose another --trainer.default_root_dir{hint}"
             )
 
 
@@ -35,13 +40,23 @@ class RunFolder(Checkpoint):
         """With no path it goes by the Trainer's options, and if they give none, writes nothing."""
         self.path, self.checkpointing = path, checkpointing
         self.best_score: float | None = None
+        self.scored_on: str | None = None  # A digest of the validation data behind that score.
         self.saved_step = -1
+
+    @property
+    def best_model_path(self) -> str:
+        """What Lightning takes `ckpt_path="best"` to mean."""
+        return (
+            str(self.path / "checkpoints/best.ckpt")
+            if self.path and self.best_score is not None
+            else ""
+        )
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
         root = Path(trainer.default_root_dir)
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.path = None
-        elif self.path or trainer.checkpoint_callbacks == [self]:  # That is, checkpointing is off.
+        elif self.path or not self.checkpointing:
             return
         elif root.resolve() != Path.cwd():
             self.path = root
@@ -51,18 +66,22 @@ class RunFolder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if self.path is None:
             return
-        if trainer.ckpt_path is None and trainer.global_step == 0:
-            refuse_to_overwrite(self.path)
-        if not trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists()):
-            self.best_score = None  # Resumed into another folder, which needs a best of its own.
+        if trainer.global_step == 0:  # Not a second `fit` on the same Trainer.
+            refuse_to_overwrite(self.path, Path(trainer.ckpt_path) if trainer.ckpt_path else None)
+        # A resumed run's best score counts only beside its checkpoint, and on the same data.
+        digest = _validation_digest(task)
+        has_best = trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists())
+        if not has_best or digest != self.scored_on:
+            self.best_score, self.scored_on = None, digest
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
             self._add_metrics(trainer, task.scores)
         elif not trainer.sanity_checking:
+            _refuse_divergence(task, task.scores.values())
             name, mode = task.monitor
             score = task.scores[name] if mode == "max" else -task.scores[name]
-            if math.isfinite(score) and (self.best_score is None or score > self.best_score):
+            if self.best_score is None or score > self.best_score:
                 self.best_score = score
                 self._save_checkpoint(trainer, "best")
                 self._save_model(trainer, task)
@@ -75,6 +94,7 @@ class RunFolder(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if self.saved_step != trainer.global_step:
+            _refuse_divergence(task)
             self._save_checkpoint(trainer, "last")
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
@@ -87,10 +107,10 @@ class RunFolder(Checkpoint):
         self._add_metrics(trainer, metrics)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_score": self.best_score}
+        return {"best_score": self.best_score, "scored_on": self.scored_on}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_score = state_dict["best_score"]
+        self.best_score, self.scored_on = state_dict["best_score"], state_dict.get("scored_on")
 
     def _save_checkpoint(self, trainer: Trainer, name: str) -> None:
         if not (self.path and self.checkpointing):
@@ -103,11 +123,29 @@ class RunFolder(Checkpoint):
     def _save_model(self, trainer: Trainer, task: Any) -> None:
         if self.path and trainer.is_global_zero:
             task.save_folder(self.path / "model")
+            self._add_metrics(trainer, {}, keep=False)  # Earlier scores were another model's.
 
-    def _add_metrics(self, trainer: Trainer, scores: dict[str, Any]) -> None:
+    def _add_metrics(self, trainer: Trainer, scores: dict[str, Any], keep: bool = True) -> None:
         if not (self.path and trainer.is_global_zero):
             return
         target = self.path / "metrics.json"
-        metrics = (read_json_object(target) if target.exists() else {}) | scores
+        metrics = read_json_object(target) if keep and target.exists() else {}
+        metrics |= {name: x if math.isfinite(x) else None for name, x in scores.items()}
         with replacing(target) as draft:
             draft.write_text(json.dumps(metrics, indent=2) + "\n")
+
+
+def _validation_digest(task: Any) -> str:
+    digest = hashlib.sha256(str(task.blueprint.max_length).encode())
+    for file in task.data.files("val"):
+        digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _refuse_divergence(task: Any, scores: Iterable[float] = ()) -> None:
+    if not all(map(math.isfinite, scores)) or not all(
+        p.isfinite().all() for p in task.parameters()
+    ):
+        raise UserError(
+            f"training diverged by step {task.global_step}, which was not saved; lower --model.lr"
+        )

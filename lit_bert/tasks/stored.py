@@ -53,6 +53,7 @@ class StoredModel(LightningModule, ABC):
             architecture = Architecture(**architecture)
         self.pretrained = str(pretrained) if pretrained else None
         self.architecture, self.dropout = architecture, dropout
+        self.trained_precision: str | None = None
         self._blueprint: Blueprint | None = None
 
     @abstractmethod
@@ -131,6 +132,7 @@ class StoredModel(LightningModule, ABC):
             self._blueprint = None
             raise
         self.load_state_dict(found, strict=False, assign=True)
+        self.trained_precision = folder.notes.get("precision")
         if training:
             log.info("The architecture and the tokenizer are those of %s.", source)
         if new:
@@ -154,6 +156,7 @@ class StoredModel(LightningModule, ABC):
         ours = our_part(checkpoint)
         if ours["task"] != self.name:
             raise UserError(f"the checkpoint is of task {ours['task']}, not {self.name}")
+        self.trained_precision = ours.get("precision")
         if self._blueprint is not None and self._blueprint.to_plain() == ours["blueprint"]:
             return
         self._build(Blueprint.from_plain(ours["blueprint"]), blank=True)
@@ -169,7 +172,10 @@ class StoredModel(LightningModule, ABC):
             checkpoint[key] = plain(checkpoint.get(key, {}))
         checkpoint["hyper_parameters"] |= self.head_options()
         checkpoint.setdefault(KEY, {}).update(
-            format_version=FORMAT_VERSION, task=self.name, blueprint=self.blueprint.to_plain()
+            format_version=FORMAT_VERSION,
+            task=self.name,
+            precision=self.trained_precision,
+            blueprint=self.blueprint.to_plain(),
         )
 
     def save_folder(self, path: Path) -> None:
@@ -179,6 +185,7 @@ class StoredModel(LightningModule, ABC):
             "options": self.head_options(),
             "paired": blueprint.schema.paired,
             "max_length": blueprint.max_length,
+            "precision": self.trained_precision,
         }
         labels = blueprint.schema.labels
         folder = ModelFolder(

@@ -181,6 +181,54 @@ def test_a_run_from_python_resumes_on_the_command_line(tmp_path, name):
     assert metrics(tmp_path)["train/steps"] == 3
 
 
+def test_resuming_never_replaces_the_users_own_model_folder(classify_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/mine.py").touch()
+    shutil.copy(classify_run / "checkpoints/last.ckpt", "copy.ckpt")
+    resume = ("--ckpt_path", "copy.ckpt", "--trainer.max_epochs", 6)
+    lit_bert("fit", *resume)
+    assert metrics(tmp_path / "runs/classify-1")["train/steps"] == 120
+    with pytest.raises(SystemExit):
+        lit_bert("fit", *resume, "--trainer.default_root_dir", ".")
+    assert (tmp_path / "model/mine.py").exists()
+
+
+def test_new_validation_data_starts_the_scores_afresh(run, tmp_path):
+    (tmp_path / "wrong.tsv").write_text("text\tlabel\n很干净，非常满意\tnegative\n", "utf-8")
+    last = ("--ckpt_path", run / "checkpoints/last.ckpt")
+    lit_bert("test", *last, "--data.test", tmp_path / "wrong.tsv")
+    lit_bert("fit", *last, "--data.val", tmp_path / "wrong.tsv", "--trainer.max_epochs", 6)
+    assert (metrics(run)["val/examples"], metrics(run)["val/accuracy"]) == (1, 0)
+    assert "test/accuracy" not in metrics(run)
+
+
+def test_the_training_files_encoding_is_not_forced_on_new_ones(tmp_path):
+    (tmp_path / "gbk.tsv").write_text((SAMPLES / "reviews_val.tsv").read_text("utf-8"), "gbk")
+    data = ("--data.train", tmp_path / "gbk.tsv", "--data.val", "null", "--data.encoding", "gbk")
+    fit(tmp_path, *data, "--trainer.max_steps", 1)
+    lit_bert(
+        *("predict", "--ckpt_path", tmp_path / "checkpoints/last.ckpt"),
+        *("--data.predict", NEW, "--output", tmp_path / "out"),
+    )
+    assert json_lines(tmp_path / "out") == load(tmp_path).predict(
+        NEW.read_text("utf-8").splitlines()
+    )
+
+
+def test_load_and_the_command_agree_in_bf16(tmp_path, monkeypatch):
+    monkeypatch.setattr("lit_bert.tasks.base.has_bf16", lambda device: True)
+    bf16 = ("--trainer.precision", "bf16-mixed")
+    fit(tmp_path, *bf16, "--trainer.max_steps", 1)
+    lit_bert(
+        *("predict", "--ckpt_path", tmp_path / "checkpoints/last.ckpt", *bf16),
+        *("--data.predict", NEW, "--output", tmp_path / "out"),
+    )
+    assert json_lines(tmp_path / "out") == load(tmp_path).predict(
+        NEW.read_text("utf-8").splitlines()
+    )
+
+
 def test_the_saved_config_repeats_the_run(classify_run, tmp_path):
     lit_bert("fit", "-c", classify_run / "config.yaml", "--trainer.default_root_dir", tmp_path)
     torch.testing.assert_close(weights(tmp_path), weights(classify_run), rtol=0, atol=0)

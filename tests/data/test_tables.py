@@ -84,6 +84,33 @@ def test_pairs(tmp_path, header):
     assert read(tmp_path / "a.txt", tsv(header + rows)) == rows
 
 
+@pytest.mark.parametrize("first", ["情感", "comment"])
+def test_a_class_named_like_a_column_is_no_header(tmp_path, first):
+    rows = [(f"this is message number {i}", [first, "other"][i % 2]) for i in range(30)]
+    assert read(tmp_path / "a.tsv", tsv(row[::-1] for row in rows)) == rows
+
+
+def test_ids_are_not_text(tmp_path):
+    rows = [("id", "tweet", "label"), ("r0", "hello", "a"), ("r1", "world", "b")]
+    assert read(tmp_path / "a.tsv", tsv(rows)) == [row[1:] for row in rows[1:]]
+
+
+def test_half_an_emoji(tmp_path):
+    assert read(tmp_path / "a.json", r'{"text": "ok \ud83d", "label": 1}') == [("ok \ufffd", "1")]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["内容,还不错", "房间干净,服务好"],
+        ["Quality, as always, is great", "a, b"],
+        ["good", "bad\tvery"],
+    ],
+)
+def test_prose_is_not_taken_for_columns(tmp_path, lines):
+    assert read(tmp_path / "a.txt", "\n".join(lines), labelled=False) == [(line,) for line in lines]
+
+
 def test_columns_by_option(tmp_path):
     content = tsv([("问", "答", "对错", "label"), ("a", "b", "1", "x")])
     assert read(tmp_path / "a.tsv", content, texts=["答", "1"], label="对错") == [("b", "a", "1")]
@@ -114,6 +141,10 @@ def test_prediction_passes_over_labels(tmp_path, rows):
         ('{"text": "a", "label": 1}\n{"label": 0}\n', "line 2: the text is missing"),
         (tsv(HEADED).encode() + b"\xff\tbad\n", "line 5: not valid utf-8"),
         ("text,label\n,a\n,b\n", "'text' has no text in any row"),
+        (tsv([("id", "text"), ("1", "a"), ("2", "b")]), "cannot tell which column"),
+        (tsv([*HEADED, *HEADED]), "line 5: the header again"),
+        ('{"id": 1, "text": "a", "label": ["x"]}', "line 1: 'label' must be a single value"),
+        ('{"text": "a", "label": NaN}', "line 1: the label is empty"),
         (b"PK\x03\x04\0\0", "not a text file"),
         (tsv([("正文内容", "好坏"), *ROWS * 10]), "line 1: no other row has the label '好坏'"),
         (tsv([("aa", "bb", "cc", "dd")] * 3), "cannot tell which column"),

@@ -133,6 +133,16 @@ def test_a_classifier_is_kept_only_for_its_own_labels(tmp_path, labels, kept):
     assert list(task.blueprint.schema.labels) == (labels if kept else ["negative", "positive"])
 
 
+def test_a_multi_label_head_is_not_taken_for_ours(tmp_path):
+    save(
+        tmp_path,
+        transformers.BertForSequenceClassification,
+        problem_type="multi_label_classification",
+    )
+    with pytest.raises(UserError, match="no trained classifier"):
+        Classify(pretrained=tmp_path).prepare(ClassifyData(test=REVIEWS), "test")
+
+
 def test_mean_pooling_is_over_the_last_layer_with_special_tokens(tmp_path):
     oracle = save(tmp_path, transformers.BertModel)
     task = Classify(pretrained=tmp_path, pooling="mean").eval()

@@ -159,6 +159,37 @@ def test_last_is_the_final_step_and_the_model_is_the_best(tmp_path, monkeypatch)
     )
 
 
+@pytest.mark.parametrize(
+    "options", [{"val_check_interval": 3}, {"check_val_every_n_epoch": 2}], ids=str
+)
+def test_the_final_step_is_always_validated(tmp_path, options):
+    fit(tmp_path, make(lr=0.01), max_epochs=1, **options)
+    assert torch.load(tmp_path / "checkpoints/best.ckpt", weights_only=True)["global_step"] == 4
+
+
+def test_lightnings_best_is_ours(tmp_path):
+    parts, both = make(), trainer(tmp_path, max_epochs=2)
+    both.fit(**parts)
+    both.validate(**parts, ckpt_path="best", verbose=False)
+    assert both.ckpt_path == str(tmp_path / "checkpoints/best.ckpt")
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == {
+        "best.ckpt",
+        "last.ckpt",
+    }
+
+
+@pytest.mark.parametrize("validate", [True, False])
+def test_a_diverged_model_is_not_saved(tmp_path, validate):
+    with pytest.raises(UserError, match="diverged"):
+        fit(tmp_path, make(lr=1e20, validate=validate), max_epochs=1)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_unknown_pair_objective():
+    with pytest.raises(UserError, match="nsp or none"):
+        PretrainData(pretraining={"pairs": "NSP"})
+
+
 def test_scores_agree_with_scikit_learn(tmp_path, classify_run):
     lines = [line.split("\t") for line in REVIEWS.read_text(encoding="utf-8").splitlines()[1:]]
     texts, gold = [text for text, _ in lines], ["positive"] * 45 + ["negative"] * 15
