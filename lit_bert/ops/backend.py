@@ -70,7 +70,7 @@ def describe() -> str:
 
 def has_bf16(device_type: str) -> bool:
     if device_type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return (
         device_type == "cpu"
         and extension is not None

@@ -27,7 +27,7 @@ MISTAKES = {
     f"{FIT} --data.label_column mood": "has no column 'mood'",
     f"{FIT} --model.pretrained ./no/such/folder": "there is no folder ./no/such/folder",
     f"{FIT} --trainer.accelerator abacus": "abacus",
-    f"{FIT} --trainer.val_check_interval 999": "val_check_interval",
+    f"{FIT} --data.val {{train}} --trainer.val_check_interval 999": "val_check_interval",
     f"{FIT} --trainer.max_epochs -1": "the run has no end",
     f"{FIT} --trainer.default_root_dir {{run}}": "already holds checkpoints/last.ckpt",
     f"{FIT} --trainer.default_root_dir neutral.tsv": "neutral.tsv is not a folder",
