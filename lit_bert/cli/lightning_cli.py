@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -144,6 +145,9 @@ class LitBertCLI(LightningCLI):
         if self.command == "predict":
             callbacks.append(PredictionWriter(self.config.output, self.datamodule.files("predict")))
         has_bar = any(isinstance(callback, ProgressBar) for callback in added)
+        to_terminal = self.config.get("output") == "-" and sys.stdout.isatty()
+        if to_terminal and not has_bar:  # The bar would draw over the records.
+            options["enable_progress_bar"] = False
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(RunProgress())
         return callbacks

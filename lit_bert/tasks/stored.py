@@ -170,7 +170,10 @@ class StoredModel(LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for key in ("hyper_parameters", "datamodule_hyper_parameters"):
             checkpoint[key] = plain(checkpoint.get(key, {}))
-        checkpoint["hyper_parameters"] |= self.head_options()
+        checkpoint["hyper_parameters"] |= {
+            "architecture": plain(self.architecture),
+            **self.head_options(),
+        }
         checkpoint.setdefault(KEY, {}).update(
             format_version=FORMAT_VERSION,
             task=self.name,

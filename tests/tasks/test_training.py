@@ -10,7 +10,7 @@ from lit_bert import load
 from lit_bert.errors import UserError
 from lit_bert.tasks import Classify, ClassifyData, Pretrain, PretrainData
 from lit_bert.tasks.classify import truncate
-from tests.helpers import ARCHITECTURE, SAMPLES, metrics, trainer, weights
+from tests.helpers import SAMPLES, SHAPE, metrics, trainer, weights
 
 CORPUS, REVIEWS = SAMPLES / "corpus_val.txt", SAMPLES / "reviews_val.tsv"
 TASKS = {
@@ -23,7 +23,7 @@ def make(name="pretrain", batch_size=3, validate=True, **options):
     lightning.seed_everything(3, verbose=False)
     task, data, path = TASKS[name]
     return {
-        "model": task(architecture=ARCHITECTURE, **options),
+        "model": task(architecture=SHAPE, **options),
         "datamodule": data(train=path, val=path if validate else None, batch_size=batch_size),
     }
 
