@@ -36,6 +36,7 @@ def op_arguments(dtype):
             (x(5, 4), parameter(4), x(5, 4), parameter(4), parameter(4), 1e-5, 0.1, seed),
         ),
         ("add_layer_norm", (x(5, 4), None, None, parameter(4), parameter(4), 1e-5, 0.0, seed)),
+        ("mlm_loss_backward", (torch.randn(7, 4), torch.tensor(0.5))),
         ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, 0.1)),
         ("bias_activation", (x(5, 4), parameter(4), "gelu")),
         ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),

@@ -2,6 +2,7 @@
 
 from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,11 @@ def parameter(x: Tensor | None) -> Tensor | None:
 
 def empty_like(x: Tensor) -> Tensor:
     return x.new_empty(x.shape)
+
+
+def large_floats(shape: tuple[int, ...]) -> Tensor:
+    """Uninitialised fp32. NumPy asks Linux for huge pages, which are far cheaper to first touch."""
+    return torch.from_numpy(np.empty(shape, np.float32))
 
 
 def partial_sums(x: Tensor, *shape: int) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from lit_bert.ops.backend import extension
+from lit_bert.ops.native.layout import empty_like, large_floats
 from lit_bert.ops.native.matmul import add_product, product
 from lit_bert.packed import IGNORE
 
@@ -44,8 +45,12 @@ def mlm_loss(
     differentiate: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The summed loss, the number of right predictions, and the sum's three gradients."""
-    outputs = _allocate(hidden, weight, bias, labels, label_smoothing, differentiate)
-    total, correct, grad_hidden, grad_weight, grad_bias = outputs
+    total, correct, grad_hidden, grad_weight, grad_bias = _allocate(
+        hidden, weight, bias, labels, label_smoothing, differentiate
+    )
+    if differentiate:
+        grad_weight = large_floats(weight.shape)
+    outputs = total, correct, grad_hidden, grad_weight, grad_bias
     labelled = (labels != IGNORE).nonzero()[:, 0]
     if len(labelled) == 0:
         grad_weight.zero_()
@@ -70,6 +75,12 @@ def mlm_loss(
     return outputs
 
 
+@torch.library.custom_op("lit_bert::mlm_loss_backward", mutates_args=(), device_types="cpu")
+def mlm_loss_backward(grad: Tensor, grad_total: Tensor) -> Tensor:
+    """Scales one of the saved gradients, into a copy so that the graph can be run again."""
+    return torch.mul(grad, grad_total, out=large_floats(grad.shape))
+
+
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # Or autograd fills a tensor of zeros the size of the weight.
@@ -78,7 +89,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
 
 def _backward(ctx: Any, grad_total: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
     grads = [
-        grad * grad_total if needed and grad_total is not None else None
+        mlm_loss_backward(grad, grad_total) if needed and grad_total is not None else None
         for grad, needed in zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
     ]
     return *grads, None, None, None
@@ -86,3 +97,4 @@ def _backward(ctx: Any, grad_total: Tensor | None, *_: None) -> tuple[Tensor | N
 
 mlm_loss.register_fake(_allocate)
 mlm_loss.register_autograd(_backward, setup_context=_save)
+mlm_loss_backward.register_fake(lambda grad, _: empty_like(grad))
