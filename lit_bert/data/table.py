@@ -17,7 +17,8 @@ Record = tuple[int, list[str]]  # The line that it starts on, and its cells.
 NameTest = Callable[[str], bool]  # Whether a cell could be the name of a column.
 
 _HEADER_SEARCH = 10  # How many records down a header may lie, under titles and notes.
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_CELL = r'(?>"(?:[^"]|"")*"|[^"\t\n]*)'  # Quoted whole, or free of quotes.
+_SPREADSHEET_TSV = re.compile(rf"(?:{_CELL}[\t\n])*+{_CELL}")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2**30))
 
@@ -106,8 +107,9 @@ def _split_records(path: Path, text: str) -> tuple[str, list[Record]]:
     if hint := re.match(r"sep=(.)\n", text):  # Excel's own way of saying.
         return hint[1], _split_quoted(path, "\n" + text[hint.end() :], hint[1])
 
+    lines = [line for line in text[:100_000].split("\n") if line.strip()]
+
     def regularity(delimiter: str) -> float:
-        lines = [line for line in text[:100_000].split("\n") if line.strip()]
         records = list(
             enumerate(csv.reader(lines, delimiter=delimiter, quoting=_quoting(delimiter)))
         )
@@ -138,8 +140,7 @@ def _split_tabs(path: Path, text: str) -> list[Record]:
     They count as quoting only where the whole file follows a spreadsheet's rules for it.
     """
     literal = _split_literally(text, "\t")
-    cell = rf'(?:{_QUOTED.pattern}|[^"\t\n]*)'
-    if '"' not in text or not re.fullmatch(rf"(?:(?>{cell})[\t\n])*+(?>{cell})", text):
+    if '"' not in text or not _SPREADSHEET_TSV.fullmatch(text):
         return literal
     quoted = _split_quoted(path, text, "\t")
     widths = {len(cells) for _, cells in literal if any(cells)}

@@ -84,8 +84,7 @@ class RunFolder(Checkpoint):
             if self.best_score is None or score > self.best_score:
                 self.best_score = score
                 self._save_checkpoint(trainer, "best")
-                self._save_model(trainer, task)
-                self._add_metrics(trainer, task.scores)
+                self._save_model(trainer, task, task.scores)
             self._save_checkpoint(trainer, "last")
             self.saved_step = trainer.global_step
 
@@ -99,7 +98,7 @@ class RunFolder(Checkpoint):
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
         if self.best_score is None:
-            self._save_model(trainer, task)
+            self._save_model(trainer, task, {})
         metrics = {
             "train/steps": trainer.global_step,
             "train/examples": task.data.row_count("train"),
@@ -120,10 +119,10 @@ class RunFolder(Checkpoint):
         if trainer.is_global_zero:
             draft_of(target).replace(target)
 
-    def _save_model(self, trainer: Trainer, task: Any) -> None:
+    def _save_model(self, trainer: Trainer, task: Any, scores: dict[str, Any]) -> None:
         if self.path and trainer.is_global_zero:
             task.save_folder(self.path / "model")
-            self._add_metrics(trainer, {}, keep=False)  # Earlier scores were another model's.
+            self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
 
     def _add_metrics(self, trainer: Trainer, scores: dict[str, Any], keep: bool = True) -> None:
         if not (self.path and trainer.is_global_zero):
