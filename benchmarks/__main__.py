@@ -13,7 +13,7 @@ from lit_bert.cli.hardware import keep_freed_memory
 from lit_bert.ops import backend
 
 ROOT = Path(__file__).parents[1]
-PARTS = ("attention", "loss", "step")
+PARTS = ("attention", "nezha", "loss", "step")
 # For each task, a file among the public data sets and the sample that stands in for it.
 FILES = {
     "pretrain": ("pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "corpus.txt"),
@@ -52,6 +52,9 @@ def main() -> None:
     if "attention" in options.only:
         for dtype, dropout, shape in itertools.product(dtypes, (0.1, 0), ((16, 128), (4, 512))):
             kernels.attention(*shape, dtype, dropout)
+    if "nezha" in options.only:
+        for dtype, dropout in itertools.product(dtypes, (0.1, 0)):
+            kernels.relative_attention(4, 512, dtype, dropout)
     for dtype in fast_dtypes if "loss" in options.only else []:
         kernels.mlm_loss(dtype)
     for dtype in fast_dtypes if "step" in options.only else []:

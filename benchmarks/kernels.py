@@ -1,11 +1,14 @@
 """Attention and the masked-LM loss alone, forward and backward."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from benchmarks.timing import report, take_turns
 from lit_bert import ops
+from lit_bert.model.embeddings import relative_table
 
 HEADS, DIM, VOCABULARY = 12, 64, 21128
 NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
@@ -29,6 +32,21 @@ def attention(rows: int, length: int, dtype: torch.dtype, dropout: float) -> Non
 
     work = f"Attention, {rows} x {length}, {NAMES[dtype]}, dropout {dropout:g}"
     report(work, "SDPA", *take_turns([ours, sdpa], rounds=11))
+
+
+def relative_attention(rows: int, length: int, dtype: torch.dtype, dropout: float) -> None:
+    """What NEZHA's positions cost, so the peer is our own kernel without them."""
+    qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, requires_grad=True)
+    cu_seqlens = torch.arange(rows + 1, dtype=torch.int32) * length
+    grad = torch.randn(rows * length, HEADS, DIM, dtype=dtype)
+
+    def run(table: Tensor | None) -> None:
+        out = ops.attention(qkv, cu_seqlens, length, dropout=dropout, relative=table)
+        torch.autograd.grad(out, qkv, grad)
+
+    contenders = [partial(run, table) for table in (relative_table(64, DIM, qkv.device), None)]
+    work = f"NEZHA attention, {rows} x {length}, {NAMES[dtype]}, dropout {dropout:g}"
+    report(work, "our plain attention", *take_turns(contenders, rounds=21))
 
 
 def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> None:

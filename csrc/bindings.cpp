@@ -45,8 +45,8 @@ void check_rows(const Attention& args) {
   }
 }
 
-Attention attention_args(Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg queries, Arg out,
-                         Arg stats, double dropout, uint64_t seed) {
+Attention attention_args(Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg queries, Arg relative,
+                         Arg out, Arg stats, double dropout, uint64_t seed) {
   Attention args{};
   args.q = input_view(q, "q", 3);
   const int64_t count = args.q.shape[0], heads = args.q.shape[1];
@@ -57,6 +57,9 @@ Attention attention_args(Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg qu
   args.queries = optional_view(queries, "queries", DType::kInt64, {count});
   // An empty tensor has no address, which would read as "every token".
   if (!queries.is_none() && count == 0) args.queries.data = args.cu_seqlens.data;
+  args.relative = optional_view(relative, "relative", args.q.dtype, {kAny, args.q.cols()});
+  require(relative.is_none() || (args.relative.shape[0] > 1 && args.relative.shape[0] % 2),
+          "relative", "must have an odd number of rows, from 3 up");
   args.out = view_like(out, "out", args.q);
   args.stats = view(stats, "stats", kFloat, {count, heads, 2});
   args.dropout = make_dropout(dropout, seed);
@@ -119,11 +122,12 @@ void layer_norm_forward(Arg x, Arg bias, Arg residual, Arg gamma, Arg beta, Arg 
   run(&cpu::Kernels::layer_norm_forward, args);
 }
 
-void layer_norm_backward(Arg grad_out, Arg sum, Arg stats, Arg gamma, Arg grad_x, Arg grad_residual,
-                         Arg partials, double dropout, uint64_t seed) {
+void layer_norm_backward(Arg grad_out, Arg grad_sum, Arg sum, Arg stats, Arg gamma, Arg grad_x,
+                         Arg grad_residual, Arg partials, double dropout, uint64_t seed) {
   const Tensor input = input_view(sum, "sum", 2);
   const LayerNormGrads args{
       view_like(grad_out, "grad_out", input),
+      optional_view(grad_sum, "grad_sum", input.dtype, shape_of(input)),
       input,
       view(stats, "stats", kFloat, {input.shape[0], 2}),
       view(gamma, "gamma", kFloat, {input.cols()}),
@@ -185,17 +189,19 @@ PYBIND11_MODULE(_C, module) {
   module.def("is_amd", cpu::is_amd);
 
   module.def("attention_forward", [](Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg queries,
-                                     Arg out, Arg stats, double dropout, uint64_t seed) {
+                                     Arg relative, Arg out, Arg stats, double dropout,
+                                     uint64_t seed) {
     run(&cpu::Kernels::attention_forward,
-        attention_args(q, k, v, cu_seqlens, prefix, queries, out, stats, dropout, seed));
+        attention_args(q, k, v, cu_seqlens, prefix, queries, relative, out, stats, dropout, seed));
   });
-  module.def("attention_backward",
-             [](Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg queries, Arg out, Arg stats,
-                double dropout, uint64_t seed, Arg grad_out, Arg grad_q, Arg grad_k, Arg grad_v) {
-               attention_backward(
-                   attention_args(q, k, v, cu_seqlens, prefix, queries, out, stats, dropout, seed),
-                   grad_out, grad_q, grad_k, grad_v);
-             });
+  module.def("attention_backward", [](Arg q, Arg k, Arg v, Arg cu_seqlens, Arg prefix, Arg queries,
+                                      Arg relative, Arg out, Arg stats, double dropout,
+                                      uint64_t seed, Arg grad_out, Arg grad_q, Arg grad_k,
+                                      Arg grad_v) {
+    attention_backward(
+        attention_args(q, k, v, cu_seqlens, prefix, queries, relative, out, stats, dropout, seed),
+        grad_out, grad_q, grad_k, grad_v);
+  });
   module.def("softmax_forward", softmax_forward);
   module.def("softmax_backward", softmax_backward);
   module.def("cross_entropy", cross_entropy);

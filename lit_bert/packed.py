@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 IGNORE = -100
@@ -23,3 +24,16 @@ class Packed:
     def starts(self) -> Tensor:
         """The index of each row's first token."""
         return self.cu_seqlens[:-1].long()
+
+    @property
+    def ends(self) -> Tensor:
+        """The index of each row's last token."""
+        return self.cu_seqlens[1:].long() - 1
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.cu_seqlens.diff().long()
+
+    @property
+    def row_of_token(self) -> Tensor:
+        return torch.repeat_interleave(self.lengths, output_size=len(self.ids))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lit_bert.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def check_format(version: object, source: object) -> None:

@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -21,6 +22,21 @@ SMALL = [f"--model.architecture.{name}={value}" for name, value in SHAPE.items()
 REVIEWS = ["--data.train", SAMPLES / "reviews_train.tsv", "--data.val", SAMPLES / "reviews_val.tsv"]
 # What the tests compare must not depend on whether the machine has a GPU or bf16.
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true"]
+
+MASKED_VARIANTS = (
+    "bert",
+    "bert_wwm",
+    "roberta",
+    "roberta_wwm",
+    "albert",
+    "ernie",
+    "nezha",
+    "unilm",
+    "mass",
+)
+VARIANTS = dict.fromkeys(MASKED_VARIANTS, "pretrain") | dict.fromkeys(
+    ("gpt", "gpt2", "gpt2_ml", "bert_lm"), "lm"
+)
 
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -59,6 +75,11 @@ def metrics(run):
     return json.loads((run / "metrics.json").read_text())
 
 
+def validation_losses(run):
+    with (run / "logs/version_0/metrics.csv").open() as log:
+        return [float(row["val/loss"]) for row in csv.DictReader(log) if row["val/loss"]]
+
+
 def weights(run, name="last"):
     return torch.load(run / f"checkpoints/{name}.ckpt", weights_only=True)["state_dict"]
 
@@ -70,10 +91,9 @@ def json_lines(path):
 def pack(inputs):
     """A padded batch from a transformers tokenizer as our unpadded one."""
     keep = inputs["attention_mask"].bool()
+    all_segments = inputs.get("token_type_ids", torch.zeros_like(keep, dtype=torch.int64))
     rows = [
         Row(ids[real].numpy(), segments[real].numpy())
-        for ids, segments, real in zip(
-            inputs["input_ids"], inputs["token_type_ids"], keep, strict=True
-        )
+        for ids, segments, real in zip(inputs["input_ids"], all_segments, keep, strict=True)
     ]
     return collate(rows, range(len(rows))).packed

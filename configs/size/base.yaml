@@ -5,4 +5,3 @@ model:
     hidden_size: 768
     heads: 12
     ffn_size: 3072
-    positions: 512

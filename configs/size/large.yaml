@@ -5,4 +5,3 @@ model:
     hidden_size: 1024
     heads: 16
     ffn_size: 4096
-    positions: 512

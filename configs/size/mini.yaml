@@ -5,4 +5,3 @@ model:
     hidden_size: 256
     heads: 4
     ffn_size: 1024
-    positions: 512

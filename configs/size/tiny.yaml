@@ -5,4 +5,3 @@ model:
     hidden_size: 128
     heads: 2
     ffn_size: 512
-    positions: 512

@@ -1,2 +1,2 @@
-# Masked-LM and next-sentence pretraining on a corpus.
+# Masked-LM pretraining on a corpus, by default with BERT's objective.
 task: pretrain

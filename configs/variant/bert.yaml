@@ -9,4 +9,5 @@ pretraining:
     rate: 0.15
     mask: 0.8
     random: 0.1
+    # copies: 10  # The static masks of the original. By default each epoch has new ones.
   pairs: nsp

@@ -13,6 +13,7 @@ struct Attention {
   Tensor cu_seqlens;  // [rows + 1] int32
   Tensor prefix;      // [rows] int32, optional: the whole row
   Tensor queries;     // [queries] int64, the rising token index of each, optional: every token
+  Tensor relative;    // [2 reach + 1, dim], optional: added to keys and values by distance
   Tensor out;         // [queries, heads, dim]
   Tensor stats;       // [queries, heads, 2] fp32: the largest score, 1 / the softmax denominator
   Dropout dropout;
@@ -55,7 +56,8 @@ struct LayerNorm {
 };
 
 struct LayerNormGrads {
-  Tensor grad_out, sum, stats, gamma;
+  Tensor grad_out, grad_sum;  // The second is optional.
+  Tensor sum, stats, gamma;
   Tensor grad_x, grad_residual;
   Tensor partials;  // [blocks, 3, cols] fp32: bias, gamma, beta
   Dropout dropout;

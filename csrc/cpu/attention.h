@@ -34,6 +34,14 @@ struct Head {
     return {x.at<T>(first_token, number), length, x.cols(), x.strides[0]};
   }
 
+  // The same without the keys that no query sees, such as the unused end of a cache.
+  template <class T>
+  Matrix<T> visible(const Attention& args, const Tensor& x) const {
+    if (!args.queries.data || queries == 0) return by_token<T>(x).row_block(0, queries);
+    const int64_t last = *args.queries.at<int64_t>(first_query + queries - 1) - first_token;
+    return by_token<T>(x).row_block(0, visible_keys(static_cast<int32_t>(last), prefix));
+  }
+
   template <class T>
   Matrix<T> by_query(const Tensor& x) const {
     return {x.at<T>(first_query, number), queries, x.cols(), x.strides[0]};
@@ -53,6 +61,7 @@ struct Head {
 // Up to kQueries queries of a head. Spare lanes repeat the last one.
 struct QueryBlock {
   int64_t first, count;
+  int32_t positions[kQueries];
   int32_t limits[kQueries];  // The number of keys that each sees, which never falls.
   uint32_t dropout_keys[kQueries];
 
@@ -61,7 +70,8 @@ struct QueryBlock {
     for (int64_t lane = 0; lane < kQueries; ++lane) {
       const int64_t query = head.first_query + first + smaller(lane, count - 1);
       const int64_t token = args.queries.data ? *args.queries.at<int64_t>(query) : query;
-      limits[lane] = visible_keys(static_cast<int32_t>(token - head.first_token), head.prefix);
+      positions[lane] = static_cast<int32_t>(token - head.first_token);
+      limits[lane] = visible_keys(positions[lane], head.prefix);
       dropout_keys[lane] = args.dropout.row_key(token * args.q.shape[1] + head.number);
     }
   }
@@ -98,6 +108,7 @@ Floats key_columns(Floats packed, int64_t first, int64_t count) {
 template <class Buffers, class Body>
 void for_each_head(const Attention& args, Body body) {
   const int64_t rows = args.cu_seqlens.shape[0] - 1, dim = args.q.cols();
+  const int64_t span = args.relative.shape[0];
   int64_t longest = 0;
   for (int64_t row = 0; row < rows; ++row) {
     longest =
@@ -105,16 +116,17 @@ void for_each_head(const Attention& args, Body body) {
   }
   const int64_t heads = rows * args.q.shape[1];
   const int64_t run = larger(1, smaller(kLongestRun, heads / (4 * thread_count())));
-  parallel_for(
-      divide_up(heads, run), floats_for<Buffers>(longest, dim), [&](int64_t task, float* scratch) {
-        const int64_t end = smaller(heads, (task + 1) * run);
-        for (int64_t index = task * run; index < end; ++index) {
-          const Head head(args, index), following(args, smaller(index + 1, end - 1));
-          Arena arena{scratch};
-          if (head.length == 0) continue;
-          body(head, index + 1 < end ? &following : nullptr, Buffers(arena, head.length, dim));
-        }
-      });
+  parallel_for(divide_up(heads, run), floats_for<Buffers>(longest, dim, span),
+               [&](int64_t task, float* scratch) {
+                 const int64_t end = smaller(heads, (task + 1) * run);
+                 for (int64_t index = task * run; index < end; ++index) {
+                   const Head head(args, index), following(args, smaller(index + 1, end - 1));
+                   Arena arena{scratch};
+                   if (head.length == 0) continue;
+                   body(head, index + 1 < end ? &following : nullptr,
+                        Buffers(arena, head.length, dim, span));
+                 }
+               });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -2,16 +2,17 @@
 // One thread owns all of a head's gradients, so there are no atomics and the result is repeatable.
 #pragma once
 
-#include "cpu/attention.h"
+#include "cpu/attention_relative.h"
 
 namespace lit_bert::cpu::LIT_ISA {
 
 struct BackwardBuffers {
   Buffer k, k_t, v, grad_k, grad_v, staging;
   Buffer q, q_t, grad_out, grad_out_t, grad_q_t;
-  Buffer probs, grad_scores, packed;
+  Buffer probs, grad_scores, packed, table_q, table_grad_out;
+  RelativeBuffers relative;
 
-  BackwardBuffers(Arena& arena, int64_t length, int64_t dim)
+  BackwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span)
       : k(arena.take(length, dim)),
         k_t(arena.take(dim, length)),
         v(arena.take(length, dim)),
@@ -25,7 +26,10 @@ struct BackwardBuffers {
         grad_q_t(arena.take(dim, kQueries)),
         probs(arena.take(kKeys, kQueries)),
         grad_scores(arena.take(kKeys, kQueries)),
-        packed(arena.take(kKeys, kQueries)) {}
+        packed(arena.take(kKeys, kQueries)),
+        table_q(arena.take(span, kQueries)),
+        table_grad_out(arena.take(span, kQueries)),
+        relative(arena, span, dim) {}
 };
 
 struct SoftmaxGradient {
@@ -73,6 +77,7 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
   const Floats v = Engine::across(head.by_token<T>(args.v), buffers.v);
   const Floats grad_k = buffers.grad_k.zeroed(head.length, dim);
   const Floats grad_v = buffers.grad_v.zeroed(head.length, dim);
+  const RelativeTable<T> table(args.relative, buffers.relative);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
     const auto slice = [&](const Tensor& x) {
@@ -87,6 +92,9 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
     const Floats grad_q_t = buffers.grad_q_t.shaped(dim, block.count);
     const SoftmaxGradient softmax(head.by_query<float>(args.stats).row_block(first, kQueries),
                                   slice(args.out), slice(grads.out));
+    const Relative<T> relative(table, block, buffers.relative);
+    const Floats table_q = relative.times(q_t, buffers.table_q, next);
+    const Floats table_grad_out = relative.times(grad_out_t, buffers.table_grad_out, next);
 
     for (int64_t key = 0; key < block.keys(); key += kKeys) {
       const int64_t keys = smaller(kKeys, block.keys() - key);
@@ -94,8 +102,11 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       const Floats grad_scores = buffers.grad_scores.shaped(keys, block.count);
       multiply<Engine>(k.row_block(key, keys), q_t, probs, false, next);
       multiply<Engine>(v.row_block(key, keys), grad_out_t, grad_scores, false, next);
+      relative.spread(table_q, probs, key);
+      relative.spread(table_grad_out, grad_scores, key);
       block.mask(probs, key);
       softmax.apply(probs, grad_scores, key, block, score_scale(args), args.dropout);
+      relative.collect(grad_scores, key);
       multiply<Engine>(Engine::across_in_place(probs, buffers.packed), grad_out,
                        grad_v.row_block(key, keys), true, next);
       multiply<Engine>(Engine::across_in_place(grad_scores, buffers.packed), q,
@@ -103,6 +114,7 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       multiply<Engine>(key_columns<Engine>(k_t, key, keys),
                        Engine::down_in_place(grad_scores, buffers.packed), grad_q_t, key > 0, next);
     }
+    relative.add_weighted_rows(grad_q_t, next);
     copy(transpose(grad_q_t, buffers.staging), slice(grads.q));
   }
   copy(grad_k, head.by_token<T>(grads.k));

@@ -1,21 +1,24 @@
 // Attention with an online softmax. A name that ends in _t is a transpose.
 #pragma once
 
-#include "cpu/attention.h"
+#include "cpu/attention_relative.h"
 
 namespace lit_bert::cpu::LIT_ISA {
 
 struct ForwardBuffers {
-  Buffer k, v_t, staging, q_t, scores, probs, out_t;
+  Buffer k, v_t, staging, q_t, scores, probs, out_t, table_q;
+  RelativeBuffers relative;
 
-  ForwardBuffers(Arena& arena, int64_t length, int64_t dim)
+  ForwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span)
       : k(arena.take(length, dim)),
         v_t(arena.take(dim, length)),
         staging(arena.take(length, dim)),
         q_t(arena.take(dim, kQueries)),
         scores(arena.take(kKeys, kQueries)),
         probs(arena.take(kKeys, kQueries)),
-        out_t(arena.take(dim, kQueries)) {}
+        out_t(arena.take(dim, kQueries)),
+        table_q(arena.take(span, kQueries)),
+        relative(arena, span, dim) {}
 };
 
 struct OnlineSoftmax {
@@ -25,10 +28,10 @@ struct OnlineSoftmax {
     for (int64_t lane = 0; lane < kQueries; ++lane) largest[lane] = -kInfinity, total[lane] = 0;
   }
 
-  // Turns a tile of scores into unnormalised, dropped probabilities, and brings the output so far
+  // Turns a tile of scores into unnormalised, dropped probabilities, and brings the sums so far
   // to the new maximum.
-  void absorb(Floats scores, int64_t first_key, Floats out_t, const QueryBlock& block, float scale,
-              const Dropout dropout) {
+  void absorb(Floats scores, int64_t first_key, Floats out_t, Floats relative_sums,
+              const QueryBlock& block, float scale, const Dropout dropout) {
     for (int64_t lane = 0; lane < block.count; lane += kLanes) {
       Vec peak = load(largest + lane), sum{};
       for (int64_t key = 0; key < scores.rows; ++key) peak = max(peak, load(scores[key] + lane));
@@ -41,7 +44,9 @@ struct OnlineSoftmax {
       const Vec shrink = exp2((load(largest + lane) - peak) * (scale * kLog2E));
       store(largest + lane, peak);
       store(total + lane, load(total + lane) * shrink + sum);
-      if (first_key > 0) rescale(out_t, lane, shrink);
+      if (first_key == 0) continue;
+      rescale(out_t, lane, shrink);
+      rescale(relative_sums, lane, shrink);
     }
   }
 
@@ -54,26 +59,32 @@ template <class T>
 void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers,
             Lookahead next) {
   using Engine = typename Best<T>::Engine;
-  const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
+  const Floats k = Engine::across(head.visible<T>(args, args.k), buffers.k);
   const Floats v_t =
-      transpose(Engine::down(head.by_token<T>(args.v), buffers.staging), buffers.v_t);
+      transpose(Engine::down(head.visible<T>(args, args.v), buffers.staging), buffers.v_t);
+  const RelativeTable<T> table(args.relative, buffers.relative);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
     const QueryBlock block(args, head, first);
     const Matrix<T> q = head.by_query<T>(args.q).row_block(first, kQueries);
     const Floats q_t = transpose(Engine::across(q, buffers.staging), buffers.q_t);
     const Floats out_t = buffers.out_t.shaped(q.cols, block.count);
+    const Relative<T> relative(table, block, buffers.relative);
+    const Floats table_q = relative.times(q_t, buffers.table_q, next);
     OnlineSoftmax softmax;
 
     for (int64_t key = 0; key < block.keys(); key += kKeys) {
       const int64_t keys = smaller(kKeys, block.keys() - key);
       const Floats scores = buffers.scores.shaped(keys, block.count);
       multiply<Engine>(k.row_block(key, keys), q_t, scores, false, next);
+      relative.spread(table_q, scores, key);
       block.mask(scores, key);
-      softmax.absorb(scores, key, out_t, block, score_scale(args), args.dropout);
+      softmax.absorb(scores, key, out_t, relative.sums, block, score_scale(args), args.dropout);
+      relative.collect(scores, key);
       multiply<Engine>(key_columns<Engine>(v_t, key, keys),
                        Engine::down_in_place(scores, buffers.probs), out_t, key > 0, next);
     }
+    relative.add_weighted_rows(out_t, next);
 
     for (int64_t lane = 0; lane < block.count; lane += kLanes) {
       OnlineSoftmax::rescale(out_t, lane, args.dropout.scale / load(softmax.total + lane));
@@ -93,8 +104,8 @@ void attention_forward(const Attention& args) {
       args, [&](const Head& head, const Head* following, const ForwardBuffers& buffers) {
         Lookahead next;
         if (following) {
-          next.add(following->by_token<T>(args.k));
-          next.add(following->by_token<T>(args.v));
+          next.add(following->visible<T>(args, args.k));
+          next.add(following->visible<T>(args, args.v));
           next.add(following->by_query<T>(args.q));
           next.add(following->by_query<T>(args.out));
         }

@@ -54,6 +54,7 @@ void layer_norm_backward(const LayerNormGrads& args) {
   const float* gamma = args.gamma.at<float>();
   parallel_rows(args.sum.shape[0], [&](int64_t row) {
     const T *sum = args.sum.at<T>(row), *grad_out = args.grad_out.at<T>(row);
+    const T* grad_carried = args.grad_sum.at<T>(row);
     T *grad_x = args.grad_x.at<T>(row), *grad_residual = args.grad_residual.at<T>(row);
     float* grad_bias = args.partials.at<float>(row / kRowsPerPartial, 0);
     float* grad_gamma = args.partials.at<float>(row / kRowsPerPartial, 1);
@@ -76,7 +77,8 @@ void layer_norm_backward(const LayerNormGrads& args) {
     for_each_vector(cols, [&](int64_t col, auto count) {
       const Vec normal = (load(sum + col, count) - mean) * rstd;
       const Vec grad_normal = load(grad_out + col, count) * load(gamma + col, count);
-      const Vec grad_sum = cols > 1 ? (grad_normal - shift - normal * slope) * rstd : Vec{};
+      Vec grad_sum = cols > 1 ? (grad_normal - shift - normal * slope) * rstd : Vec{};
+      if (grad_carried) grad_sum += load(grad_carried + col, count);
       const Vec grad = drop(grad_sum, dropout, key, col);
       store(grad_residual + col, grad_sum, count);
       store(grad_x + col, grad, count);

@@ -66,7 +66,10 @@ class Composition:
         path = Path(str(name)).expanduser()
         checkpoint = read_checkpoint(path)
         if task not in (None, checkpoint[KEY]["task"]):
-            raise UserError(f"{path} is of task {checkpoint[KEY]['task']}, not {task}")
+            raise UserError(
+                f"{path} is of task {checkpoint[KEY]['task']}, not {task}; to start another task "
+                "from its weights, give its run as --model.pretrained"
+            )
         return cls(
             checkpoint[KEY]["task"], files, path, checkpoint, _inherit(checkpoint, command), typed
         )
@@ -77,9 +80,12 @@ class Composition:
             raise UserError(f"choose a task with {choices}, or give --ckpt_path")
         return self.task
 
+    def inherited_arguments(self) -> list[str]:
+        text = json.dumps(self.inherited, ensure_ascii=False)
+        return [f"--config={text}"] if self.inherited else []
+
     def arguments(self) -> list[str]:
-        inherited = [json.dumps(self.inherited, ensure_ascii=False)] if self.inherited else []
-        configs = [f"--config={config}" for config in (*inherited, *self.files)]
+        configs = [*self.inherited_arguments(), *(f"--config={file}" for file in self.files)]
         checkpoint = [f"--ckpt_path={self.checkpoint_path}"] if self.checkpoint_path else []
         return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
 

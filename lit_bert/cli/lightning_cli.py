@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test` and `predict`, on LightningCLI."""
+"""`fit`, `validate`, `test`, `predict` and `inspect`, on LightningCLI."""
 
 import logging
 import os
@@ -15,16 +15,17 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.hardware import default_precision, keep_freed_memory
+from lit_bert.cli.inspection import inspect
 from lit_bert.cli.predictions import PredictionWriter
 from lit_bert.cli.progress import RunProgress, print_scores
 from lit_bert.cli.saved_config import SavedConfig, refuse_changes
-from lit_bert.data.pretraining import Pretraining
+from lit_bert.data.objective import Pretraining
 from lit_bert.errors import UserError
 from lit_bert.ops import backend
 from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.base import Task
+from lit_bert.tasks.corpus_data import CorpusData
 from lit_bert.tasks.datamodule import PARTS
-from lit_bert.tasks.pretrain import Pretrain
 from lit_bert.tasks.registry import task_named
 from lit_bert.tasks.run_folder import RunFolder, new_run_folder, refuse_to_overwrite
 from lit_bert.tasks.trainer_checks import check_monitors
@@ -40,6 +41,14 @@ class Parser(LightningArgumentParser):
         if re.match(r"unrecognized arguments: [^-]", message, re.IGNORECASE):
             message += " (put a glob in quotes, and write a list as [a,b])"
         raise UserError(re.sub(r"\s*\n\s*", " ", message))
+
+
+def _refuse_masking(typed: list[str], pairs: str) -> None:
+    """Only typed options are refused, as a variant's file also gives an architecture."""
+    names = "masking|objective|mix|packing" + "|pairs" * (pairs != "none")
+    for option in typed:
+        if match := re.match(rf"--pretraining\.({names})[\w.]*", option):
+            raise UserError(f"{match[0]} is for task/pretrain; task/lm predicts every next token")
 
 
 class LitBertCLI(LightningCLI):
@@ -79,14 +88,22 @@ class LitBertCLI(LightningCLI):
         )
         if self.command == "predict":
             parser.add_argument("--output", type=str, default="-", help="A file, or - for stdout.")
+        if self.command == "inspect":
+            parser.add_argument(
+                "--output", type=str | None, help="For an epoch's rows, as JSON Lines."
+            )
+            parser.add_argument("--rows", type=int, default=4, help="How many rows to show.")
         # Every task takes this group, so that a variant's file composes with fine-tuning too.
         parser.add_class_arguments(Pretraining, "pretraining", instantiate=True)
-        if issubclass(self.task_class, Pretrain):
+        if issubclass(self.task_class.data_class, CorpusData):
             parser.link_arguments("pretraining", "data.pretraining", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         self.config = parser.parse_args(self.composition.arguments())
-        refuse_changes(self.config, self.composition.inherited, self.command)
+        if inherited := self.composition.inherited_arguments():
+            refuse_changes(self.config, parser.parse_args(inherited), self.command)
+        if self.task_class.name == "lm":
+            _refuse_masking(self.composition.typed, self.config.pretraining.pairs)
         if not 0 <= self.config.seed_everything < 2**32:
             raise UserError("--seed_everything must be from 0 to 4294967295")
 
@@ -99,6 +116,8 @@ class LitBertCLI(LightningCLI):
             refuse_to_overwrite(self.folder, self.composition.checkpoint_path)
 
     def _choose_folder(self) -> Path | None:
+        if self.command == "inspect":
+            return None
         if root := self.config.trainer.default_root_dir:
             return Path(root).expanduser()
         path = self.composition.checkpoint_path
@@ -143,7 +162,13 @@ class LitBertCLI(LightningCLI):
                 SavedConfig(self.parser, self.config, self.folder, self.composition.files)
             )
         if self.command == "predict":
-            callbacks.append(PredictionWriter(self.config.output, self.datamodule.files("predict")))
+            callbacks.append(
+                PredictionWriter(
+                    self.config.output,
+                    self.datamodule.files("predict"),
+                    self.task_class.name == "embed",
+                )
+            )
         has_bar = any(isinstance(callback, ProgressBar) for callback in added)
         to_terminal = self.config.get("output") == "-" and sys.stdout.isatty()
         if to_terminal and not has_bar:  # The bar would draw over the records.
@@ -160,7 +185,10 @@ class LitBertCLI(LightningCLI):
             for part in PARTS:
                 data.files(part)
         # Here, before other ranks are started, a mistake in the data is reported only once.
-        task.prepare(data, self.command)
+        task.prepare(data, "fit" if self.command == "inspect" else self.command)
+        if self.command == "inspect":
+            data.seed = self.config.seed_everything
+            return inspect(data, task.blueprint.tokenizer, self.config.rows, self.config.output)
         keep_freed_memory()
         arguments = {"datamodule": data, "ckpt_path": self.config.ckpt_path, "weights_only": True}
         try:

@@ -15,6 +15,7 @@ COMMANDS = {
     "validate": "score a model on --data.val",
     "test": "score a model on --data.test",
     "predict": "write a JSON line for each input in --data.predict",
+    "inspect": "with fit's options, show the rows as the model gets them",
     "info": "show versions, the active kernels and the built-in configs",
 }
 USAGE = "\n".join(

@@ -1,39 +1,35 @@
-"""Writes `predict`'s records as JSON Lines, in input order."""
+"""Writes `predict`'s records, in input order."""
 
-import json
 import logging
-import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
-from lit_bert.errors import UserError
-from lit_bert.storage import replacing
+from lit_bert.cli.output import check_output, json_lines, vectors
 from lit_bert.tasks.base import gather_from_ranks
 
 log = logging.getLogger(__name__)
 
 
 class PredictionWriter(Callback):
-    def __init__(self, output: str, inputs: Sequence[Path]) -> None:
-        self.path = None if output == "-" else Path(output).expanduser()
-        if self.path and self.path.is_dir():
-            raise UserError(f"--output: {output} is a folder")
-        if self.path and self.path.exists() and any(map(self.path.samefile, inputs)):
-            raise UserError(f"--output: {output} is also an input, and would be overwritten")
-        self.stream: TextIO = sys.stdout
+    def __init__(self, output: str, inputs: Sequence[Path], are_vectors: bool) -> None:
+        self.path, self.are_vectors = check_output(output, inputs), are_vectors
+        if self.path and are_vectors:
+            check_output(str(self.path.with_suffix(".tokens.jsonl")), inputs)
         self.open_files = ExitStack()
         self.count = 0
 
     def on_predict_start(self, trainer: Trainer, task: LightningModule) -> None:
-        if self.path and trainer.is_global_zero:
-            path = self.path
-            if path.is_file() or not path.exists():  # Not a pipe or a device, which must stay one.
-                path = self.open_files.enter_context(replacing(path.resolve()))
-            self.stream = self.open_files.enter_context(path.open("w", encoding="utf-8"))
+        if not trainer.is_global_zero:
+            return
+        path = self.path
+        if path and self.are_vectors and path.suffix not in (".json", ".jsonl"):
+            self.write = self.open_files.enter_context(vectors(path))
+        else:
+            self.write = self.open_files.enter_context(json_lines(path))
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
@@ -41,8 +37,8 @@ class PredictionWriter(Callback):
         # The ranks' shares of a batch follow one another in the input.
         records = [record for share in gather_from_ranks(outputs) for record in share]
         self.count += len(records)
-        if trainer.is_global_zero:
-            self.stream.writelines(json.dumps(r, ensure_ascii=False) + "\n" for r in records)
+        for record in records if trainer.is_global_zero else ():
+            self.write(record)
 
     def on_predict_end(self, trainer: Trainer, task: LightningModule) -> None:
         self.open_files.close()

@@ -9,7 +9,7 @@ from jsonargparse import ArgumentParser, Namespace
 from lightning import Callback, LightningModule, Trainer
 
 from lit_bert.errors import UserError
-from lit_bert.storage import replacing
+from lit_bert.storage import FORMAT_VERSION, replacing
 from lit_bert.tasks.checkpoint import KEY, plain
 from lit_bert.tasks.datamodule import PARTS
 
@@ -18,18 +18,32 @@ log = logging.getLogger(__name__)
 _HEADER = "# Written by lit-bert fit.\n"
 # The weights, or the order of the rows, were made under these.
 _FIXED = (
-    *("model.pretrained", "model.architecture", "pretraining.pairs"),
-    *("data.tokenizer", "data.lowercase", "data.vocab_size"),
+    *("model.pretrained", "model.architecture", "pretraining.pairs", "pretraining.objective"),
+    *(
+        "data.tokenizer",
+        "data.lowercase",
+        "data.vocab_size",
+        "data.new_tokenizer",
+        "data.add_tokens",
+    ),
+)
+_FIXED_IN_FIT = (
+    "seed_everything",
+    "pretraining.optimizer.name",
+    "pretraining.optimizer.bias_correction",
 )
 
 
-def refuse_changes(config: Namespace, inherited: dict[str, Any], command: str) -> None:
-    for key in (*_FIXED, "seed_everything") if command == "fit" else _FIXED:
-        group, _, name = key.rpartition(".")
-        stored = inherited.get(group, {}) if group else inherited
-        given = config[key].as_dict() if isinstance(config[key], Namespace) else config[key]
-        if name in stored and plain(given) != stored[name]:
-            raise UserError(f"--{key} cannot change with --ckpt_path, whose run had {stored[name]}")
+def refuse_changes(config: Namespace, stored: Namespace, command: str) -> None:
+    for key in (*_FIXED, *_FIXED_IN_FIT) if command == "fit" else _FIXED:
+        given, had = (
+            plain(x.as_dict() if isinstance(x, Namespace) else x)
+            for x in (config[key], stored[key])
+        )
+        if given != had:
+            if isinstance(had, dict):
+                had = {name: value for name, value in had.items() if given[name] != value}
+            raise UserError(f"--{key} cannot change with --ckpt_path, whose run had {had}")
 
 
 class SavedConfig(Callback):
@@ -40,6 +54,10 @@ class SavedConfig(Callback):
         del self.values["ckpt_path"]
         for part in PARTS:  # So that the run resumes from any working directory.
             self.values["data"][part] = _absolute(self.values["data"][part])
+        masking = self.values["pretraining"]["masking"]
+        for name in ("dictionary", "lexicon", "phrase_lexicon"):
+            masking[name] = _absolute(masking[name])
+        self.values["format_version"] = FORMAT_VERSION
         self.target, self.sources = folder / "config.yaml", sources
 
     def on_train_start(self, trainer: Trainer, task: LightningModule) -> None:

@@ -20,6 +20,11 @@ class Row:
     label: int = IGNORE  # Of the whole row.
     target_positions: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
     targets: Ids = field(default_factory=lambda: np.empty(0, np.int32))  # Of those positions.
+    shift: int = 0  # 1 if each target is predicted at the position before its own.
+    prefix: int | None = None  # See `ops.attention`; by default as the architecture has it.
+    # For `inspect`:
+    unmasked: Ids | None = None
+    marks: NDArray[np.uint8] | None = None  # Of each target; see `Unit`.
 
 
 class Rows(Protocol):
@@ -30,14 +35,21 @@ class Rows(Protocol):
     def draw(self, index: int, random: np.random.Generator) -> Row: ...
 
 
+class FixedRows(list[Row]):
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        return self[index]
+
+
 @dataclass
 class Batch:
     packed: Packed
     indices: list[int]  # Of each row in its data set.
     labels: Tensor  # [rows]
-    target_positions: Tensor  # [targets], rising indices into the batch's tokens
+    target_positions: Tensor  # [targets], rising indices of the tokens that predict them
     targets: Tensor  # [targets]
-    step_counts: Tensor  # The rows, targets and tokens of this rank's whole optimiser step.
+    step_counts: (
+        Tensor  # The labelled rows, targets and tokens of this rank's whole optimiser step.
+    )
     rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
 
 
@@ -53,15 +65,20 @@ def collate(rows: Sequence[Row], indices: Sequence[int]) -> Batch:
         cu_seqlens=torch.from_numpy(starts).int(),
         max_len=max(lengths, default=0),
     )
+    if any(row.prefix is not None for row in rows):
+        prefixes = [len(row.ids) if row.prefix is None else row.prefix for row in rows]
+        packed.prefix = torch.tensor(prefixes, dtype=torch.int32)
+    labelled = sum(row.label != IGNORE for row in rows)
     return Batch(
         packed=packed,
         indices=list(indices),
         labels=torch.tensor([row.label for row in rows], dtype=torch.int64),
         target_positions=_concatenate(
-            row.target_positions + start for row, start in zip(rows, starts[:-1], strict=True)
+            row.target_positions + (start - row.shift)
+            for row, start in zip(rows, starts[:-1], strict=True)
         ),
         targets=targets,
-        step_counts=torch.tensor([len(rows), len(targets), len(packed.ids)]),
+        step_counts=torch.tensor([labelled, len(targets), len(packed.ids)]),
     )
 
 

@@ -16,6 +16,8 @@ from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
+Paths = str | Path | list[str | Path] | None
+
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -24,6 +26,12 @@ _MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _LEGACY_ENCODINGS = ["gb18030", "cp950", "big5hkscs", "cp1252"]
+
+
+def as_list(paths: Paths | list[str]) -> list[str]:
+    if paths is None:
+        return []
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]
 
 
 def find_files(patterns: Sequence[str], option: str) -> list[Path]:

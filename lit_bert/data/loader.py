@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from lit_bert.data.batch import Batch, Rows, collate
+from lit_bert.data.batch import Batch, Row, Rows, collate
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,14 @@ class Split:
 class Steps(Dataset[list[Batch]]):
     """What is left of an epoch. An item is this rank's batches for one optimiser step."""
 
-    def __init__(self, rows: Rows, split: Split, start: Position, seed: int | None) -> None:
+    def __init__(
+        self, rows: Rows, split: Split, start: Position, seed: int | None, copies: int | None = None
+    ) -> None:
         self.rows, self.split, self.start, self.seed = rows, split, start, seed or 0
+        self.copy = start.epoch % copies if copies else start.epoch
         self.order = np.arange(len(rows))
         if seed is not None:
-            self._random(0).shuffle(self.order)
+            np.random.default_rng([seed, start.epoch, 0]).shuffle(self.order)
 
     def __len__(self) -> int:
         return self.split.steps(len(self.rows) - self.start.rows)
@@ -62,11 +65,11 @@ class Steps(Dataset[list[Batch]]):
         batches[-1].rows_done = first + len(indices)
         return batches
 
-    def _collate(self, indices: list[int]) -> Batch:
-        return collate([self.rows.draw(i, self._random(i + 1)) for i in indices], indices)
+    def row(self, index: int) -> Row:
+        return self.rows.draw(index, np.random.default_rng([self.seed, self.copy, index + 1]))
 
-    def _random(self, stream: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.start.epoch, stream])
+    def _collate(self, indices: list[int]) -> Batch:
+        return collate([self.row(index) for index in indices], indices)
 
 
 @dataclass
@@ -82,9 +85,13 @@ class Loader:
     workers: int = 0
     seed: int | None = None
     start: Callable[[], Position] = Position
+    copies: int | None = None  # After this many epochs the same draws come round again.
 
     def __len__(self) -> int:
         return self.split.steps(len(self.rows)) * self.split.accumulation
+
+    def steps(self) -> Steps:
+        return Steps(self.rows, self.split, self.start(), self.seed, self.copies)
 
     # Lightning warns on resuming unless a loader has these. Its state is `start`, which is saved.
     def state_dict(self) -> dict[str, int]:
@@ -96,7 +103,7 @@ class Loader:
     def __iter__(self) -> Iterator[Batch]:
         # A generator, so that the position is read at the first batch: Lightning may ask for the
         # iterator before it has restored a checkpoint.
-        steps = Steps(self.rows, self.split, self.start(), self.seed)
+        steps = self.steps()
         # Its own generator, or starting an epoch would advance the one that dropout draws from.
         loader = DataLoader(steps, None, num_workers=self.workers, generator=torch.Generator())
         yield from chain.from_iterable(loader)

@@ -1,34 +1,105 @@
-"""The masker: picks the tokens to predict, and hides them."""
+"""The masker: picks whole units to predict, and hides them."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field, replace
+from enum import IntEnum
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lit_bert.data.batch import Row
-from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
+from lit_bert.options import check_choices, check_shares
+
+Marks = NDArray[np.uint8]  # A `Unit` for each token.
+Positions = NDArray[np.int64]
+
+
+class Unit(IntEnum):
+    """The kind of unit that a token opens, unless it goes on with the one before."""
+
+    GOES_ON = 0
+    TOKEN = 1
+    PHRASE = 2
+    ENTITY = 3
+
+
+@dataclass(frozen=True)
+class Shares:
+    """How often each kind of unit is drawn, while a row has any of that kind left.
+
+    Args:
+        token: A Chinese character, or a word of another script, outside any phrase or entity.
+        phrase: A phrase.
+        entity: An entity.
+    """
+
+    token: float = 1.0
+    phrase: float = 1.0
+    entity: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_shares(self, "masking.shares")
 
 
 @dataclass(frozen=True)
 class Masking:
-    """Which tokens are predicted. They are drawn anew in each epoch.
+    """Which tokens are predicted.
 
     Args:
         rate: The share of a row's tokens to predict.
         mask: The share of those that become [MASK].
         random: The share that become a random token. The rest stay as they are.
+        unit: What is masked whole. `entity` is ERNIE's mix of entities, phrases and tokens.
+        copies: Static masks: this many sets, used in turn. By default each epoch has new ones.
+        ngram: The most words in an n-gram; n is drawn with weight 1 / n.
+        dictionary: Files of words to add to the Chinese segmenter's own.
+        segmented: Whether the corpus has spaces between its Chinese words.
+        lexicon: Files of entities, one a line.
+        phrase_lexicon: Files of phrases.
+        shares: Of the kinds of unit under `entity`.
     """
 
     rate: float = 0.15
     mask: float = 0.8
     random: float = 0.1
+    unit: Literal["token", "word", "ngram", "entity"] = "token"
+    copies: int | None = None
+    ngram: int = 3
+    dictionary: str | list[str] | None = None
+    segmented: bool = False
+    lexicon: str | list[str] | None = None
+    phrase_lexicon: str | list[str] | None = None
+    shares: Shares = field(default_factory=Shares)
 
     def __post_init__(self) -> None:
+        check_choices(self, "masking")
         if not 0 < self.rate <= 1:
             raise UserError(f"masking.rate must be above 0 and at most 1, not {self.rate}")
-        if min(self.mask, self.random) < 0 or self.mask + self.random > 1:
+        if not (min(self.mask, self.random) >= 0 and self.mask + self.random <= 1):
             raise UserError("masking.mask and masking.random must be shares that add to at most 1")
+        for name in ("copies", "ngram"):
+            if getattr(self, name) is not None and getattr(self, name) < 1:
+                raise UserError(f"masking.{name} must be at least 1, not {getattr(self, name)}")
+        of_words = ("word", "ngram", "entity")
+        for name, is_set, units in (
+            ("ngram", self.ngram != Masking.ngram, ("ngram",)),
+            ("dictionary", self.dictionary, of_words),
+            ("segmented", self.segmented, of_words),
+            ("lexicon", self.lexicon, ("entity",)),
+            ("phrase_lexicon", self.phrase_lexicon, ("entity",)),
+            ("shares", self.shares != Shares(), ("entity",)),
+        ):
+            if is_set and self.unit not in units:
+                raise UserError(
+                    f"masking.{name} has no effect with masking.unit {self.unit}; it needs "
+                    f"--pretraining.masking.unit {' or '.join(units)}"
+                )
+        if self.dictionary and self.segmented:
+            raise UserError(
+                "masking.dictionary is for the segmenter, which masking.segmented replaces"
+            )
 
 
 class Masker:
@@ -36,14 +107,63 @@ class Masker:
         self.masking = masking
         self.mask_id = tokenizer.mask_id
         self.replacements = tokenizer.ordinary_ids
+        weights = 1 / np.arange(1, masking.ngram + 1)
+        self.ngram_odds = np.cumsum(weights / weights.sum())
 
-    def __call__(self, row: Row, candidates: NDArray[np.int64], random: np.random.Generator) -> Row:
-        # Rounding at random keeps the rate true for short rows too.
-        count = max(1, int(self.masking.rate * len(candidates) + random.random()))
-        chosen = np.sort(random.permutation(candidates)[:count])
-        fate = random.random(len(chosen))
-        replaced = chosen[fate >= 1 - self.masking.random]
-        ids = row.ids.copy()
-        ids[chosen[fate < self.masking.mask]] = self.mask_id
+    def __call__(
+        self, row: Row, candidates: Positions, marks: Marks, random: np.random.Generator
+    ) -> Row:
+        """`marks` cuts the candidates into units."""
+        if self.masking.unit == "ngram":
+            marks = self._join_words(candidates, marks, random)
+        opens = np.flatnonzero(marks)
+        sizes = np.diff(opens, append=len(marks))
+        # The unit that would overrun the budget is taken with the odds that keep the rate true.
+        slack = random.random()
+        order = self._order(marks[opens], random)
+        spent = np.cumsum(sizes[order]) - slack * sizes[order]
+        count = np.searchsorted(spent, self.masking.rate * len(candidates), side="right")
+        picked = np.zeros(len(opens), bool)
+        picked[order[: max(1, count)]] = True
+        chosen = np.repeat(picked, sizes)
+        positions = candidates[chosen]
+        return replace(
+            row,
+            ids=self.hide(row.ids, positions, random),
+            target_positions=positions,
+            targets=row.ids[positions],
+            unmasked=row.ids,
+            marks=marks[chosen],
+        )
+
+    def hide(self, ids: Ids, positions: Positions, random: np.random.Generator) -> Ids:
+        """Each token draws its own fate, as in BERT."""
+        fate = random.random(len(positions))
+        replaced = positions[fate >= 1 - self.masking.random]
+        ids = ids.copy()
+        ids[positions[fate < self.masking.mask]] = self.mask_id
         ids[replaced] = random.choice(self.replacements, len(replaced))
-        return Row(ids, row.segments, row.label, chosen, row.ids[chosen])
+        return ids
+
+    def _order(self, kinds: Marks, random: np.random.Generator) -> Positions:
+        order = random.permutation(len(kinds))
+        if self.masking.unit != "entity":
+            return order
+        # Each kind's units arrive at random times, at a rate that is its share.
+        times = np.full(len(kinds), np.inf)
+        for kind, share in enumerate(astuple(self.masking.shares), Unit.TOKEN):
+            if share:
+                units = order[kinds[order] == kind]
+                times[units] = random.exponential(1 / share, len(units)).cumsum()
+        return times.argsort()[: np.isfinite(times).sum()]
+
+    def _join_words(
+        self, candidates: Positions, marks: Marks, random: np.random.Generator
+    ) -> Marks:
+        """Groups the words into n-grams, none of which reaches across a separator."""
+        words = np.flatnonzero(marks)
+        lengths = 1 + np.searchsorted(self.ngram_odds[:-1], random.random(len(words)))
+        firsts = lengths.cumsum()
+        joined = np.where(np.diff(candidates, prepend=-2) > 1, Unit.TOKEN, Unit.GOES_ON)
+        joined[words[firsts[firsts < len(words)]]] = Unit.TOKEN
+        return joined.astype(np.uint8)

@@ -1,88 +1,142 @@
-"""Pretraining rows: windows of a corpus, made into sentence pairs and masked."""
+"""Pretraining rows. The windows are fixed, so all epochs are equally long; all else is drawn."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import astuple
 
 import numpy as np
 
+from lit_bert.data import pairs
 from lit_bert.data.batch import Row
 from lit_bert.data.corpus import Corpus
-from lit_bert.data.masking import Masker, Masking
+from lit_bert.data.documents import Span
+from lit_bert.data.masking import Marks, Masker, Positions, Unit
+from lit_bert.data.objective import Pretraining
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
 
-IS_NEXT, IS_RANDOM = 0, 1
-
-
-@dataclass(frozen=True)
-class Pretraining:
-    """The pretraining objective.
-
-    Args:
-        masking: Which tokens are predicted.
-        pairs: `nsp` adds next-sentence prediction to the masked-LM loss.
-    """
-
-    masking: Masking = field(default_factory=Masking)
-    pairs: Literal["nsp", "none"] = "nsp"
-
-    def __post_init__(self) -> None:
-        if self.pairs not in ("nsp", "none"):
-            raise UserError(f"pretraining.pairs must be nsp or none, not {self.pairs!r}")
-
 
 class PretrainingRows:
-    """The windows are fixed, so all epochs are equally long; cuts, partners and masks vary."""
+    """Masked LM, with or without a pair objective."""
 
     def __init__(
         self, corpus: Corpus, tokenizer: Tokenizer, max_length: int, objective: Pretraining
     ) -> None:
-        self.corpus, self.tokenizer = corpus, tokenizer
+        pairs.check_corpus(corpus, objective.pairs)
+        self.corpus, self.tokenizer, self.objective = corpus, tokenizer, objective
         self.masker = Masker(objective.masking, tokenizer)
-        self.paired = objective.pairs == "nsp"
-        texts = 2 if self.paired else 1
-        self.windows = np.array(corpus.windows(tokenizer.room(max_length, texts), shortest=texts))
-        if self.paired and corpus.documents < 2:
-            raise UserError(
-                "next-sentence prediction needs at least two documents; part them with blank "
-                "lines, or set --pretraining.pairs none"
-            )
+        self.texts = 1 if (objective.objective, objective.pairs) == ("mlm", "none") else 2
+        self.room = tokenizer.room(max_length, self.texts)
+        # A window's ragged ends would give the order of its parts away.
+        self.whole_sentences = objective.packing == "sentences" or objective.pairs == "sop"
+        self.windows = np.array(self._cut_windows())
+
+    def _cut_windows(self) -> list[Span]:
+        if self.whole_sentences and self.texts == 1:
+            return self.corpus.packed_windows(self.room)
+        return self.corpus.windows(self.room, self.texts, self.whole_sentences)
 
     def __len__(self) -> int:
         return len(self.windows)
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
-        start, end = self.windows[index]
-        if self.paired:
-            *texts, label = self._draw_pair(start, end, random)
+        window, corpus = tuple(self.windows[index].tolist()), self.corpus
+        if self.objective.pairs == "nsp":
+            spans, label = pairs.draw_next(corpus, window, self.room, self.whole_sentences, random)
+        elif self.objective.pairs == "sop":
+            spans, label = pairs.draw_order(corpus, window, random)
         else:
-            texts, label = [self.corpus.tokens[start:end]], IGNORE
-        ids, segments, candidates = self.tokenizer.join(*texts)
-        return self.masker(Row(ids, segments, label), candidates, random)
+            spans, label = [window], IGNORE
+        row, candidates, marks = self._join(spans)
+        row.label = label
+        return self.masker(row, candidates, marks, random)
 
-    def _draw_pair(self, start: int, end: int, random: np.random.Generator) -> tuple[Ids, Ids, int]:
-        """Cuts at a sentence, or within one if the window has no other, and may swap the rest.
+    def _join(self, spans: list[Span]) -> tuple[Row, Positions, Marks]:
+        """The row, the positions in it that hold text, and their units."""
+        texts = [self.corpus.tokens[start:end] for start, end in spans]
+        marks = np.concatenate([self.corpus.marks[start:end] for start, end in spans])
+        for first in (0, len(texts[0]))[: len(texts)]:  # A unit too long for a row was split.
+            marks[first] = marks[first] or Unit.TOKEN
+        (start, end), bounds = spans[0], self.corpus.document_starts
+        breaks = bounds[slice(*np.searchsorted(bounds, [start + 1, end]))] - start
+        if len(breaks):
+            texts = [np.insert(texts[0], breaks, self.tokenizer.blank_id)]
+        ids, segments, positions = self.tokenizer.join(*texts)
+        return Row(ids, segments), np.delete(positions, breaks + np.arange(len(breaks))), marks
 
-        A false second text starts in the same way as the true one and is as long if its document
-        allows, so that its form gives little away.
-        """
-        tokens, sentence_starts = self.corpus.tokens, self.corpus.sentence_starts
-        low, high = np.searchsorted(sentence_starts, [start + 1, end])
-        at_sentence = low < high
-        if at_sentence:
-            cut = sentence_starts[random.integers(low, high)]
-        else:
-            cut = random.integers(start + 1, max(end, start + 2))
-        if cut < end and random.random() < 0.5:
-            return tokens[start:cut], tokens[cut:end], IS_NEXT
 
-        length = max(1, end - cut)
-        own_start, own_end = self.corpus.document_around(start)
-        other = int(random.integers(len(tokens) - (own_end - own_start)))
-        other += (own_end - own_start) * (other >= own_start)
-        other_start, other_end = self.corpus.document_around(other)
-        other = max(other_start, min(other, other_end - length))
-        if at_sentence:
-            other = sentence_starts[np.searchsorted(sentence_starts, other, side="right") - 1]
-        return tokens[start:cut], tokens[other : min(other + length, other_end)], IS_RANDOM
+class UniLMRows(PretrainingRows):
+    """The same cloze task under three masks. Only the bidirectional rows have a pair label."""
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        weights = np.cumsum(astuple(self.objective.mix))
+        kind = np.searchsorted(weights, random.random() * weights[-1], side="right")
+        if kind == 0:
+            return super().draw(index, random)
+        start, end = self.windows[index].tolist()
+        cut = pairs.draw_cut(self.corpus, (start, end), random)[0] if kind == 2 else end
+        row, candidates, marks = self._join([(start, cut), (cut, end)][: 1 + (cut < end)])
+        row.prefix = int(candidates[cut - start]) if cut < end else 0
+        return self.masker(row, candidates, marks, random)
+
+
+class MassRows(PretrainingRows):
+    """`[CLS] the text, with a span hidden [SEP] that span [SEP]`, the second part generated."""
+
+    def _cut_windows(self) -> list[Span]:
+        size = max(1, int(self.room / (1 + self.objective.masking.rate)))
+        return self.corpus.windows(size, whole_sentences=self.whole_sentences)
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        corpus, (start, end) = self.corpus, self.windows[index].tolist()
+        size = end - start
+        length = int(self.objective.masking.rate * size + random.random())
+        length = max(1, min(length, self.room - size))
+        first = max(start, corpus.unit_start(int(random.integers(start, end - length + 1))))
+        last = corpus.nearest_break(
+            first, first + length, min(end, first + self.room - size), False
+        )
+        ids, segments, text = self.tokenizer.join(
+            corpus.tokens[start:end], corpus.tokens[first:last]
+        )
+        generated = np.arange(text[size], len(ids))
+        return Row(
+            ids=self.masker.hide(ids, text[first - start : last - start], random),
+            segments=segments,
+            target_positions=generated,
+            targets=ids[generated],
+            shift=1,
+            prefix=int(generated[0]),
+            unmasked=ids,
+        )
+
+
+class LMRows:
+    """Windows of each document that overlap by a token, so that each token is predicted once."""
+
+    def __init__(self, corpus: Corpus, tokenizer: Tokenizer, max_length: int) -> None:
+        self.corpus, self.max_length = corpus, max_length
+        self.opener: Ids = np.array(tokenizer.opener, np.int32)
+        self.closer: Ids = np.array(
+            [] if tokenizer.end_id is None else [tokenizer.end_id], np.int32
+        )
+        lengths = np.diff(corpus.document_starts) + len(self.opener) + len(self.closer)
+        self.windows = [
+            (document, start)
+            for document, length in enumerate(lengths.tolist())
+            for start in range(0, length - 1, max_length - 1)
+        ]
+        if not self.windows:
+            raise UserError("no document has two tokens, so there is nothing to predict")
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        document, start = self.windows[index]
+        first, last = self.corpus.document_starts[document : document + 2]
+        text = self.corpus.tokens[first:last][max(0, start - len(self.opener)) :][: self.max_length]
+        ids = np.concatenate([self.opener[start:], text, self.closer])[: self.max_length]
+        return Row(ids, np.zeros_like(ids), IGNORE, np.arange(1, len(ids)), ids[1:], 1, prefix=0)
+
+
+OBJECTIVES = {"mlm": PretrainingRows, "unilm": UniLMRows, "mass": MassRows}

@@ -1,6 +1,7 @@
-"""Where a tokenizer comes from: tokenizer.json, vocab.txt, or training on the data."""
+"""Where a tokenizer comes from: its files, or training on the data."""
 
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+_BPE_SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
 _NORMALIZER_KEYS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -34,11 +36,15 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
     file = find_tokenizer_file(path)
     if file is None:
         raise UserError(
-            f"{path} has no {' or '.join(TOKENIZER_FILES)}; name one with --data.tokenizer"
+            f"{path} has no tokenizer.json or vocab.txt, nor vocab.json with merges.txt; name a "
+            "tokenizer with --data.tokenizer"
         )
     backend = _read_backend(file)
     normalizer = backend.normalizer
-    if not isinstance(normalizer, normalizers.BertNormalizer):
+    if not (
+        isinstance(backend.model, models.WordPiece)
+        and isinstance(normalizer, normalizers.BertNormalizer)
+    ):
         if lowercase is not None:
             raise UserError(f"--data.lowercase is for WordPiece tokenizers, and {file} is not one")
         return Tokenizer(backend)
@@ -63,16 +69,87 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
 
 
 def _read_backend(file: Path) -> tokenizers.Tokenizer:
-    if file.suffix == ".json":
-        try:
+    try:
+        if file.suffix == ".json" and file.name != "vocab.json":
             return tokenizers.Tokenizer.from_file(str(file))
-        except Exception as error:  # The library raises the base class.
-            raise UserError(f"{file} is not a tokenizer: {error}") from None
-    vocabulary = {token: index for index, token in enumerate(read_lines(file, "utf-8"))}
+        backend = _read_bpe(file) if file.suffix == ".json" else _read_wordpiece(file)
+    except UserError:
+        raise
+    except Exception as error:  # The library raises the base class.
+        raise UserError(f"{file} is not a tokenizer: {error}") from None
+    if (added_file := file.with_name("added_tokens.json")).is_file():
+        added = read_json_object(added_file)
+        backend.add_tokens(
+            [t for t in sorted(added, key=added.__getitem__) if backend.token_to_id(t) is None]
+        )
+    return backend
+
+
+def _read_wordpiece(file: Path) -> tokenizers.Tokenizer:
+    """A token a line, or as in ERNIE 1.0 a token, a tab and its id."""
+    lines = read_lines(file, "utf-8")
+    numbered = [re.fullmatch(r"(.*)\t([0-9]{1,7})", line) for line in lines if line]
+    if numbered and all(numbered):
+        vocabulary = {match[1]: int(match[2]) for match in numbered if match}
+    else:
+        vocabulary = {token: index for index, token in enumerate(lines)}
     for token in ("[UNK]", "[CLS]", "[SEP]"):
         if token not in vocabulary:
             raise UserError(f"{file} is not a BERT vocabulary: it has no line {token}")
-    return _wordpiece(vocabulary, lowercase=True)
+    # A repeated token leaves a gap, and the library would give a new token an id that is taken.
+    gaps = set(range(max(vocabulary.values()))) - set(vocabulary.values())
+    return _wordpiece(vocabulary | {f"[gap{index}]": index for index in gaps}, lowercase=True)
+
+
+def _read_bpe(file: Path) -> tokenizers.Tokenizer:
+    if not (merges_file := file.with_name("merges.txt")).is_file():
+        raise UserError(f"{file} needs merges.txt beside it")
+    vocabulary, merges = models.BPE.read_file(str(file), str(merges_file))
+    if not any(token.endswith("</w>") for token in vocabulary):
+        return _byte_level(models.BPE(vocabulary, merges))
+    # The first GPT's, which marks the ends of lower-cased words.
+    model = models.BPE(vocabulary, merges, unk_token="<unk>", end_of_word_suffix="</w>")
+    backend = tokenizers.Tokenizer(model)
+    backend.normalizer = normalizers.BertNormalizer(lowercase=True)
+    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    backend.decoder = decoders.BPEDecoder("</w>")
+    return backend
+
+
+def train_bpe(texts: Sequence[str], vocab_size: int, lowercase: bool) -> Tokenizer:
+    """Byte-level, with RoBERTa's special tokens."""
+    backend = _byte_level(models.BPE())
+    if lowercase:
+        backend.normalizer = normalizers.Lowercase()
+    trainer = trainers.BpeTrainer(
+        vocab_size=vocab_size,
+        min_frequency=2,
+        special_tokens=_BPE_SPECIAL_TOKENS,
+        initial_alphabet=sorted(pre_tokenizers.ByteLevel.alphabet()),
+        show_progress=False,
+    )
+    backend.train_from_iterator(texts, trainer)
+    frame_as_roberta(backend)
+    return Tokenizer(backend)
+
+
+def _byte_level(model: models.BPE) -> tokenizers.Tokenizer:
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    specials = (*_BPE_SPECIAL_TOKENS, "<|endoftext|>")
+    backend.add_special_tokens([name for name in specials if model.token_to_id(name) is not None])
+    if model.token_to_id("<s>") is not None:
+        frame_as_roberta(backend)
+    return backend
+
+
+def frame_as_roberta(backend: tokenizers.Tokenizer) -> None:
+    """Has it make rows of `<s> A </s></s> B </s>`, adding the special tokens that it lacks."""
+    mask = tokenizers.AddedToken("<mask>", lstrip=True, special=True)  # It stands for " word".
+    backend.add_special_tokens(["<s>", "</s>", "<pad>", mask])
+    closer, opener = ((name, backend.get_vocab()[name]) for name in ("</s>", "<s>"))
+    backend.post_processor = processors.RobertaProcessing(closer, opener, add_prefix_space=False)
 
 
 def train_tokenizer(texts: Sequence[str], vocab_size: int, lowercase: bool) -> Tokenizer:

@@ -1,54 +1,101 @@
 """config.json, to and from an `Architecture`."""
 
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from typing import Any
 
 from lit_bert.errors import UserError
+from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, NEZHA, OWN
+from lit_bert.hub.family import Family
 from lit_bert.model.architecture import Architecture
 
-_KEYS = {
-    "layers": "num_hidden_layers",
-    "hidden_size": "hidden_size",
-    "heads": "num_attention_heads",
-    "ffn_size": "intermediate_size",
-    "positions": "max_position_embeddings",
-    "segments": "type_vocab_size",
-    "norm_eps": "layer_norm_eps",
-    "hidden_dropout": "hidden_dropout_prob",
-    "attention_dropout": "attention_probs_dropout_prob",
-    "init_std": "initializer_range",
-}
-_ACTIVATION_NAMES = {
-    "gelu": ("gelu", "gelu_python"),
-    "gelu_tanh": ("gelu_new", "gelu_pytorch_tanh", "gelu_fast"),
-    "relu": ("relu",),
-}
-# Any other value would load without complaint and then give wrong results.
-_ASSUMED = {
-    "model_type": "bert",
-    "position_embedding_type": "absolute",
-    "use_relative_position": False,
-    "is_decoder": False,
-    "tie_word_embeddings": True,
-}
+
+def find_family(config: dict[str, Any], weight_names: Collection[str], source: str) -> Family:
+    """By what the files hold, never by the model's name: the Chinese "RoBERTa" is a BERT."""
+    model_type = config.get("model_type")
+    if any(name.startswith(GPT2_ML.prefixes) for name in weight_names):
+        return GPT2_ML
+    if model_type in (None, "bert") and config.get("use_relative_position"):
+        return NEZHA
+    if model_type is None:  # The configs of the original releases.
+        return ALBERT if "num_hidden_groups" in config else BERT
+    return family_named(model_type, f"{source} has model_type")
 
 
-def read_architecture(config: dict[str, Any], source: str) -> Architecture:
-    for key, supported in _ASSUMED.items():
+def family_named(model_type: object, subject: str) -> Family:
+    if not isinstance(model_type, str) or model_type not in FAMILIES:
+        known = ", ".join(name for name in FAMILIES if name != OWN.model_type)
+        raise UserError(f"{subject} {model_type!r}; supported: {known}")
+    return FAMILIES[model_type]
+
+
+def choose_family(architecture: Architecture) -> Family:
+    """Its own if that can hold it, else any that can: one whose config reads back the same."""
+    preferred = family_named(architecture.model_type, "architecture.model_type is")
+    for family in (preferred, *FAMILIES.values()):
+        try:
+            again = read_architecture(write_architecture(architecture, family), family, "")
+        except UserError:
+            continue
+        if _computation(again) == _computation(architecture):
+            return family
+    return OWN
+
+
+def _computation(architecture: Architecture) -> Architecture:
+    """Without what makes no difference to a trained model's outputs."""
+    return replace(
+        architecture.with_dropout(0), init_std=1, model_type="", layer_groups=architecture.blocks
+    )
+
+
+def read_architecture(config: dict[str, Any], family: Family, source: str) -> Architecture:
+    for key, supported in {"tie_word_embeddings": True, **family.assumed}.items():
         if config.get(key, supported) != supported:
             raise UserError(f"{source} has {key} {config[key]!r}; supported: {supported!r}")
-    activations = {name: ours for ours, names in _ACTIVATION_NAMES.items() for name in names}
-    activation = config.get("hidden_act", "gelu")
-    if activation not in activations:
-        known = ", ".join(activations)
-        raise UserError(f"{source} has hidden_act {activation!r}; supported: {known}")
-    fields = {ours: config[theirs] for ours, theirs in _KEYS.items() if theirs in config}
-    fields["activation"] = activations[activation]
+    found = {ours: config[key] for ours, key in family.keys.items() if config.get(key) is not None}
+    if "activation" in found:
+        found["activation"] = _read_activation(found["activation"], family, source)
+    try:
+        return _complete(found, config, family)
+    except TypeError:
+        raise UserError(f"{source} has a size or rate in its config that is no number") from None
+
+
+def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> Architecture:
+    fields = {**asdict(Architecture()), **family.implied, **found, "model_type": family.model_type}
+    if "ffn_size" not in found:
+        fields["ffn_size"] = 4 * fields["hidden_size"]
+    if _counts_from_padding(family):
+        fields["position_offset"] += "position_offset" in found
+        fields["positions"] -= fields["position_offset"]
+    if family is not OWN and not config.get("use_task_id"):
+        fields["task_types"] = 0
     return Architecture(**fields)
 
 
-def write_architecture(architecture: Architecture) -> dict[str, Any]:
-    return {
-        "model_type": "bert",
-        "hidden_act": _ACTIVATION_NAMES[architecture.activation][0],
-        **{theirs: getattr(architecture, ours) for ours, theirs in _KEYS.items()},
-    }
+def _read_activation(name: object, family: Family, source: str) -> str:
+    for ours, names in family.activations.items():
+        if name in names:
+            return ours
+    known = ", ".join(each for names in family.activations.values() for each in names)
+    raise UserError(f"{source} has {family.keys['activation']} {name!r}; supported: {known}")
+
+
+def write_architecture(architecture: Architecture, family: Family) -> dict[str, Any]:
+    fields = asdict(architecture) | {"layer_groups": architecture.blocks}
+    fields["activation"] = family.activations.get(architecture.activation, ("",))[0]
+    if architecture.embedding_dropout is None:
+        fields["embedding_dropout"] = architecture.hidden_dropout
+    if _counts_from_padding(family):
+        fields["positions"] += architecture.position_offset
+        fields["position_offset"] -= 1
+    config = {key: fields[ours] for ours, key in family.keys.items()}
+    if "task_types" in family.keys:
+        config["use_task_id"] = architecture.task_types > 0
+    return {"model_type": family.model_type, **config}
+
+
+def _counts_from_padding(family: Family) -> bool:
+    """RoBERTa's first position is the pad id + 1, and its config counts the rows below that."""
+    return family.keys.get("position_offset") == "pad_token_id"

@@ -1,9 +1,8 @@
 """A model folder as a whole: config, weights and tokenizer."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,61 +10,96 @@ from torch import Tensor
 
 from lit_bert.data.files import read_json_object
 from lit_bert.data.tokenizer import Tokenizer
-from lit_bert.hub.config import read_architecture, write_architecture
-from lit_bert.hub.locate import locate_model
-from lit_bert.hub.weights import hub_names, read_weights, write_weights
+from lit_bert.hub.config import (
+    choose_family,
+    find_family,
+    read_architecture,
+    write_architecture,
+)
+from lit_bert.hub.family import Family
+from lit_bert.hub.locate import find_config, locate_model
+from lit_bert.hub.weights import WeightMap, read_weights, write_weights
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing
+
+_CLASSIFIER = "ForSequenceClassification"
 
 
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
+    family: Family
     architecture: Architecture
     vocab_size: int
     hub_class: str  # The transformers class that has these weights.
     labels: tuple[str, ...]
     notes: dict[str, Any]  # What lit_bert needs beyond that; empty in others' folders.
-    multi_label: bool = False
+    multi_label: bool
+    weights: dict[str, Tensor]
 
     @classmethod
     def open(cls, name: str) -> Self:
         path = locate_model(name)
-        config = read_json_object(path / "config.json")
+        config = read_json_object(find_config(path, name))
         notes = config.get("lit_bert", {})
         if notes:
             check_format(notes.get("format_version"), path)
+        find_family(config, (), name)  # An unsupported type is the first thing to be told.
+        weights = read_weights(path)
+        family = find_family(config, weights, name)
         labels = config.get("id2label") or {}
         return cls(
             path=path,
-            architecture=read_architecture(config, name),
+            family=family,
+            architecture=read_architecture(config, family, name),
             vocab_size=config.get("vocab_size", 30522),
-            hub_class=(config.get("architectures") or ["BertModel"])[0],
+            hub_class=(config.get("architectures") or [family.hub_class("base")])[0],
             labels=tuple(str(labels[key]) for key in sorted(labels, key=int)),
             notes=notes,
             multi_label=config.get("problem_type") == "multi_label_classification",
+            weights=weights,
         )
 
-    @cached_property
-    def weights(self) -> dict[str, Tensor]:
-        return read_weights(self.path)
+    @property
+    def is_classifier(self) -> bool:
+        return self.hub_class.endswith(_CLASSIFIER)
+
+    @property
+    def weight_map(self) -> WeightMap:
+        return WeightMap(self.family, self.architecture.blocks, self.is_classifier)
 
     def has_weights(self, *names: str) -> bool:
-        return all(part in self.weights for name in names for part in hub_names(name))
+        return all(self.weight_map.has(name, self.weights) for name in names)
 
-    def write(self, weights: Mapping[str, Tensor], tokenizer: Tokenizer) -> None:
-        config = {
-            "architectures": [self.hub_class],
-            **write_architecture(self.architecture),
-            "vocab_size": self.vocab_size,
-            "lit_bert": {"format_version": FORMAT_VERSION, **self.notes},
-        }
-        if self.labels:
-            config["id2label"] = dict(enumerate(self.labels))
-            config["label2id"] = {label: index for index, label in enumerate(self.labels)}
-        with replacing(self.path) as draft:
-            draft.mkdir()
-            text = json.dumps(config, indent=2, ensure_ascii=False)
-            (draft / "config.json").write_text(text + "\n", encoding="utf-8")
-            write_weights(weights, draft)
-            tokenizer.save(draft, self.architecture.positions)
+
+def write_folder(
+    path: Path,
+    architecture: Architecture,
+    weights: Mapping[str, Tensor],
+    tokenizer: Tokenizer,
+    use: str,
+    labels: Sequence[str],
+    notes: Mapping[str, Any],
+) -> None:
+    """`use` picks the transformers class; see `Family.classes`."""
+    family = choose_family(architecture)
+    hub_class = family.hub_class(use)
+    config = {
+        "architectures": [hub_class],
+        "pad_token_id": tokenizer.special_ids.get("pad_token"),
+        "bos_token_id": tokenizer.opener[0] if tokenizer.opener else tokenizer.end_id,
+        "eos_token_id": tokenizer.end_id,
+        **write_architecture(architecture, family),
+        "vocab_size": len(weights["encoder.embeddings.tokens"]),
+        "lit_bert": {"format_version": FORMAT_VERSION, **notes},
+    }
+    if labels:
+        config["id2label"] = dict(enumerate(labels))
+        config["label2id"] = {label: index for index, label in enumerate(labels)}
+    weight_map = WeightMap(family, architecture.blocks, hub_class.endswith(_CLASSIFIER))
+    with replacing(path) as draft:
+        draft.mkdir()
+        text = json.dumps(config, indent=2, ensure_ascii=False)
+        (draft / "config.json").write_text(text + "\n", encoding="utf-8")
+        write_weights(weight_map.write(weights), draft)
+        tokenizer.save(draft, architecture.longest_row, architecture.segments > 1)

@@ -1,6 +1,7 @@
 """Finds the local folder for a hub name, a model folder or a run folder."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import huggingface_hub
@@ -10,14 +11,21 @@ from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 from lit_bert.data.vocabulary import TOKENIZER_FILES
 from lit_bert.errors import UserError
 
+CONFIG_FILES = ("config.json", "bert_config.json", "albert_config.json", "ernie_config.json")
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def locate_model(name: str) -> Path:
-    folder = _locate(name, [("config.json",), WEIGHT_FILES], [TOKENIZER_FILES])
-    if not (folder / "config.json").is_file():
-        raise UserError(f"{name} is not a model or a finished run: it has no config.json")
+    folder = _locate(name, [CONFIG_FILES[:1], WEIGHT_FILES], [TOKENIZER_FILES])
+    find_config(folder, name)
     return folder
+
+
+def find_config(folder: Path, name: str) -> Path:
+    for file in CONFIG_FILES:
+        if (folder / file).is_file():
+            return folder / file
+    raise UserError(f"{name} is not a model or a finished run: it has no config.json")
 
 
 def locate_tokenizer(name: str) -> Path:
@@ -38,13 +46,15 @@ def _locate(name: str, needed: list[Sequence[str]], optional: list[Sequence[str]
     except HFValidationError:
         raise UserError(f"there is no folder {name}") from None
 
-    files = [_download(name, choices) for choices in needed]
+    folder, *_ = [_download(name, choices).parent for choices in needed]
     for choices in [*optional, ("tokenizer_config.json",)]:
-        try:
+        with suppress(UserError):
             _download(name, choices)
-        except UserError:
-            continue
-    return files[0].parent
+    if not (folder / TOKENIZER_FILES[0]).is_file():  # The older layouts come in several files.
+        for file in ("merges.txt", "added_tokens.json"):
+            with suppress(UserError):
+                _download(name, [file])
+    return folder
 
 
 def _download(name: str, choices: Sequence[str]) -> Path:

@@ -1,7 +1,8 @@
-"""Weight files, and the map between their names and ours."""
+"""Weight files, and the translation between their names and ours."""
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import safetensors.torch
@@ -9,86 +10,98 @@ import torch
 from torch import Tensor
 
 from lit_bert.errors import UserError
+from lit_bert.hub.family import Family, Names
 from lit_bert.hub.locate import WEIGHT_FILES
 
-_BLOCK, _LAYER = r"encoder\.blocks\.(\d+)\.", r"bert.encoder.layer.\1."
 
-# The start of our name, and of theirs. Where there are several, ours is their concatenation.
-_NAMES: dict[str, tuple[str, ...]] = {
-    "encoder.embeddings.tokens": ("bert.embeddings.word_embeddings.weight",),
-    "encoder.embeddings.positions": ("bert.embeddings.position_embeddings.weight",),
-    "encoder.embeddings.segments": ("bert.embeddings.token_type_embeddings.weight",),
-    "encoder.embeddings.norm": ("bert.embeddings.LayerNorm",),
-    _BLOCK + "qkv": tuple(f"{_LAYER}attention.self.{part}" for part in ("query", "key", "value")),
-    _BLOCK + "attention_out": (_LAYER + "attention.output.dense",),
-    _BLOCK + "attention_norm": (_LAYER + "attention.output.LayerNorm",),
-    _BLOCK + "ffn_in": (_LAYER + "intermediate.dense",),
-    _BLOCK + "ffn_out": (_LAYER + "output.dense",),
-    _BLOCK + "ffn_norm": (_LAYER + "output.LayerNorm",),
-    "pooler": ("bert.pooler.dense",),
-    "mlm.transform": ("cls.predictions.transform.dense",),
-    "mlm.norm": ("cls.predictions.transform.LayerNorm",),
-    "mlm.bias": ("cls.predictions.bias",),
-    "next_sentence": ("cls.seq_relationship",),
-}
+@dataclass(frozen=True)
+class WeightMap:
+    family: Family
+    blocks: int
+    is_classifier: bool
 
+    def hub_names(self, name: str) -> list[str]:
+        """What one of our tensors is stored as. One that the family lacks keeps its name."""
+        family, (prefix, *_) = self.family, self.family.prefixes
+        heads = {**family.heads, **(family.classifier if self.is_classifier else {})}
+        in_body = self._look_up(family.body, name.removeprefix("encoder."))
+        return self._look_up(heads, name) or [prefix + part for part in in_body] or [name]
 
-def hub_names(name: str) -> list[str]:
-    for ours, theirs in _NAMES.items():
-        if match := re.match(ours + r"\b", name):
-            return [match.expand(start) + name[match.end() :] for start in theirs]
-    return [name]
+    def _look_up(self, names: Names, name: str) -> list[str]:
+        block = int(match[1]) if (match := re.match(r"blocks\.(\d+)", name)) else 0
+        for ours, theirs in names.items():
+            start = ours.format(n=block).replace("blocks.last", f"blocks.{self.blocks - 1}")
+            if name == start or name.startswith(start + "."):
+                ending = self._spell(name) if name != start else ""
+                parts = [theirs] if isinstance(theirs, str) else theirs
+                return [part.format(n=block, next=block + 1) + ending for part in parts]
+        return []
+
+    def _spell(self, name: str) -> str:
+        own = (theirs for ours, theirs in self.family.spellings.items() if name.endswith(ours))
+        return next(own, name[name.rindex(".") :])
+
+    def _turn(self, name: str, tensor: Tensor) -> Tensor:
+        """Between our orientation and theirs, in either direction."""
+        turned = self.family.transposed and name.startswith("encoder.blocks") and tensor.dim() == 2
+        return tensor.T if turned else tensor
+
+    def _find(self, name: str, stored: Mapping[str, Tensor]) -> Tensor | None:
+        """Under any prefix or none, an older spelling, or the name of a tied copy."""
+        bare = name.removeprefix(self.family.prefixes[0])
+        spellings = (
+            re.sub(r"(predictions|lm_head)\.bias$", r"\1.decoder.bias", bare),
+            bare,
+            bare.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"),
+        )
+        names = (start + rest for start in (*self.family.prefixes, "") for rest in spellings)
+        return next((stored[each] for each in (name, *names) if each in stored), None)
+
+    def has(self, name: str, stored: Mapping[str, Tensor]) -> bool:
+        return all(self._find(part, stored) is not None for part in self.hub_names(name))
+
+    def read(
+        self, wanted: Mapping[str, Tensor], stored: Mapping[str, Tensor], source: str
+    ) -> dict[str, Tensor]:
+        """Copies of the stored tensors that are `wanted`. Only a head's may be absent."""
+        found = {}
+        for name, model in wanted.items():
+            if not name.startswith("encoder.") and not self.has(name, stored):
+                continue
+            parts, pieces = self.hub_names(name), []
+            shape = self._turn(name, model[: len(model) // len(parts)]).shape
+            for part in parts:
+                if (piece := self._find(part, stored)) is None:
+                    raise UserError(f"{source} lacks the encoder tensor {part}")
+                if piece.shape != shape:
+                    raise UserError(
+                        f"{part} in {source} has shape {list(piece.shape)}, but its "
+                        f"config.json calls for {list(shape)}"
+                    )
+                pieces.append(self._turn(name, piece))
+            found[name] = torch.cat(pieces).to(model.dtype).contiguous()
+        return found
+
+    def write(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        tensors = {}
+        for name, tensor in weights.items():
+            parts = self.hub_names(name)
+            for part, piece in zip(parts, tensor.chunk(len(parts)), strict=True):
+                tensors[part] = self._turn(name, piece).detach().to("cpu", copy=True).contiguous()
+        return tensors
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """The folder's tensors, under today's names whichever generation wrote them."""
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), None)
     if path is None:
         raise UserError(f"{folder} has no {' or '.join(WEIGHT_FILES)}")
     try:
         if path.suffix == ".safetensors":
-            tensors = safetensors.torch.load_file(path)
-        else:
-            tensors = torch.load(path, map_location="cpu", weights_only=True)
-        return {_modern(name): tensor for name, tensor in tensors.items()}
+            return safetensors.torch.load_file(path)
+        return dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:  # A damaged file fails in a dozen ways.
         raise UserError(f"{path} is damaged, or not a file of weights") from error
 
 
-def _modern(name: str) -> str:
-    name = re.sub(r"^(?=(embeddings|encoder|pooler)\.)", "bert.", name)
-    return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
-        "LayerNorm.beta", "LayerNorm.bias"
-    )
-
-
-def import_weights(
-    wanted: Mapping[str, Tensor], stored: Mapping[str, Tensor], source: str
-) -> dict[str, Tensor]:
-    """Copies of the stored tensors that are `wanted`. Only a head's may be absent."""
-    found = {}
-    for name, model in wanted.items():
-        parts = hub_names(name)
-        missing = [part for part in parts if part not in stored]
-        if missing and name.startswith("encoder."):
-            raise UserError(f"{source} lacks the encoder tensor {missing[0]}")
-        if missing:
-            continue
-        shape = (len(model) // len(parts), *model.shape[1:])
-        for part in parts:
-            if stored[part].shape != shape:
-                raise UserError(
-                    f"{part} in {source} has shape {list(stored[part].shape)}, but its "
-                    f"config.json calls for {list(shape)}"
-                )
-        found[name] = torch.cat([stored[part] for part in parts]).to(model.dtype)
-    return found
-
-
-def write_weights(weights: Mapping[str, Tensor], folder: Path) -> None:
-    tensors = {}
-    for name, tensor in weights.items():
-        parts = hub_names(name)
-        for part, piece in zip(parts, tensor.chunk(len(parts)), strict=True):
-            tensors[part] = piece.detach().to("cpu", copy=True).contiguous()
+def write_weights(tensors: dict[str, Tensor], folder: Path) -> None:
     safetensors.torch.save_file(tensors, folder / WEIGHT_FILES[0], metadata={"format": "pt"})

@@ -1,5 +1,8 @@
 """What sits on the transformer's hidden states."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor, nn
 
@@ -7,7 +10,6 @@ from lit_bert import ops
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.layers import ActivatedLinear, AddNorm, Linear
 from lit_bert.ops.linear import linear
-from lit_bert.packed import Packed
 
 
 class Pooler(Linear):
@@ -15,36 +17,45 @@ class Pooler(Linear):
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture.hidden_size, architecture.hidden_size, architecture)
+        self.activation = torch.tanh if architecture.pooler_activation == "tanh" else torch.relu
 
     def forward(self, x: Tensor) -> Tensor:
-        return super().forward(x).tanh()
+        return self.activation(super().forward(x))
 
 
-def mean_pool(hidden: Tensor, rows: Packed) -> Tensor:
-    """Each row's mean hidden state, special tokens included, summed in fp32."""
-    lengths = rows.cu_seqlens.diff()
-    row_of_token = torch.repeat_interleave(lengths, output_size=len(hidden))
-    sums = hidden.new_zeros(len(lengths), hidden.shape[1], dtype=torch.float32)
-    return (sums.index_add(0, row_of_token, hidden.float()) / lengths[:, None]).to(hidden.dtype)
+class LMHead(nn.Module):
+    """Projects onto the token table, which it is handed rather than holding a tied copy.
 
-
-class MaskedLMHead(nn.Module):
-    """Projects onto the token table, which it is handed rather than holding a tied copy."""
+    GPT's has no weights of its own.
+    """
 
     def __init__(self, architecture: Architecture, vocab_size: int) -> None:
         super().__init__()
-        width = architecture.hidden_size
-        self.transform = ActivatedLinear(width, width, architecture)
-        self.norm = AddNorm(architecture)
-        self.bias = nn.Parameter(torch.zeros(vocab_size))
+        self.bias: nn.Parameter | None = None
+        if architecture.lm_transform or architecture.embedding_size:
+            width = architecture.embedding_width
+            self.transform = ActivatedLinear(architecture.hidden_size, width, architecture)
+            self.norm = AddNorm(architecture, width=width)
+            self.bias = nn.Parameter(torch.zeros(vocab_size))
 
     def forward(self, hidden: Tensor, token_table: Tensor) -> Tensor:
-        return linear(self.norm(self.transform(hidden)), token_table, self.bias)
+        with self._features(hidden, token_table) as x:
+            return linear(x, token_table, self.bias)
 
     def loss_and_accuracy(
         self, hidden: Tensor, token_table: Tensor, labels: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        x = self.norm(self.transform(hidden))
-        return ops.mlm_loss(
-            x, token_table, self.bias, labels, label_smoothing=smoothing, return_accuracy=True
-        )
+        with self._features(hidden, token_table) as x:
+            return ops.mlm_loss(
+                x, token_table, self.bias, labels, label_smoothing=smoothing, return_accuracy=True
+            )
+
+    @contextmanager
+    def _features(self, hidden: Tensor, token_table: Tensor) -> Iterator[Tensor]:
+        if self.bias is not None:
+            yield self.norm(self.transform(hidden))
+        elif self.training:
+            yield hidden
+        else:  # GPT-2's logits lie near -100, where bf16 has steps of 0.5.
+            with torch.autocast(hidden.device.type, enabled=False):
+                yield hidden.to(token_table.dtype)

@@ -1,70 +1,112 @@
 """The transformer. T is the number of tokens in a batch, and H the hidden size."""
 
-import torch.nn.functional as F
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import torch
 from torch import Tensor, nn
 
 from lit_bert import ops
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.layers import ActivatedLinear, AddNorm, Linear, new_weight
+from lit_bert.model.cache import Cache
+from lit_bert.model.embeddings import Embeddings, relative_table
+from lit_bert.model.layers import ActivatedLinear, AddNorm, Linear
 from lit_bert.packed import Packed
 
 
-class Embeddings(nn.Module):
-    def __init__(self, architecture: Architecture, vocab_size: int) -> None:
-        super().__init__()
-        self.tokens = new_weight(vocab_size, architecture.hidden_size, architecture)
-        self.positions = new_weight(architecture.positions, architecture.hidden_size, architecture)
-        self.segments = new_weight(architecture.segments, architecture.hidden_size, architecture)
-        self.norm = AddNorm(architecture)
-        self.dropout = nn.Dropout(architecture.hidden_dropout)
+class State(NamedTuple):
+    """What one sub-layer hands to the next. In BERT the two are the same tensor."""
 
-    def forward(self, rows: Packed) -> Tensor:
-        # A model with one segment reads both texts of a pair as that segment.
-        segments = rows.segments.clamp(max=len(self.segments) - 1)
-        x = F.embedding(rows.ids, self.tokens) + F.embedding(segments, self.segments)
-        out: Tensor = self.dropout(self.norm(x + F.embedding(rows.positions, self.positions)))
-        return out
+    normed: Tensor  # Its input.
+    residual: Tensor  # What its output is added to.
 
 
 class Block(nn.Module):
-    """`h = LayerNorm(x + drop(attention(x)))`, then `LayerNorm(h + drop(ffn(h)))`."""
+    """Attention, then a feed-forward layer, each followed by `sum = residual + drop(output)` and
+    `normed = LayerNorm(sum)`. The block orders differ only in which becomes the next residual:
+
+                 after attention   after the feed-forward layer
+        post     normed            normed
+        gpt2_ml  sum               normed
+        pre      sum               sum
+
+    So the LayerNorm that opens a GPT-2 block is here the end of the block before, where it is fused
+    with the addition.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         width, ffn_size = architecture.hidden_size, architecture.ffn_size
+        self.order = architecture.block_order
         self.qkv_shape = (3, architecture.heads, width // architecture.heads)
-        self.attention_dropout = architecture.attention_dropout
+        # Where sums pile up unnormalised, GPT-2 starts what is added to them smaller.
+        gain = (2 * architecture.layers) ** -0.5 if self.order == "pre" else 1.0
         self.qkv = Linear(width, 3 * width, architecture)
-        self.attention_out = Linear(width, width, architecture)
+        self.attention_out = Linear(width, width, architecture, gain)
         self.attention_norm = AddNorm(architecture, architecture.hidden_dropout)
         self.ffn_in = ActivatedLinear(width, ffn_size, architecture)
-        self.ffn_out = Linear(ffn_size, width, architecture)
+        self.ffn_out = Linear(ffn_size, width, architecture, gain)
         self.ffn_norm = AddNorm(architecture, architecture.hidden_dropout)
 
-    def forward(self, x: Tensor, rows: Packed, at: Tensor | None = None) -> Tensor:
-        qkv = self.qkv(x).unflatten(1, self.qkv_shape)  # [T, 3, heads, H / heads]
-        dropout = self.attention_dropout if self.training else 0.0
-        mixed = ops.attention(qkv, rows.cu_seqlens, rows.max_len, rows.prefix, dropout, queries=at)
-        residual = x if at is None else x[at]
-        x = self.attention_norm(*self.attention_out.deferring_bias(mixed.flatten(1)), residual)
-        out: Tensor = self.ffn_norm(*self.ffn_out.deferring_bias(self.ffn_in(x)), x)
-        return out
+    def forward(self, state: State, attend: Callable[..., Tensor], at: Tensor | None) -> State:
+        qkv = self.qkv(state.normed).unflatten(1, self.qkv_shape)  # [T, 3, heads, H / heads]
+        update = self.attention_out.deferring_bias(attend(qkv, queries=at).flatten(1))
+        residual = state.residual if at is None else state.residual[at]
+        normed, total = self.attention_norm.and_sum(*update, residual)
+
+        update = self.ffn_out.deferring_bias(self.ffn_in(normed))
+        normed, total = self.ffn_norm.and_sum(*update, normed if self.order == "post" else total)
+        return State(normed, total if self.order == "pre" else normed)
 
 
 class Transformer(nn.Module):
     def __init__(self, architecture: Architecture, vocab_size: int) -> None:
         super().__init__()
+        self.architecture = architecture
         self.embeddings = Embeddings(architecture, vocab_size)
-        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.layers))
+        self.first_norm = AddNorm(architecture) if architecture.block_order == "pre" else None
+        self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
 
-    def forward(self, rows: Packed, at: Tensor | None = None) -> Tensor:
+    def forward(self, rows: Packed, at: Tensor | None = None, cache: Cache | None = None) -> Tensor:
         """The last hidden states, `[T, H]`.
 
         Given `at`, rising token indices, it returns only theirs, which saves most of a block.
+        Given a cache, the rows go on from the tokens that it holds.
         """
-        *lower, last = self.blocks
+        for hidden in self.hidden_states(rows, at, cache):  # noqa: B007 (a list would keep all)
+            pass
+        return hidden
+
+    def hidden_states(
+        self, rows: Packed, at: Tensor | None = None, cache: Cache | None = None
+    ) -> Iterator[Tensor]:
+        """The embeddings and then each layer's output, as transformers numbers them."""
+        layers, attend = self.architecture.layers, self._attention(rows, cache)
         x = self.embeddings(rows)
-        for block in lower:
-            x = block(x, rows)
-        out: Tensor = last(x, rows, at)
-        return out
+        state = State(self.first_norm(x) if self.first_norm else x, x)
+        for layer in range(layers):
+            yield state.residual
+            block = self.blocks[layer * len(self.blocks) // layers]
+            attend_here = partial(attend, layer) if cache else attend
+            state = block(state, attend_here, at if layer == layers - 1 else None)
+        yield state.normed
+
+    def _attention(self, rows: Packed, cache: Cache | None) -> Callable[..., Tensor]:
+        architecture, relative = self.architecture, None
+        if reach := architecture.relative_positions:
+            dim = architecture.hidden_size // architecture.heads
+            relative = relative_table(reach, dim, rows.ids.device)
+        if cache:
+            return partial(cache.attend, slots=cache.slots(rows), relative=relative)
+        prefix = rows.prefix
+        if prefix is None and architecture.causal:
+            prefix = torch.zeros_like(rows.cu_seqlens[1:])
+        return partial(
+            ops.attention,
+            cu_seqlens=rows.cu_seqlens,
+            max_len=rows.max_len,
+            prefix=prefix,
+            dropout=architecture.attention_dropout if self.training else 0.0,
+            relative=relative,
+        )

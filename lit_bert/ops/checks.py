@@ -45,6 +45,14 @@ def check_mask(mask: Tensor, scores: Tensor) -> None:
         )
 
 
+def check_relative(table: Tensor | None, qkv: Tensor) -> None:
+    check_tensor("relative", table, ("2 * reach + 1", qkv.shape[3]), beside=qkv, optional=True)
+    if table is not None and (len(table) < 3 or len(table) % 2 == 0):
+        raise ValueError(f"relative must have an odd number of rows, from 3 up, not {len(table)}")
+    if table is not None and table.requires_grad:
+        raise ValueError("relative is a fixed table, and must not require a gradient")
+
+
 def check_rows(
     tokens: int, cu_seqlens: Tensor, max_len: int, prefix: Tensor | None, queries: Tensor | None
 ) -> None:

@@ -23,6 +23,7 @@ def attention(
     dropout: float = 0.0,
     *,
     queries: Tensor | None = None,
+    relative: Tensor | None = None,
 ) -> Tensor:
     """Self-attention within each row of a batch that has no padding.
 
@@ -35,6 +36,8 @@ def attention(
         prefix: int32 `[rows]`. By default each row's length, so that all of it is visible.
         dropout: The share of attention probabilities to drop.
         queries: Rising int64 token indices, if only their outputs are wanted.
+        relative: A fixed table `[2 * reach + 1, dim]`. Its row `clamp(j - i, -reach, reach) +
+            reach` is added to key `j` and to value `j` for query `i`, as in NEZHA.
 
     Returns:
         `[tokens, heads, dim]`, or `[queries, heads, dim]`.
@@ -47,13 +50,15 @@ def attention(
         raise ValueError("cu_seqlens must hold at least its leading 0")
     check_tensor("prefix", prefix, (len(cu_seqlens) - 1,), torch.int32, qkv, optional=True)
     check_tensor("queries", queries, ("queries",), torch.int64, qkv, optional=True)
+    checks.check_relative(relative, qkv)
     checks.check_rate("dropout", dropout)
     checks.check_rows(len(qkv), cu_seqlens, max_len, prefix, queries)
 
     qkv, seed = autocast(qkv), draw_seed(dropout)
+    relative = None if relative is None else relative.to(qkv.dtype)
     if use_kernels(qkv):
-        return native.attention(qkv, cu_seqlens, prefix, queries, dropout, seed)[0]  # type: ignore[no-any-return]
-    return reference.attention(qkv, cu_seqlens, max_len, prefix, queries, dropout, seed)
+        return native.attention(qkv, cu_seqlens, prefix, queries, relative, dropout, seed)[0]  # type: ignore[no-any-return]
+    return reference.attention(qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, seed)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
@@ -150,6 +155,19 @@ def add_layer_norm(
     dropout: float = 0.0,
 ) -> Tensor:
     """`LayerNorm(residual + dropout(x + bias))` over the last dimension."""
+    return add_layer_norm_and_sum(x, bias, residual, gamma, beta, eps, dropout)[0]
+
+
+def add_layer_norm_and_sum(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    eps: float,
+    dropout: float,
+) -> tuple[Tensor, Tensor]:
+    """The same, and the sum before it was normalised, which GPT-2's blocks carry on."""
     _check_rows_of("x", x)
     check_tensor("residual", residual, tuple(x.shape), beside=x, optional=True)
     for name, parameter in (("bias", bias), ("gamma", gamma), ("beta", beta)):
@@ -161,9 +179,8 @@ def add_layer_norm(
         residual = autocast(_as_rows(residual))
         check_tensor("residual", residual, dtype=rows.dtype)
     arguments = (rows, bias, residual, gamma, beta, eps, dropout, draw_seed(dropout))
-    if use_kernels(rows):
-        return native.add_layer_norm(*arguments)[0].view(x.shape)  # type: ignore[no-any-return]
-    return reference.add_layer_norm(*arguments).view(x.shape)
+    out, total, *_ = (native if use_kernels(rows) else reference).add_layer_norm(*arguments)
+    return out.view(x.shape), total.view(x.shape)
 
 
 def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") -> Tensor:

@@ -24,6 +24,7 @@ def attention(
     max_len: int,
     prefix: Tensor | None,
     queries: Tensor | None,
+    relative: Tensor | None,
     dropout: float,
     seed: Tensor,
 ) -> Tensor:
@@ -35,9 +36,22 @@ def attention(
 
     limits = torch.maximum((lengths if prefix is None else prefix)[:, None], positions + 1)
     visible = positions < limits[:, None, :, None]  # [rows, 1, queries, keys]
-    scores = (q @ k.mT / math.sqrt(dim)).masked_fill(~visible, -math.inf)
+    scores = q @ k.mT
+    if relative is not None:
+        reach = len(relative) // 2
+        table_rows = ((positions - positions[:, None]).clamp(-reach, reach) + reach).expand_as(
+            scores
+        )
+        scores = scores + (q @ relative.T).gather(-1, table_rows)
+    scores = (scores / math.sqrt(dim)).masked_fill(~visible, -math.inf)
     dropout_rows = padded[:, None] * heads + torch.arange(heads, device=qkv.device)[:, None]
-    out: Tensor = drop(scores.softmax(-1), dropout, seed, dropout_rows).to(v.dtype) @ v
+    probs = drop(scores.softmax(-1), dropout, seed, dropout_rows)
+    out: Tensor = probs.to(v.dtype) @ v
+    if relative is not None:
+        # Hundreds of small terms go into the end rows, which half precision would lose.
+        probs = probs.to(torch.promote_types(probs.dtype, torch.float32))
+        sums = probs.new_zeros(*probs.shape[:-1], len(relative)).scatter_add(-1, table_rows, probs)
+        out = out + sums.to(v.dtype) @ relative
 
     wanted = torch.arange(tokens, device=qkv.device) if queries is None else queries
     rows = torch.searchsorted(starts, wanted.contiguous(), right=True) - 1
@@ -72,13 +86,14 @@ def add_layer_norm(
     eps: float,
     dropout: float,
     seed: Tensor,
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
+    """The output, and the sum that was normalised."""
     if bias is not None:
         x = x + bias.to(x.dtype)
     x = drop(x, dropout, seed, torch.arange(len(x), device=x.device))
     if residual is not None:
         x = x + residual
-    return F.layer_norm(x, gamma.shape, gamma.to(x.dtype), beta.to(x.dtype), eps)
+    return F.layer_norm(x, gamma.shape, gamma.to(x.dtype), beta.to(x.dtype), eps), x
 
 
 def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:

@@ -5,8 +5,8 @@ import os
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,10 +19,13 @@ from torch import Tensor
 from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
 from lit_bert.ops.backend import has_bf16
+from lit_bert.optimization import Optimization
+from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
-from lit_bert.tasks.optimizer import WarmupDecay, make_adamw, override_saved_settings
+from lit_bert.tasks.optimizer import LAMB_RATE, WarmupDecay, make_optimizer, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.stored import StoredModel
 from lit_bert.tasks.trainer_checks import check_trainer
@@ -35,7 +38,7 @@ class Term:
     """A sum over one batch, and what it is to be divided by the global count of."""
 
     total: Tensor
-    per: Literal["rows", "targets"]
+    per: Literal["rows", "targets"]  # Of the rows, only those with a label count.
     in_loss: bool = True
 
 
@@ -50,22 +53,25 @@ class Task(StoredModel):
     def __init__(
         self,
         lr: float | None = None,
-        warmup: float = 0.1,
-        weight_decay: float = 0.01,
+        warmup: float | None = None,
+        weight_decay: float | None = None,
         **kwargs: Any,
     ) -> None:
         """The model and its optimiser.
 
         Args:
             lr: The peak learning rate. By default BERT's for the task, times 768 / hidden size.
-            warmup: A share of the run, or from 1 up a number of steps.
-            weight_decay: AdamW's, on all but biases and LayerNorm gains.
+            warmup: A share of the run, or from 1 up a number of steps. By default 0.1.
+            weight_decay: On all but biases and LayerNorm gains. By default 0.01.
         """
         super().__init__(**kwargs)
         for name, value in (("lr", lr), ("warmup", warmup), ("weight_decay", weight_decay)):
             if value is not None and not 0 <= value < math.inf:
                 raise UserError(f"--model.{name} must be 0 or more, not {value}")
-        self.lr, self.warmup, self.weight_decay = lr, warmup, weight_decay
+        self.lr = lr
+        given = {"warmup": warmup, "weight_decay": weight_decay}
+        self._overrides: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
+        self.optimization = Optimization(**self._overrides)
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
@@ -80,9 +86,12 @@ class Task(StoredModel):
     def records(self, batch: Batch, examples: Sequence[Any]) -> list[Record]:
         """The predictions for a batch, given the example of each row."""
 
-    def collect_metrics(self) -> dict[str, Tensor]:
-        """Computes and resets the metrics that `terms` updated during evaluation."""
+    def collect_metrics(self, means: dict[str, float]) -> Mapping[str, Tensor | float]:
+        """Scores beyond the terms' means. It resets any metric that `terms` updated."""
         return {}
+
+    def share_options(self, data: TaskData[Any]) -> None:
+        self.optimization = replace(data.optimization, **self._overrides)
 
     # Training
 
@@ -95,7 +104,7 @@ class Task(StoredModel):
             self.check_run(self.trainer, self.data)
 
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
-        check_trainer(trainer, data.row_count("train"), data.batch_size, self.warmup)
+        check_trainer(trainer, data.row_count("train"), data.batch_size, self.optimization.warmup)
 
     def configure_callbacks(self) -> list[Callback]:
         """Adds a `RunFolder`, in place of the `ModelCheckpoint` that a Trainer has by default."""
@@ -114,18 +123,21 @@ class Task(StoredModel):
         if self.lr is not None:
             return self.lr
         base = self.base_lr if self.pretrained else self.scratch_lr
+        base *= LAMB_RATE if self.optimization.name == "lamb" else 1
+        if not self.pretrained and self.optimization.base_lr is not None:
+            base = self.optimization.base_lr
         return base * 768 / self.blueprint.architecture.hidden_size
 
-    @property
-    def _fused(self) -> bool:
+    def _make_optimizer(self) -> torch.optim.Optimizer:
         # The fused step unscales fp16 gradients itself, which is too late for clipping them.
         device = self.trainer.strategy.root_device
-        return device.type in ("cpu", "cuda") and self.trainer.scaler is None
+        fused = device.type in ("cpu", "cuda") and self.trainer.scaler is None
+        return make_optimizer(self, self.optimization, self.peak_lr, fused)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = make_adamw(self, self.peak_lr, self.weight_decay, self._fused)
-        schedule = {"scheduler": WarmupDecay(optimizer), "interval": "step"}
-        return [optimizer], [schedule]  # type: ignore[return-value]
+        optimizer = self._make_optimizer()
+        scheduler = WarmupDecay(optimizer, cosine=self.optimization.schedule == "cosine")
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]  # type: ignore[return-value]
 
     def configure_gradient_clipping(
         self,
@@ -133,8 +145,8 @@ class Task(StoredModel):
         gradient_clip_val: float | None = None,
         gradient_clip_algorithm: str | None = None,
     ) -> None:
-        """Clips at 1 unless told otherwise. Lightning's own refuses fused AdamW under bf16."""
-        limit = 1.0 if gradient_clip_val is None else gradient_clip_val
+        """Lightning's own refuses fused AdamW under bf16."""
+        limit = self.optimization.clip if gradient_clip_val is None else gradient_clip_val
         if limit > 0 and gradient_clip_algorithm == "value":
             torch.nn.utils.clip_grad_value_(self.parameters(), limit)
         elif limit > 0:
@@ -154,7 +166,7 @@ class Task(StoredModel):
         self._last_step, self.trained_precision = self.total_steps(), self.trainer.precision
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, WarmupDecay):
-                config.scheduler.plan(self.warmup, self._last_step)
+                config.scheduler.plan(self.optimization.warmup, self._last_step)
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
@@ -217,7 +229,7 @@ class Task(StoredModel):
         batches = self._steps_into_epoch() * self.trainer.accumulate_grad_batches
         align_fit_loop(checkpoint, position.epoch, batches, len(data.train_dataloader()))
         for state in checkpoint.get("optimizer_states", []):
-            override_saved_settings(state, self.weight_decay, self._fused)
+            override_saved_settings(state, self._make_optimizer())
 
     def _steps_into_epoch(self) -> int:
         """Counted back from the epoch's end, as the batch size may not be what it was."""
@@ -228,9 +240,9 @@ class Task(StoredModel):
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
         terms = self.terms(batch)
-        counts = {"rows": len(batch.labels), "targets": len(batch.targets)}
+        counts = {"rows": int((batch.labels != IGNORE).sum()), "targets": len(batch.targets)}
         self._loss_names = [name for name, term in terms.items() if term.in_loss]
-        self._counts["examples"] += counts["rows"]
+        self._counts["examples"] += len(batch.indices)
         for name, term in terms.items():
             self._totals[name] += float(term.total)
             self._counts[name] += counts[term.per]
@@ -252,7 +264,7 @@ class Task(StoredModel):
             name: sum(rank[name] for rank in totals) / max(count[name], 1) for name in totals[0]
         }
         self._totals, self._counts = defaultdict(float), Counter()
-        metrics = {name: float(value) for name, value in self.collect_metrics().items()}
+        metrics = {name: float(value) for name, value in self.collect_metrics(means).items()}
         scores = {"loss": sum(means[name] for name in self._loss_names), **means, **metrics}
         self.scores = {f"{part}/{name}": value for name, value in scores.items()}
         self.scores[f"{part}/examples"] = count["examples"]
@@ -264,19 +276,24 @@ class Task(StoredModel):
         examples = self.data.examples("predict")
         return self.records(batch, [examples[index] for index in batch.indices])
 
-    @torch.inference_mode()
     def predict(self, inputs: Sequence[Any], batch_size: int = 32) -> list[Record]:
         """One record for each input, as `lit-bert predict` writes them."""
         if isinstance(inputs, str):
             raise UserError("predict takes a list of inputs; put a single text in a list")
         data = self.data_class(batch_size=batch_size)
+        self.share_options(data)
+        if self._blueprint is None and self.pretrained:
+            self.load_folder(ModelFolder.open(self.pretrained), data, training=False)
         examples = [data.parse(item) for item in inputs]
         rows = data.make_rows(examples, self.blueprint, "predict")
         bf16 = self.trained_precision == "bf16-mixed" and has_bf16(self.device.type)
         records, was_training = [], self.training
         self.eval()
         try:
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=bf16):
+            with (
+                torch.inference_mode(),
+                torch.autocast(self.device.type, torch.bfloat16, enabled=bf16),
+            ):
                 for batch in Loader(rows, Split(batch_size)):
                     on_device = self.transfer_batch_to_device(batch, self.device, 0)
                     records += self.records(on_device, [examples[index] for index in batch.indices])

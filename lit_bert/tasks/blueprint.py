@@ -1,6 +1,6 @@
 """Everything about a model but its weights."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from lit_bert.data.tokenizer import Tokenizer
@@ -13,6 +13,7 @@ class Schema:
 
     labels: tuple[str, ...] = ()
     paired: bool | None = None  # Whether a row has two texts; unknown in others' models.
+    details: dict[str, Any] = field(default_factory=dict)  # The task's own, as plain values.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Blueprint:
             "tokenizer": self.tokenizer.to_json(),
             "labels": list(self.schema.labels),
             "paired": self.schema.paired,
+            "details": self.schema.details,
             "max_length": self.max_length,
         }
 
@@ -39,6 +41,6 @@ class Blueprint:
             architecture=Architecture(**plain["architecture"]),
             vocab_size=plain["vocab_size"],
             tokenizer=Tokenizer.from_json(plain["tokenizer"]),
-            schema=Schema(tuple(plain["labels"]), plain["paired"]),
+            schema=Schema(tuple(plain["labels"]), plain["paired"], plain.get("details", {})),
             max_length=plain["max_length"],
         )

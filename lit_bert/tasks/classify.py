@@ -1,8 +1,9 @@
 """Classification of single texts and of pairs."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, get_args
 
 import numpy as np
 import torch.nn.functional as F
@@ -14,13 +15,18 @@ from lit_bert.data.batch import Batch, Row
 from lit_bert.data.labelled import Columns, Example, find_labels, read_examples
 from lit_bert.data.tokenizer import Ids
 from lit_bert.errors import UserError
+from lit_bert.hub.config import choose_family
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.model.heads import Pooler, mean_pool
-from lit_bert.model.layers import Linear
+from lit_bert.model.heads import Pooler
+from lit_bert.model.layers import Linear, UnbiasedLinear
+from lit_bert.model.pooling import Pooling, check_pooling, read_pooled
+from lit_bert.options import check_choice
 from lit_bert.packed import IGNORE, Packed
 from lit_bert.tasks.base import Record, Task, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import Part, TaskData
+
+log = logging.getLogger(__name__)
 
 _UNNAMED_LABELS = ("LABEL_0", "LABEL_1")  # The default, which transformers leaves unwritten.
 
@@ -38,6 +44,10 @@ class ClassifyRows:
 
     def __len__(self) -> int:
         return len(self.texts)
+
+    def truncated(self) -> int:
+        room = self.tokenizer.room
+        return sum(sum(map(len, texts)) > room(self.max_length, len(texts)) for texts in self.texts)
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         texts = self.texts[index]
@@ -119,19 +129,19 @@ class Classify(Task):
     monitor = ("val/accuracy", "max")
 
     pooler: Pooler
-    classifier: Linear
+    classifier: Linear | UnbiasedLinear
     metrics: MetricCollection
 
-    def __init__(self, *, pooling: Literal["cls", "mean"] | None = None, **kwargs: Any) -> None:
+    def __init__(self, *, pooling: Pooling | None = None, **kwargs: Any) -> None:
         """The model and its optimiser.
 
         Args:
-            pooling: `cls` is BERT's pooler, and `mean` the last layer's mean. By default `cls`, or
-                what a trained classifier has.
+            pooling: `cls` is BERT's pooler; the others read the last layer. By default what a
+                trained classifier has, else `cls`, or `last` in a left-to-right model.
         """
         super().__init__(**kwargs)
-        if pooling not in (None, "cls", "mean"):
-            raise UserError(f"--model.pooling must be cls or mean, not {pooling!r}")
+        if pooling is not None:
+            check_choice("--model.pooling", pooling, get_args(Pooling))
         self.pooling = pooling
 
     def adopt(
@@ -140,14 +150,17 @@ class Classify(Task):
         """Keeps a trained classifier, and its order of labels, where it is for the same labels."""
         own = Schema(folder.labels or _UNNAMED_LABELS, folder.notes.get("paired"))
         wanted = data.find_schema() if training else own
-        own_pooling = folder.notes.get("options", {}).get("pooling", "cls")
-        self.pooling = self.pooling or own_pooling
-        is_classifier = folder.notes.get("task") == self.name or folder.hub_class.endswith(
-            "ForSequenceClassification"
-        )
+        own_pooling = folder.notes.get("options", {}).get("pooling", folder.family.pooling)
+        is_classifier = folder.notes.get("task") == self.name or folder.is_classifier
+        if is_classifier:
+            self.pooling = self.pooling or own_pooling
         same_labels = len(own.labels) > 1 and set(own.labels) == set(wanted.labels)
         if is_classifier and same_labels and not folder.multi_label and self.pooling == own_pooling:
             return Schema(own.labels, wanted.paired), set()
+        if training and folder.has_weights("classifier.weight"):
+            log.info(
+                "The model's head was made for other labels or another use, so it is replaced."
+            )
         return wanted if training else Schema(_UNNAMED_LABELS), {"classifier"}
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
@@ -160,29 +173,31 @@ class Classify(Task):
 
     def make_heads(self) -> dict[str, nn.Module]:
         architecture, classes = self.blueprint.architecture, len(self.blueprint.schema.labels)
-        self.pooling = self.pooling or "cls"
+        self.pooling = self.pooling or ("last" if architecture.causal else "cls")
+        check_pooling(self.pooling, architecture)
+        linear = UnbiasedLinear if self.pooling == "last" else Linear  # As GPT's is.
         metrics = {
             "accuracy": MulticlassAccuracy(classes, average="micro"),
             "f1": MulticlassF1Score(classes, average="macro"),
         }
         return {
             **({"pooler": Pooler(architecture)} if self.pooling == "cls" else {}),
-            "classifier": Linear(architecture.hidden_size, classes, architecture),
+            "classifier": linear(architecture.hidden_size, classes, architecture),
             "metrics": MetricCollection(metrics, compute_groups=False),  # type: ignore[arg-type]
         }
 
-    def hub_class(self) -> str:
-        return "BertForSequenceClassification" if self.pooling == "cls" else "BertModel"
+    def hub_use(self) -> str:
+        is_usual = self.pooling == choose_family(self.blueprint.architecture).pooling
+        return "classify" if is_usual else "base"
 
     def head_options(self) -> dict[str, Any]:
         return {"pooling": self.pooling}
 
     def forward(self, rows: Packed) -> Tensor:
         """The logits of each row."""
-        if self.pooling == "mean":
-            pooled = mean_pool(self.encoder(rows), rows)
-        else:
-            pooled = self.pooler(self.encoder(rows, at=rows.starts))
+        pooled = read_pooled(self.encoder, rows, self.pooling or "cls")
+        if self.pooling == "cls":
+            pooled = self.pooler(pooled)
         pooled = F.dropout(pooled, self.blueprint.architecture.hidden_dropout, self.training)
         logits: Tensor = self.classifier(pooled)
         return logits.float()
@@ -193,7 +208,7 @@ class Classify(Task):
             self.metrics.update(logits.argmax(-1), batch.labels)
         return {"loss": Term(F.cross_entropy(logits, batch.labels, reduction="sum"), per="rows")}
 
-    def collect_metrics(self) -> dict[str, Tensor]:
+    def collect_metrics(self, means: dict[str, float]) -> dict[str, Tensor]:
         scores = self.metrics.compute()
         self.metrics.reset()
         return scores

@@ -1,7 +1,6 @@
 """What all DataModules share. A subclass turns files into examples, and those into rows."""
 
 import logging
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,20 +8,23 @@ from typing import Any, Generic, Literal, TypeVar
 
 from lightning import LightningDataModule
 
+from lit_bert.data.adapting import with_words
 from lit_bert.data.batch import Rows
-from lit_bert.data.files import find_files
+from lit_bert.data.files import Paths, as_list, find_files
 from lit_bert.data.loader import Loader, Position, Split
+from lit_bert.data.terms import read_terms
 from lit_bert.data.tokenizer import Tokenizer
-from lit_bert.data.vocabulary import find_tokenizer_file, read_tokenizer, train_tokenizer
+from lit_bert.data.vocabulary import find_tokenizer_file, read_tokenizer, train_bpe, train_tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.locate import locate_tokenizer
+from lit_bert.optimization import Optimization
+from lit_bert.options import check_choice
 from lit_bert.tasks.blueprint import Blueprint, Schema
 
 log = logging.getLogger(__name__)
 
 Example = TypeVar("Example")
 Part = Literal["train", "val", "test", "predict"]
-Paths = str | Path | list[str | Path] | None
 
 PARTS: tuple[Part, ...] = ("train", "val", "test", "predict")
 _NEEDED_BY: dict[str, Part] = {
@@ -34,6 +36,9 @@ _NEEDED_BY: dict[str, Part] = {
 
 
 class TaskData(LightningDataModule, ABC, Generic[Example]):
+    default_max_length = 128
+    optimization = Optimization()
+
     def __init__(
         self,
         train: Paths = None,
@@ -47,6 +52,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         vocab_size: int = 30000,
         encoding: str | None = None,
         workers: int = 0,
+        new_tokenizer: Literal["wordpiece", "bpe"] = "wordpiece",
+        add_tokens: str | Path | list[str] | None = None,
     ) -> None:
         """The input files, and how they become batches.
 
@@ -63,6 +70,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             vocab_size: The size that a newly trained tokenizer grows to.
             encoding: Of the files. Detected by default.
             workers: Processes that build batches; 0 builds them in the main one.
+            new_tokenizer: The kind to train if there is none: WordPiece or byte-level BPE.
+            add_tokens: Words to make single tokens: a list of them, or a file with one a line.
         """
         super().__init__()
         self.save_hyperparameters(logger=False)
@@ -74,10 +83,11 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         ):
             if value is not None and value < least:
                 raise UserError(f"--data.{name} must be at least {least}, not {value}")
-        self.patterns = dict(zip(PARTS, map(_as_list, (train, val, test, predict)), strict=True))
+        check_choice("--data.new_tokenizer", new_tokenizer, ("wordpiece", "bpe"))
+        self.patterns = dict(zip(PARTS, map(as_list, (train, val, test, predict)), strict=True))
         self.batch_size, self.max_length, self.workers = batch_size, max_length, workers
         self.tokenizer_name, self.lowercase, self.vocab_size = tokenizer, lowercase, vocab_size
-        self.encoding = encoding
+        self.encoding, self.new_tokenizer, self.add_tokens = encoding, new_tokenizer, add_tokens
         self.schema = Schema()
         self.seed, self.position = 0, Position()  # The task keeps these up to date.
         self._examples: dict[Part, list[Example]] = {}
@@ -101,6 +111,15 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     @abstractmethod
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Rows: ...
+
+    @property
+    def copies(self) -> int | None:
+        """After how many epochs the training rows' random draws come round again."""
+        return None
+
+    def label_names(self) -> Sequence[str]:
+        """What each value of `Row.label` means."""
+        return self.schema.labels
 
     def files(self, part: Part) -> list[Path]:
         return find_files(self.patterns[part], f"--data.{part}")
@@ -133,9 +152,28 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         if self.tokenizer_name:
             return read_tokenizer(locate_tokenizer(str(self.tokenizer_name)), self.lowercase)
         texts = [text for example in self.examples("train") for text in self.texts(example)]
-        tokenizer = train_tokenizer(texts, self.vocab_size, self.lowercase is not False)
-        log.info("Trained a WordPiece tokenizer of %s tokens.", f"{tokenizer.size:,}")
+        if self.new_tokenizer == "bpe":
+            kind, tokenizer = (
+                "byte-level BPE",
+                train_bpe(texts, self.vocab_size, bool(self.lowercase)),
+            )
+        else:
+            kind, tokenizer = (
+                "WordPiece",
+                train_tokenizer(texts, self.vocab_size, self.lowercase is not False),
+            )
+        log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
         return tokenizer
+
+    def with_added_tokens(self, tokenizer: Tokenizer) -> tuple[Tokenizer, dict[int, list[int]]]:
+        """See `with_words`."""
+        if not self.add_tokens:
+            return tokenizer, {}
+        if isinstance(words := self.add_tokens, str | Path):
+            words = [term.text for term in read_terms(words, "--data.add_tokens")]
+        tokenizer, pieces_of = with_words(tokenizer, words)
+        log.info("Added %s of %s words as new tokens.", f"{len(pieces_of):,}", f"{len(words):,}")
+        return tokenizer, pieces_of
 
     def bind(self, blueprint: Blueprint, stage: str) -> None:
         """Makes a command's rows for this model now, so that bad data fails before any training."""
@@ -163,7 +201,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def train_dataloader(self) -> Loader:
         split = self.split(training=True)
-        return Loader(self._rows["train"], split, self.workers, self.seed, self._start)
+        return Loader(self._rows["train"], split, self.workers, self.seed, self._start, self.copies)
 
     def val_dataloader(self) -> Loader | list[Loader]:
         return self._in_order("val") if self.patterns["val"] else []
@@ -180,9 +218,3 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def _start(self) -> Position:
         epoch = self.trainer.current_epoch if self.trainer else self.position.epoch
         return self.position if self.position.epoch == epoch else Position(epoch)
-
-
-def _as_list(paths: Paths) -> list[str]:
-    if paths is None:
-        return []
-    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | Path) else paths)]

@@ -1,37 +1,68 @@
-"""AdamW with BERT's decay groups, and its warm-up and linear decay."""
+"""The optimiser with BERT's decay groups, and its warm-up and decay."""
 
+import math
 from typing import Any
 
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import LRScheduler
 
+from lit_bert.errors import UserError
+from lit_bert.optimization import Optimization
+from lit_bert.tasks.lamb import Lamb
 
-def make_adamw(model: nn.Module, lr: float, weight_decay: float, fused: bool) -> torch.optim.AdamW:
-    """The first group is decayed; the second, of biases and LayerNorm gains, is not."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": weight_decay},
-        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+LAMB_RATE = 17.6  # Its steps are relative to the weights. This is ALBERT's rate over BERT's.
+
+
+def make_optimizer(
+    model: nn.Module, settings: Optimization, lr: float, fused: bool
+) -> torch.optim.Optimizer:
+    """Biases and LayerNorm gains get no decay, and in LAMB no trust ratio."""
+    named = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    matrices = {name: p for name, p in named.items() if p.dim() > 1}
+    groups: list[dict[str, Any]] = [
+        {"params": list(matrices.values()), "weight_decay": settings.weight_decay},
+        {"params": [p for p in named.values() if p.dim() <= 1], "weight_decay": 0.0},
     ]
-    return torch.optim.AdamW(groups, lr=lr, eps=1e-6, fused=fused)
+    betas = (settings.betas[0], settings.betas[1])
+    if settings.name == "adamw" and settings.bias_correction:
+        return torch.optim.AdamW(groups, lr, betas, settings.eps, fused=fused)
+    groups = [{**group, "parts": 0} for group in groups]
+    if settings.name == "lamb":
+        # The query, key and value matrices lie in one tensor here, and must not share a ratio.
+        groups[:1] = [
+            {
+                **groups[0],
+                "parts": parts,
+                "params": [p for name, p in matrices.items() if (".qkv." in name) == stacked],
+            }
+            for parts, stacked in ((1, False), (3, True))
+        ]
+    return Lamb(groups, lr, betas, settings.eps, bias_correction=settings.bias_correction)
 
 
-def override_saved_settings(state: dict[str, Any], weight_decay: float, fused: bool) -> None:
+def override_saved_settings(state: dict[str, Any], fresh: torch.optim.Optimizer) -> None:
     """Or loading the saved state would bring back the earlier run's."""
-    state["param_groups"][0]["weight_decay"] = weight_decay
-    for group in state["param_groups"]:
-        group["fused"] = fused
+    saved_groups = state["param_groups"]
+    if [(len(g["params"]), g.get("parts")) for g in saved_groups] != [
+        (len(g["params"]), g.get("parts")) for g in fresh.param_groups
+    ]:
+        raise UserError(
+            "the optimiser cannot change on resuming; start from --model.pretrained RUN"
+        )
+    for saved, group in zip(saved_groups, fresh.param_groups, strict=True):
+        saved |= {key: value for key, value in group.items() if key != "params"}
 
 
 class WarmupDecay(LRScheduler):
-    """Rises to the peak over the warm-up, then falls in a line. No step has a rate of 0.
+    """Rises to the peak over the warm-up, then falls to 0. No step has a rate of 0.
 
     Its only state is the step. The shape belongs to the run at hand, so that a resumed run follows
     the options that it was given.
     """
 
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, optimizer: torch.optim.Optimizer, cosine: bool = False) -> None:
+        self.cosine = cosine
         self.warmup_steps, self.total_steps = 0, float("inf")
         super().__init__(optimizer)
 
@@ -49,6 +80,7 @@ class WarmupDecay(LRScheduler):
             share = (self.last_epoch + 1) / self.warmup_steps
         else:
             share = max(0, 1 - past_warmup / max(1, self.total_steps - self.warmup_steps))
+            share = (1 - math.cos(math.pi * share)) / 2 if self.cosine else share
         return [lr * share for lr in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,177 +1,175 @@
-"""Pretraining: the masked-LM loss, with or without next-sentence prediction."""
+"""Pretraining: a masked-LM loss, with or without one on pairs of texts."""
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
+from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
-from lit_bert import ops
-from lit_bert.data.batch import Batch, Row, Rows
-from lit_bert.data.corpus import Corpus, Document, read_documents
-from lit_bert.data.files import read_lines
-from lit_bert.data.masking import Masking
-from lit_bert.data.pretraining import Pretraining, PretrainingRows
+from lit_bert.data.batch import Batch, FixedRows, Rows
+from lit_bert.data.corpus import Corpus
+from lit_bert.data.documents import Document
+from lit_bert.data.masking import Unit
+from lit_bert.data.pairs import LABELS
+from lit_bert.data.pretraining import OBJECTIVES
+from lit_bert.data.units import UnitFinder
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.model.heads import MaskedLMHead, Pooler
+from lit_bert.model.architecture import Architecture
+from lit_bert.model.decoder import Decoder
+from lit_bert.model.heads import Pooler
 from lit_bert.model.layers import Linear
-from lit_bert.tasks.base import Record, Task, Term
+from lit_bert.tasks.base import Record, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.corpus_data import CorpusData, report
 from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.fill_mask import best_tokens, filled, prompt_row
+from lit_bert.tasks.token_task import TokenTask
 
 log = logging.getLogger(__name__)
 
-MASK = "[MASK]"
-CANDIDATES = 5
+
+def _pairs_of(schema: Schema) -> Any:
+    return schema.details.get("pairs", "nsp") if schema.paired else "none"
 
 
-class PromptRows:
-    """Texts to fill in: the one place where `[MASK]` in the input is the control token."""
-
-    def __init__(self, prompts: list[str], blueprint: Blueprint) -> None:
-        tokenizer, self.rows = blueprint.tokenizer, []
-        for prompt in prompts:
-            pieces = tokenizer.encode(prompt.split(MASK))
-            text = np.concatenate([np.append(piece, tokenizer.mask_id) for piece in pieces])[:-1]
-            ids, segments, _ = tokenizer.join(text)
-            if len(ids) > blueprint.architecture.positions:
-                raise UserError(
-                    f"the text that begins {prompt[:20]!r} has {len(ids)} tokens, but the model "
-                    f"has {blueprint.architecture.positions} positions"
-                )
-            blanks = np.flatnonzero(ids == tokenizer.mask_id)
-            self.rows.append(Row(ids, segments, target_positions=blanks, targets=ids[blanks]))
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def draw(self, index: int, random: np.random.Generator) -> Row:
-        return self.rows[index]
+def _objective_of(schema: Schema) -> Any:
+    return schema.details.get("objective", "mlm")
 
 
-class PretrainData(TaskData[Document]):
-    def __init__(self, *, pretraining: Pretraining = Pretraining(), **kwargs: Any) -> None:  # noqa: B008
-        """The input files, and how they become batches.
+class PretrainData(CorpusData):
+    @property
+    def copies(self) -> int | None:
+        return self.pretraining.masking.copies
 
-        Args:
-            pretraining: The objective.
-        """
-        super().__init__(**kwargs)
-        if isinstance(pretraining, dict):  # As a checkpoint holds it.
-            masking = Masking(**pretraining.get("masking", {}))
-            pretraining = Pretraining(**{**pretraining, "masking": masking})
-        self.pretraining = pretraining
-
-    def read(self, path: Path, part: Part) -> list[Document]:
-        if part == "predict":
-            return [[line] for line in read_lines(path, self.encoding)]
-        return read_documents(path, self.encoding)
-
-    def parse(self, item: Any) -> Document:
-        if not isinstance(item, str):
-            raise UserError(f"an input must be a text, not {item!r}")
-        return [item]
-
-    def texts(self, example: Document) -> Sequence[str]:
-        return example
+    @cached_property
+    def unit_finder(self) -> UnitFinder | None:
+        masking = self.pretraining.masking
+        return None if masking.unit == "token" else UnitFinder(masking)
 
     def find_schema(self) -> Schema:
-        return Schema(paired=self.pretraining.pairs == "nsp")
+        pairs, objective = self.pretraining.pairs, self.pretraining.objective
+        return Schema(paired=pairs != "none", details={"pairs": pairs, "objective": objective})
+
+    def label_names(self) -> Sequence[str]:
+        return LABELS.get(_pairs_of(self.schema), ())
 
     def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
+        # The model decides on these two, as its heads were made for them.
+        pairs, objective = _pairs_of(blueprint.schema), _objective_of(blueprint.schema)
         if part == "predict":
-            return PromptRows([text for (text,) in examples], blueprint)
-        corpus = Corpus(examples, blueprint.tokenizer)
-        if corpus.documents == 0:
-            raise UserError("the text has no tokens")
-        # The model decides on pairs, as they need its head.
-        objective = Pretraining(
-            self.pretraining.masking, "nsp" if blueprint.schema.paired else "none"
-        )
-        rows = PretrainingRows(corpus, blueprint.tokenizer, blueprint.max_length, objective)
-        counts = (corpus.documents, len(corpus.tokens), len(rows))
-        log.info("--data.%s: %s documents, %s tokens, %s rows.", part, *(f"{n:,}" for n in counts))
+            return FixedRows(
+                prompt_row(text, blueprint, objective == "mass") for (text,) in examples
+            )
+        options = replace(self.pretraining, pairs=pairs, objective=objective)
+        corpus = Corpus(examples, blueprint.tokenizer, self.unit_finder)
+        if options.masking.unit == "entity":
+            self._check_units(corpus, part)
+        rows = OBJECTIVES[objective](corpus, blueprint.tokenizer, blueprint.max_length, options)
+        report(part, corpus, rows)
         return rows
 
+    def _check_units(self, corpus: Corpus, part: Part) -> None:
+        shares = self.pretraining.masking.shares
+        wanted = [unit for unit in Unit if getattr(shares, unit.name.lower(), 0)]
+        present = [unit for unit in wanted if unit in corpus.marks]
+        remedy = (
+            "the segmenter knows only Chinese ones, so give --pretraining.masking.lexicon or "
+            "spans in the corpus"
+        )
+        if not present:
+            raise UserError(f"the text has no unit of a kind that masking.shares allows; {remedy}")
+        if Unit.ENTITY in wanted and Unit.ENTITY not in present:
+            log.warning("Warning: --data.%s: no entity was found; %s.", part, remedy)
 
-class Pretrain(Task):
+
+class Pretrain(TokenTask):
     name = "pretrain"
     data_class = PretrainData
-    base_lr = 2e-5
     default_epochs = 10
 
-    mlm: MaskedLMHead
     pooler: Pooler
-    next_sentence: Linear
+    next_sentence: Linear  # For either pair objective.
 
-    def __init__(self, *, label_smoothing: float = 0.0, **kwargs: Any) -> None:
-        """The model and its optimiser.
-
-        Args:
-            label_smoothing: Of the masked-LM loss in training. Evaluation uses none.
-        """
-        super().__init__(**kwargs)
-        if not 0 <= label_smoothing < 1:
-            raise UserError(f"--model.label_smoothing must be in [0, 1), not {label_smoothing}")
-        self.label_smoothing = label_smoothing
+    def adapt(self, architecture: Architecture) -> Architecture:
+        if self.architecture.causal or (architecture.causal and not architecture.lm_transform):
+            raise UserError(
+                "task/pretrain fills in masked tokens from both sides, and this model is "
+                "left-to-right (architecture.causal); train it with -c task/lm"
+            )
+        return replace(architecture, causal=False)
 
     def adopt(
         self, folder: ModelFolder, data: TaskData[Any], training: bool
     ) -> tuple[Schema, set[str]]:
-        can_pair = training or folder.has_weights("next_sentence.weight", "pooler.weight")
-        return Schema(paired=data.find_schema().paired and can_pair), set()
+        wanted, own = data.find_schema(), folder.notes.get("details", {})
+        has_head = folder.has_weights("next_sentence.weight", "pooler.weight")
+        own_pairs = own.get("pairs", folder.family.pairs) if has_head else "none"
+        if not training:  # It is scored on what it was trained for, where nothing else is asked.
+            objective = _objective_of(wanted)
+            objective = own.get("objective", objective) if objective == "mlm" else objective
+            details = {"pairs": own_pairs, "objective": objective}
+            return Schema(paired=wanted.paired and has_head, details=details), set()
+        if has_head and wanted.paired and own_pairs != _pairs_of(wanted):
+            log.info("The pair head was trained for %s, so it is replaced.", own_pairs)
+            return wanted, {"next_sentence"}
+        return wanted, set()
 
     def make_heads(self) -> dict[str, nn.Module]:
-        architecture = self.blueprint.architecture
-        heads: dict[str, nn.Module] = {"mlm": MaskedLMHead(architecture, self.blueprint.vocab_size)}
+        architecture, heads = self.blueprint.architecture, super().make_heads()
         if self.blueprint.schema.paired:
             heads["pooler"] = Pooler(architecture)
             heads["next_sentence"] = Linear(architecture.hidden_size, 2, architecture)
         return heads
 
-    def hub_class(self) -> str:
-        return "BertForPreTraining" if self.blueprint.schema.paired else "BertForMaskedLM"
+    def hub_use(self) -> str:
+        return "pretrain" if self.blueprint.schema.paired else "masked_lm"
 
     def terms(self, batch: Batch) -> dict[str, Term]:
+        if not self.blueprint.schema.paired:
+            hidden = self.encoder(batch.packed, at=batch.target_positions)
+            return self.token_terms(hidden, batch.targets, "mlm_")
         # The heads read each row's [CLS] and its targets, so the last block computes only those.
-        rows = len(batch.labels)
+        rows, name = len(batch.labels), _pairs_of(self.blueprint.schema)
         at, order = torch.cat([batch.packed.starts, batch.target_positions]).sort()
         hidden = self.encoder(batch.packed, at=at)[order.argsort()]
-
-        smoothing = self.label_smoothing if self.training else 0.0
-        table, targets = self.encoder.embeddings.tokens, batch.targets
-        loss, accuracy = self.mlm.loss_and_accuracy(hidden[rows:], table, targets, smoothing)
-        terms = {
-            "mlm_loss": Term(loss * len(targets), per="targets"),
-            "mlm_accuracy": Term(accuracy * len(targets), per="targets", in_loss=False),
+        logits = self.next_sentence(self.pooler(hidden[:rows])).float()
+        correct = (logits.argmax(-1) == batch.labels).sum()
+        return {
+            **self.token_terms(hidden[rows:], batch.targets, "mlm_"),
+            f"{name}_loss": Term(F.cross_entropy(logits, batch.labels, reduction="sum"), "rows"),
+            f"{name}_accuracy": Term(correct, per="rows", in_loss=False),
         }
-        if self.blueprint.schema.paired:
-            logits = self.next_sentence(self.pooler(hidden[:rows])).float()
-            correct = (logits.argmax(-1) == batch.labels).sum()
-            terms["nsp_loss"] = Term(F.cross_entropy(logits, batch.labels, reduction="sum"), "rows")
-            terms["nsp_accuracy"] = Term(correct, per="rows", in_loss=False)
-        return terms
 
     def records(self, batch: Batch, examples: Sequence[Document]) -> list[Record]:
-        tokenizer = self.blueprint.tokenizer
-        hidden = self.encoder(batch.packed, at=batch.target_positions)
-        logits = self.mlm(hidden, self.encoder.embeddings.tokens).float()
-        ordinary = torch.zeros(logits.shape[1], dtype=torch.bool, device=self.device)
-        ordinary[torch.from_numpy(tokenizer.ordinary_ids).long()] = True
-        best = ops.masked_softmax(logits, ordinary).topk(min(CANDIDATES, int(ordinary.sum())))
-        blanks = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        records = []
-        for (prompt,) in examples:
-            text, *rest = prompt.split(MASK)
-            masks = []
-            for after, (ids, scores) in zip(rest, blanks, strict=False):
-                text += tokenizer.spell(ids[0]) + after
-                candidates = zip(map(tokenizer.token, ids), scores, strict=True)
-                masks.append([{"token": token, "score": score} for token, score in candidates])
-            records.append({"text": text, "masks": masks})
-        return records
+        tokenizer, rows = self.blueprint.tokenizer, batch.packed
+        counts = rows.row_of_token[batch.target_positions].bincount(minlength=len(examples))
+        if _objective_of(self.blueprint.schema) == "mass":
+            blanks = self._generate_blanks(batch, counts)
+        else:
+            hidden = self.encoder(rows, at=batch.target_positions)
+            found = iter(best_tokens(self.token_logits(hidden), tokenizer))
+            blanks = [list(islice(found, count)) for count in counts.tolist()]
+        return [
+            filled(text, each, tokenizer) for (text,), each in zip(examples, blanks, strict=True)
+        ]
+
+    def _generate_blanks(self, batch: Batch, counts: Tensor) -> list[list[dict[int, float]]]:
+        """MASS has learnt to write out what is hidden, after the text, one token at a time."""
+        blanks: list[list[dict[int, float]]] = [[] for _ in counts]
+        wanted, alive = counts.tolist(), list(range(len(counts)))
+        segment = self.blueprint.tokenizer.second_segment
+        decoder = Decoder(self.encoder, self.token_logits, batch.packed, segment, sum(wanted), True)
+        while alive:
+            found = best_tokens(decoder.logits(), self.blueprint.tokenizer)
+            for example, candidates in zip(alive, found, strict=True):
+                blanks[example] += [candidates] * (len(blanks[example]) < wanted[example])
+            going = [row for row, each in enumerate(alive) if len(blanks[each]) < wanted[each]]
+            if alive := [alive[row] for row in going]:
+                decoder.extend(going, [next(iter(found[row])) for row in going])
+        return blanks

@@ -8,9 +8,11 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.checkpoint import KEY, read_checkpoint
 from lit_bert.tasks.classify import Classify
+from lit_bert.tasks.embed import Embed
+from lit_bert.tasks.lm import LM
 from lit_bert.tasks.pretrain import Pretrain
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Pretrain)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Embed, LM, Pretrain)}
 
 
 def task_named(name: object) -> type[Task]:

@@ -8,13 +8,17 @@ from typing import Any, ClassVar
 
 import torch
 from lightning import LightningModule
-from torch import nn
+from torch import Tensor, nn
 
+from lit_bert.data.adapting import for_masked_lm, unframed
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
-from lit_bert.hub.folder import ModelFolder
-from lit_bert.hub.weights import import_weights
+from lit_bert.hub.config import choose_family
+from lit_bert.hub.families import GPT2_ML, OWN
+from lit_bert.hub.folder import ModelFolder, write_folder
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.transformer import Transformer
+from lit_bert.options import as_group
 from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.checkpoint import KEY, our_part, plain
@@ -22,7 +26,7 @@ from lit_bert.tasks.datamodule import TaskData
 
 log = logging.getLogger(__name__)
 
-DEFAULT_MAX_LENGTH = 128
+_BY_TOKEN = ("encoder.embeddings.tokens", "mlm.bias")  # The tensors with a row for each.
 
 
 class StoredModel(LightningModule, ABC):
@@ -35,7 +39,7 @@ class StoredModel(LightningModule, ABC):
     def __init__(
         self,
         pretrained: str | Path | None = None,
-        architecture: Architecture = Architecture(),  # noqa: B008 (it is frozen)
+        architecture: Architecture = Architecture(),
         dropout: float | None = None,
     ) -> None:
         """The model and its optimiser.
@@ -49,10 +53,8 @@ class StoredModel(LightningModule, ABC):
         self.save_hyperparameters(logger=False)
         if dropout is not None and not 0 <= dropout < 1:
             raise UserError(f"--model.dropout must be at least 0 and below 1, not {dropout}")
-        if isinstance(architecture, dict):  # As a checkpoint holds it.
-            architecture = Architecture(**architecture)
         self.pretrained = str(pretrained) if pretrained else None
-        self.architecture, self.dropout = architecture, dropout
+        self.architecture, self.dropout = as_group(Architecture, architecture), dropout
         self.trained_precision: str | None = None
         self._blueprint: Blueprint | None = None
 
@@ -60,15 +62,22 @@ class StoredModel(LightningModule, ABC):
     def make_heads(self) -> dict[str, nn.Module]:
         """The task's own layers, by attribute name."""
 
-    @abstractmethod
-    def hub_class(self) -> str:
-        """The transformers class that would compute the same from these weights."""
+    def hub_use(self) -> str:
+        """Picks the transformers class that computes the same; see `Family.classes`."""
+        return "base"
 
-    @abstractmethod
+    def adapt(self, architecture: Architecture) -> Architecture:
+        """The architecture as this task runs it."""
+        return architecture
+
     def adopt(
         self, folder: ModelFolder, data: TaskData[Any], training: bool
     ) -> tuple[Schema, set[str]]:
         """The schema to build on a pretrained model, and which of its heads do not fit that."""
+        return data.find_schema(), set()
+
+    def share_options(self, data: TaskData[Any]) -> None:
+        """Passes on the settings of either that the other needs."""
 
     def head_options(self) -> dict[str, Any]:
         """The options that the weights depend on, which `model/` must therefore hold."""
@@ -95,54 +104,66 @@ class StoredModel(LightningModule, ABC):
     def prepare(self, data: TaskData[Any], stage: str) -> None:
         """Makes the model if there is none yet, and the rows that the command will read."""
         data.parts_for(stage)
+        self.share_options(data)
         if self._blueprint is None and self.pretrained:
             self.load_folder(ModelFolder.open(self.pretrained), data, training=stage == "fit")
         elif self._blueprint is None and stage == "fit":
             self._make_new(data)
         if data.max_length not in (None, self.blueprint.max_length):
-            max_length = _check_length(data.max_length, self.blueprint.architecture)
+            max_length = _check_length(data.max_length, self.blueprint.architecture, data)
             self._blueprint = replace(self.blueprint, max_length=max_length)
         data.bind(self.blueprint, stage)
 
     def _make_new(self, data: TaskData[Any]) -> None:
-        max_length = _check_length(data.max_length, self.architecture)
+        architecture = self.adapt(self.architecture)
+        max_length = _check_length(data.max_length, architecture, data)
         schema, tokenizer = data.find_schema(), data.choose_tokenizer(None)
-        self._build(Blueprint(self.architecture, tokenizer.size, tokenizer, schema, max_length))
+        tokenizer, _ = data.with_added_tokens(tokenizer)
+        if not architecture.causal:
+            tokenizer = for_masked_lm(tokenizer)
+        if architecture.position_offset:
+            # transformers starts from the pad id + 1. If that is large, this is saved as a BERT.
+            pad_id = tokenizer.special_ids.get("pad_token", -1)
+            architecture = replace(architecture, position_offset=pad_id + 1 if pad_id < 8 else 0)
+        self._build(Blueprint(architecture, tokenizer.size, tokenizer, schema, max_length))
+        _warn_if_ours_alone(architecture)
 
     def load_folder(self, folder: ModelFolder, data: TaskData[Any], training: bool) -> None:
-        source = self.pretrained or str(folder.path)
+        source, architecture = self.pretrained or str(folder.path), self.adapt(folder.architecture)
         own_length = folder.notes["max_length"] if folder.notes.get("task") == self.name else None
-        max_length = _check_length(data.max_length or own_length, folder.architecture)
-        tokenizer = data.choose_tokenizer(folder.path)
-        if tokenizer.size > folder.vocab_size:
-            raise UserError(
-                f"the tokenizer has {tokenizer.size:,} tokens, but {source} has embeddings for "
-                f"only {folder.vocab_size:,}"
-            )
+        max_length = _check_length(data.max_length or own_length, architecture, data)
+        tokenizer, pieces_of = data.with_added_tokens(_tokenizer_of(folder, data, source))
         schema, unfit = self.adopt(folder, data, training)
-        blueprint = Blueprint(folder.architecture, folder.vocab_size, tokenizer, schema, max_length)
-        self._build(blueprint, blank=True)
+        vocab_size = max(folder.vocab_size, tokenizer.size)
+        self._build(Blueprint(architecture, vocab_size, tokenizer, schema, max_length), blank=True)
         try:
-            wanted = {k: v for k, v in self.state_dict().items() if k.split(".")[0] not in unfit}
-            found = import_weights(wanted, folder.weights, source)
+            wanted = {
+                name: tensor[: folder.vocab_size] if name in _BY_TOKEN else tensor
+                for name, tensor in self.state_dict().items()
+                if name.split(".")[0] not in unfit
+            }
+            found = folder.weight_map.read(wanted, folder.weights, source)
             new = sorted({name.split(".")[0] for name in self.state_dict().keys() - found.keys()})
             if new and not training:
                 raise UserError(f"{source} has no trained {' or '.join(new)}; run fit first")
         except UserError:
             self._blueprint = None
             raise
+        for name in found.keys() & _BY_TOKEN if pieces_of else ():
+            found[name] = _with_new_rows(found[name], vocab_size, pieces_of)
         self.load_state_dict(found, strict=False, assign=True)
         self.trained_precision = folder.notes.get("precision")
         if training:
             log.info("The architecture and the tokenizer are those of %s.", source)
+            _warn_if_ours_alone(architecture)
         if new:
             log.info("Starting from random weights: %s.", ", ".join(new))
 
     def _build(self, blueprint: Blueprint, blank: bool = False) -> None:
         """A `blank` encoder has no values yet, which saves drawing those that a load replaces."""
         if self.dropout is not None:
-            rates = {"hidden_dropout": self.dropout, "attention_dropout": self.dropout}
-            blueprint = replace(blueprint, architecture=replace(blueprint.architecture, **rates))  # type: ignore[arg-type]
+            architecture = blueprint.architecture.with_dropout(self.dropout)
+            blueprint = replace(blueprint, architecture=architecture)
         self._blueprint = blueprint
         self._modules.clear()
         with torch.device("meta" if blank else "cpu"):
@@ -187,20 +208,51 @@ class StoredModel(LightningModule, ABC):
             "task": self.name,
             "options": self.head_options(),
             "paired": blueprint.schema.paired,
+            "details": blueprint.schema.details,
             "max_length": blueprint.max_length,
             "precision": self.trained_precision,
         }
-        labels = blueprint.schema.labels
-        folder = ModelFolder(
-            path, blueprint.architecture, blueprint.vocab_size, self.hub_class(), labels, notes
+        write_folder(
+            path,
+            blueprint.architecture,
+            self.state_dict(),
+            blueprint.tokenizer,
+            self.hub_use(),
+            blueprint.schema.labels,
+            notes,
         )
-        folder.write(self.state_dict(), blueprint.tokenizer)
 
 
-def _check_length(max_length: int | None, architecture: Architecture) -> int:
-    if max_length is not None and max_length > architecture.positions:
+def _check_length(max_length: int | None, architecture: Architecture, data: TaskData[Any]) -> int:
+    if max_length is not None and max_length > architecture.longest_row:
         raise UserError(
             f"--data.max_length is {max_length}, but the model has only {architecture.positions} "
             "positions"
         )
-    return max_length or min(DEFAULT_MAX_LENGTH, architecture.positions)
+    return max_length or int(min(data.default_max_length, architecture.longest_row))
+
+
+def _tokenizer_of(folder: ModelFolder, data: TaskData[Any], source: str) -> Tokenizer:
+    tokenizer = data.choose_tokenizer(folder.path)
+    if tokenizer.size > folder.vocab_size:
+        raise UserError(
+            f"the tokenizer has {tokenizer.size:,} tokens, but {source} has embeddings for "
+            f"only {folder.vocab_size:,}"
+        )
+    if not (tokenizer.opener or folder.architecture.causal):
+        raise UserError(f"the tokenizer of {source} must open each row with a token such as [CLS]")
+    # GPT2-ML has BERT's vocabulary, and was trained without its [CLS] and [SEP].
+    return unframed(tokenizer) if folder.family is GPT2_ML and not folder.notes else tokenizer
+
+
+def _with_new_rows(table: Tensor, size: int, pieces_of: dict[int, list[int]]) -> Tensor:
+    """A new token starts as the mean of the pieces that it was made of."""
+    grown = torch.cat([table, table.new_zeros(size - len(table), *table.shape[1:])])
+    for token, pieces in pieces_of.items():
+        grown[token] = table[pieces].mean(0)
+    return grown
+
+
+def _warn_if_ours_alone(architecture: Architecture) -> None:
+    if choose_family(architecture) is OWN:
+        log.info("transformers has no model with this mix of features, so only lit_bert opens it.")

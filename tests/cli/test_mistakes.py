@@ -12,9 +12,9 @@ FIT = "fit -c task/classify -c size/tiny --data.train {train} --trainer.default_
 MISTAKES = {
     "train": "no command 'train'",
     "fit --data.train {train}": "choose a task",
-    "fit -c task/clasify": "task/classify, task/pretrain",
+    "fit -c task/clasify": "task/classify, task/embed",
     "fit -c broken.yaml": "broken.yaml is not valid YAML",
-    "fit -c future.yaml": "format version 2",
+    "fit -c future.yaml": "format version 99",
     "fit -c task/classify": "fit needs --data.train",
     f"{FIT} --data.val nowhere.tsv": "--data.val: no file found at nowhere.tsv",
     f"{FIT} --model.learning_rate 1": "model.learning_rate",
@@ -60,7 +60,7 @@ def test_mistake(command, tmp_path, monkeypatch, capsys, pretrain_run, classify_
     monkeypatch.chdir(tmp_path)
     (tmp_path / "neutral.tsv").write_text("text\tlabel\n好\tpositive\n还行\tneutral\n", "utf-8")
     (tmp_path / "broken.yaml").write_text("model: {lr: 1\n")
-    (tmp_path / "future.yaml").write_text("format_version: 2\n")
+    (tmp_path / "future.yaml").write_text("format_version: 99\n")
     torch.save({"state_dict": {}}, tmp_path / "foreign.ckpt")
     before = sorted(tmp_path.rglob("*"))
     paths = {"train": SAMPLES / "reviews_val.tsv", "base": pretrain_run, "run": classify_run}

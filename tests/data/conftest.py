@@ -1,6 +1,6 @@
 import pytest
 
-from lit_bert.data.corpus import read_documents
+from lit_bert.data.documents import read_documents
 from lit_bert.data.vocabulary import train_tokenizer
 from tests.helpers import SAMPLES
 

@@ -3,8 +3,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lit_bert.data.corpus import Corpus, read_documents
-from lit_bert.data.pretraining import IS_NEXT, Pretraining, PretrainingRows
+from lit_bert.data.corpus import Corpus
+from lit_bert.data.documents import read_documents
+from lit_bert.data.objective import Pretraining
+from lit_bert.data.pairs import IS_NEXT
+from lit_bert.data.pretraining import PretrainingRows
 from lit_bert.data.vocabulary import train_tokenizer
 from lit_bert.errors import UserError
 

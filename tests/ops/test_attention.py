@@ -54,6 +54,37 @@ def test_some_queries(instruction_set, dtype, mask, step):
     )
 
 
+def make_table(reach, dim=16):
+    return torch.randn(2 * reach + 1, dim).bfloat16()  # The same values in every dtype.
+
+
+@pytest.mark.parametrize("reach", [1, 5, 64, 300])
+@pytest.mark.parametrize("mask", PREFIXES)
+def test_relative_positions(instruction_set, dtype, mask, reach):
+    options = {"prefix": PREFIXES[mask], "dropout": 0.1, "relative": make_table(reach, 33)}
+    assert_accurate(attend(**options), make_qkv(dim=33, dtype=dtype))
+
+
+@pytest.mark.parametrize("step", [3, 41, 200])
+@pytest.mark.parametrize("mask", PREFIXES)
+def test_relative_positions_of_some_queries(instruction_set, dtype, mask, step):
+    options = {"prefix": PREFIXES[mask], "queries": torch.arange(0, sum(LENGTHS), step)}
+    assert_accurate(attend(relative=make_table(20), **options), make_qkv(dtype=dtype))
+
+
+def test_relative_positions_against_the_formula(backend):
+    qkv, table = make_qkv([30]).requires_grad_(), make_table(4).float()
+    q, k, v = qkv.unbind(1)
+    offsets = torch.stack(
+        [torch.stack([table[min(max(j - i, -4), 4) + 4] for j in range(30)]) for i in range(30)]
+    )[:, :, None]
+    probs = (torch.einsum("ihd,ijhd->ihj", q, k + offsets) / 4).softmax(-1)
+    expected = torch.einsum("ihj,ijhd->ihd", probs, v + offsets)
+    out, grad = attend([30], relative=table)(qkv), torch.randn_like(expected)
+    torch.testing.assert_close(out, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(x, qkv, grad) for x in (out, expected)))
+
+
 def test_no_queries(instruction_set, dtype):
     assert_accurate(attend(queries=torch.arange(0)), make_qkv(dtype=dtype))
 

@@ -33,6 +33,12 @@ WRONG = {
         "prefix": [ints(1), ints(0, 4), ints(-1, 0), ints(0, 0).long()],
         "dropout": [1.0, -0.1, float("nan")],
         "queries": [torch.tensor([1, 1]), torch.tensor([5]), torch.tensor([-1]), ints(1)],
+        "relative": [
+            torch.zeros(4, 4),
+            torch.zeros(1, 4),
+            torch.zeros(3, 5),
+            torch.zeros(3, 4, requires_grad=True),
+        ],
     },
     ops.masked_softmax: {
         "scores": [X.long(), torch.tensor(1.0)],
@@ -81,7 +87,7 @@ def test_the_extension_checks_for_itself(rows, prefix, queries, name):
     """A compiled graph skips the checks of values in Python."""
     with pytest.raises(ValueError, match=f"^{name} "):
         torch.ops.lit_bert.attention(
-            torch.zeros(5, 3, 2, 4), rows, prefix, queries, 0.0, torch.tensor(0)
+            torch.zeros(5, 3, 2, 4), rows, prefix, queries, None, 0.0, torch.tensor(0)
         )
 
 

@@ -21,11 +21,11 @@ def op_arguments(dtype):
     prefix, queries = torch.tensor([0, 2], dtype=torch.int32), torch.tensor([0, 3, 4])
     qkv, out, y = x(5, 3, 2, 4, grad=False), x(5, 2, 4, grad=False), x(5, 4, grad=False)
     return [
-        ("attention", (x(5, 3, 2, 4), rows, None, None, 0.0, seed)),
-        ("attention", (x(5, 3, 2, 4), rows, prefix, queries, 0.1, seed)),
+        ("attention", (x(5, 3, 2, 4), rows, None, None, None, 0.0, seed)),
+        ("attention", (x(5, 3, 2, 4), rows, prefix, queries, y, 0.1, seed)),
         (
             "attention_backward",
-            (qkv, rows, prefix, None, seed, out, torch.ones(5, 2, 2) * 9, out, 0.1),
+            (qkv, rows, prefix, None, y, seed, out, torch.ones(5, 2, 2) * 9, out, 0.1),
         ),
         ("masked_softmax", (x(2, 3, 5), torch.rand(3, 5) < 0.7, 0.5)),
         ("masked_softmax_backward", (y, y, 0.5)),
@@ -37,7 +37,7 @@ def op_arguments(dtype):
         ),
         ("add_layer_norm", (x(5, 4), None, None, parameter(4), parameter(4), 1e-5, 0.0, seed)),
         ("mlm_loss_backward", (torch.randn(7, 4), torch.tensor(0.5))),
-        ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, 0.1)),
+        ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, y, 0.1)),
         ("bias_activation", (x(5, 4), parameter(4), "gelu")),
         ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),
         ("linear", (x(5, 4), x(3, 4), parameter(3))),

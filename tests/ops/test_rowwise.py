@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from lit_bert import ops
+from lit_bert.ops.functional import add_layer_norm_and_sum
 from lit_bert.ops.linear import linear
 from lit_bert.ops.native import matmul
 from tests.ops.accuracy import assert_accurate, assert_layout_free, run
@@ -23,6 +24,14 @@ def norm_inputs(shape, dtype=torch.float32):
 @pytest.mark.parametrize("shape", SHAPES)
 def test_layer_norm_against_fp64(instruction_set, dtype, shape, dropout):
     assert_accurate(lambda *x: ops.add_layer_norm(*x, 1e-5, dropout), *norm_inputs(shape, dtype))
+
+
+@pytest.mark.parametrize("used", [slice(0, 2), slice(1, 2)], ids=["both", "sum"])
+def test_layer_norm_passes_on_the_gradient_of_its_sum(instruction_set, dtype, used):
+    *inputs, gamma, beta = norm_inputs((67, 33), dtype)
+    assert_accurate(
+        lambda *x: torch.cat(add_layer_norm_and_sum(*x, gamma, beta, 1e-5, 0.3)[used]), *inputs
+    )
 
 
 def test_layer_norm_alone(instruction_set, dtype):

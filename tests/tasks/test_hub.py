@@ -10,7 +10,7 @@ import transformers
 from benchmarks.step import padded
 from lit_bert import load
 from lit_bert.errors import UserError
-from lit_bert.hub.weights import hub_names
+from lit_bert.hub.folder import ModelFolder
 from lit_bert.tasks import Classify, ClassifyData, Pretrain, PretrainData
 from tests.helpers import SAMPLES, pack
 
@@ -69,7 +69,12 @@ def test_pretraining_loss_and_gradients(tmp_path, monkeypatch, activation, backe
 
     (loss + expected.loss).backward()
     for name, parameter in task.named_parameters():
-        theirs = torch.cat([oracle.get_parameter(part).grad for part in hub_names(name)])
+        theirs = torch.cat(
+            [
+                oracle.get_parameter(part).grad
+                for part in ModelFolder.open(str(tmp_path)).weight_map.hub_names(name)
+            ]
+        )
         torch.testing.assert_close(parameter.grad, theirs, rtol=1e-4, atol=1e-5, msg=name)
 
 
@@ -95,8 +100,8 @@ def test_a_missing_encoder_tensor_is_an_error(tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "t5"}, "model_type 't5'; supported: 'bert'"),
-        ({"use_relative_position": True}, "use_relative_position"),
+        ({"model_type": "t5"}, "model_type 't5'; supported: bert, roberta, .*gpt2"),
+        ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ({"hidden_act": "silu"}, "hidden_act 'silu'"),
         (
             {"intermediate_size": 8},

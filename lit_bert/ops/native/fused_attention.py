@@ -17,11 +17,15 @@ def _allocate(
 
 
 def _inputs(
-    qkv: Tensor, cu_seqlens: Tensor, prefix: Tensor | None, queries: Tensor | None
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    prefix: Tensor | None,
+    queries: Tensor | None,
+    relative: Tensor | None,
 ) -> tuple[Tensor | None, ...]:
     q, k, v = dense(qkv).unbind(1)
     q = q if queries is None else q[queries].contiguous()
-    return q, k, v, dense(cu_seqlens), dense(prefix), dense(queries)
+    return q, k, v, dense(cu_seqlens), dense(prefix), dense(queries), dense(relative)
 
 
 @torch.library.custom_op("lit_bert::attention", mutates_args=(), device_types="cpu")
@@ -30,11 +34,12 @@ def attention(
     cu_seqlens: Tensor,
     prefix: Tensor | None,
     queries: Tensor | None,
+    relative: Tensor | None,
     dropout: float,
     seed: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The output, and each query's softmax statistics for the backward pass."""
-    inputs = _inputs(qkv, cu_seqlens, prefix, queries)
+    inputs = _inputs(qkv, cu_seqlens, prefix, queries, relative)
     out, stats = _allocate(qkv, cu_seqlens, prefix, queries)
     extension.attention_forward(*inputs, out, stats, dropout, int(seed))
     return out, stats
@@ -46,6 +51,7 @@ def attention_backward(
     cu_seqlens: Tensor,
     prefix: Tensor | None,
     queries: Tensor | None,
+    relative: Tensor | None,
     seed: Tensor,
     out: Tensor,
     stats: Tensor,
@@ -55,7 +61,7 @@ def attention_backward(
     grad_qkv = empty_like(qkv)
     grad_q, grad_k, grad_v = grad_qkv.unbind(1)
     grad_queries = grad_q if queries is None else empty_like(out)
-    forward = (*_inputs(qkv, cu_seqlens, prefix, queries), out, stats, dropout, int(seed))
+    forward = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, dropout, int(seed))
     extension.attention_backward(*forward, dense(grad_out), grad_queries, grad_k, grad_v)
     if queries is not None:
         grad_q.zero_()[queries] = grad_queries
@@ -69,7 +75,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 
 def _backward(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout), *[None] * 5
+    return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout), *[None] * 6
 
 
 attention.register_fake(_allocate)

@@ -24,7 +24,7 @@ def add_layer_norm(
     dropout: float,
     seed: Tensor,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The output, and for the backward pass the sum that was normalised and its statistics."""
+    """The output, the sum that was normalised, and for the backward pass its statistics."""
     outputs = _allocate(x)
     inputs = (dense(x), parameter(bias), dense(residual), parameter(gamma), parameter(beta))
     extension.layer_norm_forward(*inputs, *outputs, eps, dropout, int(seed))
@@ -33,12 +33,18 @@ def add_layer_norm(
 
 @torch.library.custom_op("lit_bert::add_layer_norm_backward", mutates_args=(), device_types="cpu")
 def add_layer_norm_backward(
-    total: Tensor, stats: Tensor, gamma: Tensor, seed: Tensor, grad_out: Tensor, dropout: float
+    total: Tensor,
+    stats: Tensor,
+    gamma: Tensor,
+    seed: Tensor,
+    grad_out: Tensor,
+    grad_total: Tensor | None,
+    dropout: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of x, of the residual, and of bias, gamma and beta stacked."""
     grad_x, grad_residual = empty_like(total), empty_like(total)
     partials = partial_sums(total, 3, len(gamma))
-    inputs = (dense(grad_out), total, stats, parameter(gamma))
+    inputs = (dense(grad_out), dense(grad_total), total, stats, parameter(gamma))
     extension.layer_norm_backward(*inputs, grad_x, grad_residual, partials, dropout, int(seed))
     return grad_x, grad_residual, partials.sum(0)
 
@@ -50,16 +56,18 @@ def _(total: Tensor, stats: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tensor]) -> None:
     _, _, _, gamma, _, _, ctx.dropout, seed = inputs
-    ctx.mark_non_differentiable(*output[1:])
+    ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)  # Or autograd fills a tensor of zeros for the sum.
     ctx.save_for_backward(*output[1:], gamma, seed)
 
 
-def _backward(ctx: Any, grad_out: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+def _backward(
+    ctx: Any, grad_out: Tensor | None, grad_total: Tensor | None, _: None
+) -> tuple[Tensor | None, ...]:
     if grad_out is None:
-        return (None,) * 8
+        grad_out = torch.zeros_like(ctx.saved_tensors[0])
     grad_x, grad_residual, (grad_bias, grad_gamma, grad_beta) = add_layer_norm_backward(
-        *ctx.saved_tensors, grad_out, ctx.dropout
+        *ctx.saved_tensors, grad_out, grad_total, ctx.dropout
     )
     grads = (grad_x, grad_bias, grad_residual, grad_gamma, grad_beta, None, None, None)
     return tuple(

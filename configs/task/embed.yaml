@@ -1,0 +1,2 @@
+# Vectors for texts, from --model.pretrained. For predict only.
+task: embed

@@ -1,0 +1,2 @@
+# Language modelling on a corpus, and the continuation of prompts.
+task: lm

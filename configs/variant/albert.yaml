@@ -1,0 +1,13 @@
+# ALBERT v2: narrow embeddings, one set of weights for all layers, n-grams, sentence order.
+model:
+  architecture:
+    model_type: albert
+    embedding_size: 128
+    layer_groups: 1
+    activation: gelu_tanh
+    hidden_dropout: 0.0
+    attention_dropout: 0.0
+pretraining:
+  masking: {unit: ngram}
+  pairs: sop
+  optimizer: {name: lamb, bias_correction: false}

@@ -1,0 +1,4 @@
+# BERT with whole-word masking.
+pretraining:
+  masking: {unit: word}
+  pairs: nsp

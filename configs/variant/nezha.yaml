@@ -1,0 +1,7 @@
+# NEZHA: relative positions in place of a table, so --data.max_length has no limit.
+model:
+  architecture: {model_type: nezha, relative_positions: 64}
+pretraining:
+  masking: {unit: word}
+  pairs: nsp
+  optimizer: {name: lamb}

@@ -1,0 +1,147 @@
+"""`lit-bert inspect`: the first epoch's training rows as the model gets them."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.text import Text
+
+from lit_bert.cli.output import check_output, json_lines
+from lit_bert.data.batch import Row
+from lit_bert.data.masking import Unit
+from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.packed import IGNORE
+from lit_bert.tasks.datamodule import PARTS, TaskData
+
+_COLOURS = {Unit.TOKEN: "yellow", Unit.PHRASE: "cyan", Unit.ENTITY: "magenta"}
+
+
+def inspect(data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str | None) -> None:
+    inputs = [file for part in PARTS if data.patterns[part] for file in data.files(part)]
+    path = check_output(output, inputs) if output else None
+    console = Console(stderr=output == "-", highlight=False, soft_wrap=True)
+    steps, names = data.train_dataloader().steps(), data.label_names()
+    summary = Summary(tokenizer, names)
+    with json_lines(path) if output else nullcontext() as write:
+        for number, index in enumerate(steps.order.tolist()):
+            row = steps.row(index)
+            summary.add(row)
+            if number < shown:
+                console.print(_display(row, index, tokenizer, names), end="\n\n")
+            if write:
+                write(_record(row, tokenizer, names))
+    for name, value in summary.lines():
+        console.print(f"{name:<12}{value}", markup=False)
+
+
+def _unmasked(row: Row) -> Ids:
+    return row.ids if row.unmasked is None else row.unmasked
+
+
+def _units(row: Row) -> list[tuple[int, int, Unit]]:
+    """The masked units, each from its first position to just past its last."""
+    if row.marks is None:  # Then each run of targets counts as one.
+        marks = (np.diff(row.target_positions, prepend=-2) > 1).astype(np.uint8)
+    else:
+        marks = row.marks
+    opens, at = [*np.flatnonzero(marks), len(marks)], row.target_positions.tolist()
+    return [(at[first], at[after - 1] + 1, Unit(marks[first])) for first, after in pairwise(opens)]
+
+
+def _mask_name(row: Row) -> str | None:
+    if row.prefix is None or row.prefix == len(row.ids):
+        return None
+    return "seq2seq" if row.prefix else "left-to-right"
+
+
+def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, Any]:
+    record: dict[str, Any] = {
+        "tokens": list(map(tokenizer.token, _unmasked(row).tolist())),
+        "inputs": list(map(tokenizer.token, row.ids.tolist())),
+        "targets": row.target_positions.tolist(),
+        "segments": row.segments.tolist(),
+    }
+    if row.label != IGNORE:
+        record["label"] = names[row.label]
+    if row.prefix is not None:
+        record["prefix"] = row.prefix
+    if row.marks is not None:
+        record["units"] = [[start, end, kind.name.lower()] for start, end, kind in _units(row)]
+    return record
+
+
+def _display(row: Row, index: int, tokenizer: Tokenizer, names: Sequence[str]) -> Text:
+    """A masked unit is `⟦what the model gets → what it must say⟧`, so a plain log shows it too."""
+
+    def spell(ids: Ids) -> str:
+        return " ".join(map(tokenizer.readable, ids.tolist()))
+
+    notes = [f"row {index + 1}", f"{len(row.ids)} tokens", _mask_name(row)]
+    notes.append(None if row.label == IGNORE else names[row.label])
+    parts, done = [], 0
+    for start, end, kind in _units(row):
+        answer = "" if row.marks is None else f" → {spell(_unmasked(row)[start:end])}"
+        unit = Text(f"⟦{spell(row.ids[start:end])}{answer}⟧", _COLOURS[kind])
+        parts += [Text(spell(row.ids[done:start])), unit]
+        done = end
+    parts.append(Text(spell(row.ids[done:])))
+    title = Text(", ".join(filter(None, notes)), "bold")
+    return Text("\n").join([title, Text(" ").join(filter(None, parts))])
+
+
+class Summary:
+    def __init__(self, tokenizer: Tokenizer, names: Sequence[str]) -> None:
+        self.names, self.unknown_id = names, tokenizer.special_ids.get("unk_token", -1)
+        self.mask_id = tokenizer.special_ids.get("mask_token", -1)
+        self.control_ids = sorted(tokenizer.control_ids - {self.unknown_id})
+        self.lengths: list[int] = []
+        self.counts, self.fates, self.units, self.labels, self.masks = (
+            Counter[str]() for _ in range(5)
+        )
+
+    def add(self, row: Row) -> None:
+        original = _unmasked(row)
+        self.lengths.append(len(original))
+        is_text = ~np.isin(original, self.control_ids)
+        # What is generated from a source is measured against that source.
+        self.counts["text"] += int(
+            is_text[: row.prefix if row.shift and row.prefix else None].sum()
+        )
+        self.counts["all text"] += int(is_text.sum())
+        self.counts["unknown"] += int((original == self.unknown_id).sum())
+        self.counts["targets"] += int(is_text[row.target_positions].sum())
+        self.masks[_mask_name(row) or "bidirectional"] += 1
+        if row.label != IGNORE:
+            self.labels[self.names[row.label]] += 1
+        if row.marks is not None:
+            shown = row.ids[row.target_positions]
+            masked, kept = int((shown == self.mask_id).sum()), int((shown == row.targets).sum())
+            self.fates.update(
+                {"masked": masked, "random": len(shown) - masked - kept, "kept": kept}
+            )
+            self.units.update(kind.name.lower() for _, _, kind in _units(row))
+
+    def lines(self) -> Iterator[tuple[str, str]]:
+        counts, text = self.counts, max(1, self.counts["text"])
+        low, middle, high, top = np.percentile(self.lengths, [0, 50, 95, 100]).round().astype(int)
+        yield "rows", f"{len(self.lengths):,}, with {sum(self.lengths):,} tokens"
+        yield "length", f"shortest {low}, median {middle}, 95% within {high}, longest {top}"
+        yield "[UNK]", f"{counts['unknown'] / max(1, counts['all text']):.2%} of the text"
+        if counts["targets"]:
+            yield "targets", f"{counts['targets']:,}, or {counts['targets'] / text:.1%} of the text"
+        if self.fates.total():
+            yield "shown as", _shares(self.fates)
+            size = f"{counts['targets'] / self.units.total():.2f} tokens each"
+            yield "units", f"{size}; {_shares(self.units)}" if len(self.units) > 1 else size
+        if self.labels:
+            yield "labels", _shares(Counter(dict(self.labels.most_common())))
+        if len(self.masks) > 1:
+            yield "attention", _shares(self.masks)
+
+
+def _shares(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count / counts.total():.1%}" for name, count in counts.items())

@@ -1,0 +1,81 @@
+"""Reads a corpus: a sentence a line with blank lines between documents, or JSON Lines."""
+
+import json
+import re
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from lit_bert.data.files import read_lines
+from lit_bert.errors import UserError
+
+Span = tuple[int, int]
+Document = list[str]
+
+
+class Annotated(str):
+    """A sentence whose entities or phrases the corpus gives. None is for "does not say"."""
+
+    entities: list[Span] | None = None
+    phrases: list[Span] | None = None
+
+
+def read_documents(path: Path, encoding: str | None = None) -> list[Document]:
+    lines = [line.strip() for line in read_lines(path, encoding)]
+    if not re.match(r'\{\s*"[^"]*"\s*:', next(filter(None, lines), "")):
+        return [list(sentences) for has_text, sentences in groupby(lines, key=bool) if has_text]
+    documents = (_parse(line, f"{path}, line {n}") for n, line in enumerate(lines, 1) if line)
+    return [document for document in documents if document]
+
+
+def _parse(line: str, where: str) -> Document:
+    """A record is a document, and each line of its text a sentence."""
+    try:
+        record = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{where}: not valid JSON ({error.msg})") from None
+    if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
+        raise UserError(f'{where}: expected an object with a "text"')
+    text = re.sub("[\ud800-\udfff]", "\ufffd", text)
+    entities = _spans(record.get("entities", record.get("spans")), text, where)
+    phrases = _spans(record.get("phrases"), text, where)
+    document: Document = []
+    for match in re.finditer(r"\S(?:[^\r\n]*\S)?", text):
+        sentence = Annotated(match[0])
+        sentence.entities, sentence.phrases = (
+            _within(s, match.span()) for s in (entities, phrases)
+        )
+        document.append(sentence)
+    return document
+
+
+def _spans(items: Any, text: str, where: str) -> list[Span] | None:
+    if items is not None and not isinstance(items, list):
+        raise UserError(f"{where}: spans must come in a list, not as {items!r}")
+    return None if items is None else [_span(item, text, where) for item in items]
+
+
+def _span(item: Any, text: str, where: str) -> Span:
+    match item:
+        case [int(start), int(end), *_] | {"start": int(start), "end": int(end)}:
+            if not 0 <= start < end <= len(text):
+                raise UserError(f"{where}: the span {start}-{end} is not within the text")
+        case _:
+            raise UserError(
+                f'{where}: a span is [start, end] or has "start" and "end", not {item!r}'
+            )
+    if isinstance(item, dict) and item.get("text", text[start:end]) != text[start:end]:
+        raise UserError(
+            f"{where}: the span {start}-{end} holds {text[start:end]!r}, not {item['text']!r}; "
+            "offsets count characters, and the end is exclusive"
+        )
+    return start, end
+
+
+def _within(spans: list[Span] | None, sentence: Span) -> list[Span] | None:
+    first, last = sentence
+    return spans and [
+        (max(start, first) - first, min(end, last) - first)
+        for start, end in spans
+        if start < last and end > first
+    ]

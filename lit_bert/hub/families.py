@@ -1,0 +1,273 @@
+"""The supported model types: each a set of config keys and a map of weight names."""
+
+from dataclasses import fields, replace
+
+from lit_bert.hub.family import ACTIVATIONS, Family, Names
+from lit_bert.model.architecture import Architecture
+
+
+def _classes(stem: str, **others: str) -> dict[str, str]:
+    usual = {"base": "Model", "masked_lm": "ForMaskedLM", "classify": "ForSequenceClassification"}
+    return {use: stem + ending for use, ending in (usual | others).items()}
+
+
+def _block(layer: str, qkv: tuple[str, ...], *others: str) -> Names:
+    """`others` follow the order of the computation."""
+    parts = ("attention_out", "attention_norm", "ffn_in", "ffn_out", "ffn_norm")
+    return {
+        "blocks.{n}.qkv": tuple(layer + name for name in qkv),
+        **{f"blocks.{{n}}.{part}": layer + name for part, name in zip(parts, others, strict=True)},
+    }
+
+
+def _without(keys: dict[str, str], *names: str) -> dict[str, str]:
+    return {name: key for name, key in keys.items() if name not in names}
+
+
+_BERT_KEYS = {
+    "layers": "num_hidden_layers",
+    "hidden_size": "hidden_size",
+    "heads": "num_attention_heads",
+    "ffn_size": "intermediate_size",
+    "positions": "max_position_embeddings",
+    "segments": "type_vocab_size",
+    "activation": "hidden_act",
+    "norm_eps": "layer_norm_eps",
+    "hidden_dropout": "hidden_dropout_prob",
+    "attention_dropout": "attention_probs_dropout_prob",
+    "init_std": "initializer_range",
+    "causal": "is_decoder",
+}
+_BERT_EMBEDDINGS = {
+    "embeddings.tokens": "embeddings.word_embeddings.weight",
+    "embeddings.positions": "embeddings.position_embeddings.weight",
+    "embeddings.segments": "embeddings.token_type_embeddings.weight",
+    "embeddings.task_types": "embeddings.task_type_embeddings.weight",
+    "embeddings.norm": "embeddings.LayerNorm",
+}
+
+BERT = Family(
+    model_type="bert",
+    classes=_classes("Bert", pretrain="ForPreTraining", lm="LMHeadModel"),
+    keys=_BERT_KEYS,
+    assumed={"position_embedding_type": "absolute", "add_cross_attention": False},
+    prefixes=("bert.", "ernie."),  # ERNIE 1.0's own config does not say that it is no BERT.
+    body={
+        **_BERT_EMBEDDINGS,
+        **_block(
+            "encoder.layer.{n}.",
+            ("attention.self.query", "attention.self.key", "attention.self.value"),
+            *("attention.output.dense", "attention.output.LayerNorm"),
+            *("intermediate.dense", "output.dense", "output.LayerNorm"),
+        ),
+        "pooler": "pooler.dense",
+    },
+    heads={
+        "mlm.transform": "cls.predictions.transform.dense",
+        "mlm.norm": "cls.predictions.transform.LayerNorm",
+        "mlm.bias": "cls.predictions.bias",
+        "next_sentence": "cls.seq_relationship",
+    },
+)
+
+ERNIE = replace(
+    BERT,
+    model_type="ernie",
+    classes=_classes("Ernie", pretrain="ForPreTraining", lm="ForCausalLM"),
+    keys={**_BERT_KEYS, "task_types": "task_type_vocab_size"},
+    implied={"task_types": 3},
+    prefixes=("ernie.", "bert."),
+)
+
+NEZHA = replace(
+    BERT,
+    model_type="nezha",
+    classes=_classes("Nezha", pretrain="ForPreTraining"),
+    keys={**_BERT_KEYS, "relative_positions": "max_relative_position"},
+    implied={"relative_positions": 64},
+    assumed={"use_relative_position": True},
+    prefixes=("nezha.", "bert."),
+)
+
+ROBERTA = replace(
+    BERT,
+    model_type="roberta",
+    classes=_classes("Roberta", lm="ForCausalLM"),
+    keys={**_BERT_KEYS, "position_offset": "pad_token_id"},
+    implied={"position_offset": 2},
+    activations={"gelu": ACTIVATIONS["gelu"]},  # Its LM head has this one whatever the config says.
+    prefixes=("roberta.",),
+    heads={
+        "mlm.transform": "lm_head.dense",
+        "mlm.norm": "lm_head.layer_norm",
+        "mlm.bias": "lm_head.bias",
+    },
+    classifier={"pooler": "classifier.dense", "classifier": "classifier.out_proj"},
+)
+
+XLM_ROBERTA = replace(
+    ROBERTA, model_type="xlm-roberta", classes=_classes("XLMRoberta", lm="ForCausalLM")
+)
+
+ALBERT = Family(
+    model_type="albert",
+    classes=_classes("Albert", pretrain="ForPreTraining"),
+    keys={
+        **_without(_BERT_KEYS, "causal"),
+        "embedding_size": "embedding_size",
+        "layer_groups": "num_hidden_groups",
+    },
+    implied={"embedding_size": 128, "layer_groups": 1, "activation": "gelu_tanh"},
+    assumed={"inner_group_num": 1, "position_embedding_type": "absolute"},
+    prefixes=("albert.",),
+    body={
+        **_BERT_EMBEDDINGS,
+        "embeddings.projection": "encoder.embedding_hidden_mapping_in",
+        **_block(
+            "encoder.albert_layer_groups.{n}.albert_layers.0.",
+            ("attention.query", "attention.key", "attention.value"),
+            *("attention.dense", "attention.LayerNorm"),
+            *("ffn", "ffn_output", "full_layer_layer_norm"),
+        ),
+        "pooler": "pooler",
+    },
+    heads={
+        "mlm.transform": "predictions.dense",
+        "mlm.norm": "predictions.LayerNorm",
+        "mlm.bias": "predictions.bias",
+        "next_sentence": "sop_classifier.classifier",
+    },
+    pairs="sop",
+)
+
+DISTILBERT = Family(
+    model_type="distilbert",
+    classes=_classes("DistilBert"),
+    keys={
+        "layers": "n_layers",
+        "hidden_size": "dim",
+        "heads": "n_heads",
+        "ffn_size": "hidden_dim",
+        "positions": "max_position_embeddings",
+        "activation": "activation",
+        "hidden_dropout": "dropout",
+        "attention_dropout": "attention_dropout",
+        "init_std": "initializer_range",
+    },
+    implied={"layers": 6, "segments": 0, "pooler_activation": "relu"},
+    prefixes=("distilbert.",),
+    body={
+        **_BERT_EMBEDDINGS,
+        **_block(
+            "transformer.layer.{n}.",
+            ("attention.q_lin", "attention.k_lin", "attention.v_lin"),
+            *("attention.out_lin", "sa_layer_norm", "ffn.lin1", "ffn.lin2", "output_layer_norm"),
+        ),
+    },
+    heads={
+        "mlm.transform": "vocab_transform",
+        "mlm.norm": "vocab_layer_norm",
+        "mlm.bias": "vocab_projector.bias",
+        "pooler": "pre_classifier",
+    },
+)
+
+_GPT_KEYS = {
+    "layers": "n_layer",
+    "hidden_size": "n_embd",
+    "heads": "n_head",
+    "positions": "n_positions",
+    "norm_eps": "layer_norm_epsilon",
+    "hidden_dropout": "resid_pdrop",
+    "attention_dropout": "attn_pdrop",
+    "embedding_dropout": "embd_pdrop",
+    "init_std": "initializer_range",
+}
+_LEFT_TO_RIGHT = {"causal": True, "segments": 0, "lm_transform": False, "norm_eps": 1e-5}
+_GPT_BLOCK = _block(
+    "h.{n}.", ("attn.c_attn",), "attn.c_proj", "ln_1", "mlp.c_fc", "mlp.c_proj", "ln_2"
+)
+
+GPT = Family(
+    model_type="openai-gpt",
+    classes=_classes("OpenAIGPT", lm="LMHeadModel"),
+    keys={**_GPT_KEYS, "activation": "afn"},
+    implied={**_LEFT_TO_RIGHT, "embedding_norm": False, "activation": "gelu_tanh"},
+    activations={"gelu_tanh": ("gelu",), "relu": ("relu",)},
+    prefixes=("transformer.",),
+    body={
+        "embeddings.tokens": "tokens_embed.weight",
+        "embeddings.positions": "positions_embed.weight",
+        **_GPT_BLOCK,
+    },
+    heads={"classifier": "score"},
+    transposed=True,
+    pooling="last",
+)
+
+GPT2 = replace(
+    GPT,
+    model_type="gpt2",
+    classes=_classes("GPT2", lm="LMHeadModel"),
+    keys={**_GPT_KEYS, "activation": "activation_function", "ffn_size": "n_inner"},
+    implied={**GPT.implied, "block_order": "pre", "positions": 1024},
+    assumed={
+        "scale_attn_weights": True,
+        "scale_attn_by_inverse_layer_idx": False,
+        "add_cross_attention": False,
+    },
+    activations=ACTIVATIONS,
+    body={
+        "embeddings.tokens": "wte.weight",
+        "embeddings.positions": "wpe.weight",
+        # Our blocks end with the LayerNorm that their next one begins with.
+        "first_norm": "h.0.ln_1",
+        "blocks.last.ffn_norm": "ln_f",
+        **_GPT_BLOCK,
+        "blocks.{n}.attention_norm": "h.{n}.ln_2",
+        "blocks.{n}.ffn_norm": "h.{next}.ln_1",
+    },
+)
+
+GPT2_ML = Family(
+    model_type="gpt2_ml",
+    classes={"base": "Gpt2MlModel"},
+    # Its code drops out only the sub-layers' outputs, whatever its config says.
+    keys=_without(_BERT_KEYS, "segments", "causal", "attention_dropout"),
+    implied={
+        **_LEFT_TO_RIGHT,
+        "block_order": "gpt2_ml",
+        "attention_dropout": 0.0,
+        "embedding_dropout": 0.0,
+    },
+    prefixes=("newslm/",),
+    body={
+        "embeddings.tokens": "embeddings/word_embed",
+        "embeddings.positions": "embeddings/pos_embed",
+        "embeddings.norm": "embeddings/LayerNorm_embed_norm",
+        **_block(
+            "layer{n:02}/",
+            ("query_layer", "key_layer", "value_layer"),
+            *("context_projection_layer", "LayerNorm_mlp_ln0"),
+            *("intermediate", "output", "LayerNorm_mlp_ln1"),
+        ),
+    },
+    transposed=True,
+    spellings={"norm.weight": "/gamma", "norm.bias": "/beta", "weight": "/kernel", "bias": "/bias"},
+    pooling="last",
+)
+
+# For a mix of features that no other type has. Its keys and weights have our own names.
+OWN = Family(
+    model_type="lit_bert",
+    classes={"base": "LitBertModel"},
+    keys={field.name: field.name for field in fields(Architecture) if field.name != "model_type"},
+)
+
+FAMILIES = {
+    family.model_type: family
+    for family in (
+        *(BERT, ROBERTA, XLM_ROBERTA, DISTILBERT, ALBERT, ERNIE, NEZHA),
+        *(GPT, GPT2, GPT2_ML, OWN),
+    )
+}

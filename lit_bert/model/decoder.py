@@ -1,0 +1,57 @@
+"""Runs a model forward a token at a time."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from lit_bert.model.cache import Cache
+from lit_bert.model.transformer import Transformer
+from lit_bert.packed import Packed
+
+
+class Decoder:
+    """A set of growing rows. New tokens take the segment `segment`."""
+
+    def __init__(
+        self,
+        encoder: Transformer,
+        head: Callable[[Tensor], Tensor],
+        prompts: Packed,
+        segment: int,
+        most_tokens: int,
+        cached: bool,
+    ) -> None:
+        self.encoder, self.head, self.segment = encoder, head, segment
+        self.device, lengths = prompts.ids.device, prompts.lengths.tolist()
+        self.ids: list[list[int]] = [row.tolist() for row in prompts.ids.split(lengths)]  # type: ignore[no-untyped-call]
+        self.segments: list[list[int]] = [row.tolist() for row in prompts.segments.split(lengths)]  # type: ignore[no-untyped-call]
+        self.prefix = prompts.cu_seqlens[1:] * 0 if prompts.prefix is None else prompts.prefix
+        self.cache = Cache(self.prefix, prompts.max_len + most_tokens) if cached else None
+        self.pending = prompts  # What the model has yet to read.
+
+    def logits(self) -> Tensor:
+        """Of each row's next token."""
+        return self.head(self.encoder(self.pending, self.pending.ends, self.cache)).float()
+
+    def extend(self, parents: list[int], tokens: list[int]) -> None:
+        """The rows become each parent with its token. A row may be dropped, or used twice."""
+        self.ids = [[*self.ids[row], token] for row, token in zip(parents, tokens, strict=True)]
+        self.segments = [[*self.segments[row], self.segment] for row in parents]
+        self.prefix = self.prefix[parents]
+        if self.cache:
+            self.cache.keep(parents)
+        spans = [range(len(row) - 1 if self.cache else 0, len(row)) for row in self.ids]
+
+        def unread(rows: list[list[int]]) -> Tensor:
+            values = [row[i] for row, span in zip(rows, spans, strict=True) for i in span]
+            return torch.tensor(values, device=self.device)
+
+        self.pending = Packed(
+            ids=unread(self.ids),
+            segments=unread(self.segments),
+            positions=torch.tensor([i for span in spans for i in span], device=self.device),
+            cu_seqlens=torch.tensor([0, *map(len, spans)], device=self.device).cumsum(0).int(),
+            max_len=max(map(len, spans)),
+            prefix=self.prefix,
+        )

@@ -1,0 +1,45 @@
+"""Groups of options are frozen dataclasses. These do for Python callers what the parser does."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import astuple, fields, is_dataclass
+from typing import Any, Literal, TypeVar, get_args, get_origin
+
+from lit_bert.errors import UserError
+
+Group = TypeVar("Group")
+
+
+def check_choice(option: str, value: object, choices: tuple[object, ...]) -> None:
+    if value not in choices:
+        *others, last = map(str, choices)
+        raise UserError(f"{option} must be {', '.join(others)} or {last}, not {value!r}")
+
+
+def check_choices(group: Any, name: str) -> None:
+    """Holds a group to its `Literal` fields."""
+    for field in fields(group):
+        if get_origin(field.type) is Literal:
+            check_choice(f"{name}.{field.name}", getattr(group, field.name), get_args(field.type))
+
+
+def as_group(kind: type[Group], value: Group | Mapping[str, Any]) -> Group:
+    """The group itself, or one made from nested dicts, as a checkpoint holds it."""
+    if not isinstance(value, Mapping):
+        return value
+    types = {field.name: field.type for field in fields(kind)}  # type: ignore[arg-type]
+    if unknown := sorted(value.keys() - types.keys()):
+        raise UserError(f"{kind.__name__} has no option {unknown[0]!r}; it has {', '.join(types)}")
+    return kind(
+        **{
+            name: as_group(types[name], item) if is_dataclass(types[name]) else item  # type: ignore[arg-type]
+            for name, item in value.items()
+        }
+    )
+
+
+def check_shares(group: Any, name: str) -> None:
+    """For a group of weights, which need not add to 1."""
+    weights = astuple(group)
+    if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
+        raise UserError(f"{name} must each be 0 or more, and not all 0")

@@ -1,0 +1,84 @@
+"""Vectors from a model as it is: the feature-based use."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any, Literal, NoReturn
+
+from torch import nn
+
+from lit_bert.data.batch import Batch
+from lit_bert.data.labelled import Example
+from lit_bert.errors import UserError
+from lit_bert.model.architecture import Architecture
+from lit_bert.model.pooling import check_pooling, number_layers, read_layers, read_pooled
+from lit_bert.options import check_choice
+from lit_bert.tasks.base import Record, Task
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.classify import ClassifyData, ClassifyRows
+from lit_bert.tasks.datamodule import Part
+
+log = logging.getLogger(__name__)
+
+
+def _refuse_training() -> NoReturn:
+    raise UserError("task/embed trains and scores nothing; use it with predict")
+
+
+class EmbedData(ClassifyData):
+    default_max_length = 512
+
+    def parts_for(self, stage: str) -> list[Part]:
+        return super().parts_for(stage) if stage == "predict" else _refuse_training()
+
+    def find_schema(self) -> Schema:
+        return Schema()
+
+    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
+        rows = super().make_rows(examples, blueprint, part)
+        if cut := rows.truncated():
+            log.warning("Warning: %s texts were cut to %s tokens.", cut, blueprint.max_length)
+        return rows
+
+
+class Embed(Task):
+    name = "embed"
+    data_class = EmbedData
+
+    def __init__(
+        self,
+        *,
+        pooling: Literal["mean", "cls", "max", "last", "tokens"] = "mean",
+        layers: int | list[int] = -1,
+        **kwargs: Any,
+    ) -> None:
+        """The model.
+
+        Args:
+            pooling: Over a row's tokens, special ones included. `cls` is the first token's hidden
+                state, and `tokens` keeps them all.
+            layers: One or a list, side by side. 0 is the embeddings, and -1 the last.
+        """
+        super().__init__(**kwargs)
+        check_choice("--model.pooling", pooling, ("mean", "cls", "max", "last", "tokens"))
+        self.pooling, self.layers = pooling, [layers] if isinstance(layers, int) else layers
+
+    def adapt(self, architecture: Architecture) -> Architecture:
+        number_layers(self.layers, architecture)
+        check_pooling(self.pooling, architecture)
+        return architecture
+
+    def make_heads(self) -> dict[str, nn.Module]:
+        return {}
+
+    def terms(self, batch: Batch) -> NoReturn:
+        _refuse_training()
+
+    def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
+        rows = batch.packed
+        if self.pooling != "tokens":
+            pooled = read_pooled(self.encoder, rows, self.pooling, self.layers)
+            return [{"vector": vector} for vector in pooled.float().cpu().numpy()]
+        vectors = read_layers(self.encoder, rows, self.layers).float().cpu().numpy()
+        tokens = list(map(self.blueprint.tokenizer.token, rows.ids.tolist()))
+        spans = map(slice, rows.starts.tolist(), (rows.ends + 1).tolist())
+        return [{"tokens": tokens[span], "vectors": vectors[span]} for span in spans]

@@ -1,0 +1,94 @@
+"""Language modelling: each token from those before it."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lit_bert.data.batch import Batch, FixedRows, Row, Rows
+from lit_bert.data.corpus import Corpus
+from lit_bert.data.documents import Document
+from lit_bert.data.pretraining import LMRows
+from lit_bert.errors import UserError
+from lit_bert.model.architecture import Architecture
+from lit_bert.tasks.base import Record
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.corpus_data import CorpusData, report
+from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.token_task import GeneratingTask
+
+log = logging.getLogger(__name__)
+
+
+class LMData(CorpusData):
+    new_tokens = 0  # What a prompt must leave room for. The task sets it.
+
+    def find_schema(self) -> Schema:
+        options = self.pretraining
+        if options.objective != "mlm":
+            raise UserError(
+                f"pretraining.objective {options.objective} is for -c task/pretrain; task/lm "
+                "predicts every next token"
+            )
+        if options.masking.unit != "token" or options.pairs == "sop":
+            log.info("task/lm takes the variant's architecture and optimiser, and masks nothing.")
+        return Schema()
+
+    def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
+        if part == "predict":
+            return self._prompts([text for (text,) in examples], blueprint)
+        corpus = Corpus([["\n".join(document)] for document in examples], blueprint.tokenizer)
+        rows = LMRows(corpus, blueprint.tokenizer, blueprint.max_length)
+        report(part, corpus, rows)
+        return rows
+
+    def _prompts(self, texts: list[str], blueprint: Blueprint) -> Rows:
+        tokenizer, longest = blueprint.tokenizer, blueprint.architecture.longest_row
+        room = longest - self.new_tokens
+        if room < 1:
+            raise UserError(
+                f"generation.max_new_tokens is {self.new_tokens}, but the model has only {longest} "
+                "positions"
+            )
+        rows, cut = [], 0
+        for text in tokenizer.encode(texts):
+            ids = np.array([*tokenizer.opener, *text] or [tokenizer.blank_id], np.int32)
+            if len(ids) > room:
+                ids, cut = ids[-int(room) :], cut + 1
+            rows.append(Row(ids, np.zeros_like(ids), prefix=0))
+        if cut:
+            log.warning(
+                "Warning: the model reads only the last %s tokens of %s prompts.", room, cut
+            )
+        return FixedRows(rows)
+
+
+class LM(GeneratingTask):
+    name = "lm"
+    data_class = LMData
+    default_epochs = 10
+
+    def adapt(self, architecture: Architecture) -> Architecture:
+        return replace(architecture, causal=True)
+
+    def share_options(self, data: TaskData[Any]) -> None:
+        super().share_options(data)
+        if isinstance(data, LMData):
+            data.new_tokens = self.generation.max_new_tokens
+
+    def hub_use(self) -> str:
+        return "lm"
+
+    def collect_metrics(self, means: dict[str, float]) -> dict[str, float]:
+        return {"perplexity": math.exp(min(means["loss"], 700))}  # Any more would overflow.
+
+    def records(self, batch: Batch, examples: Sequence[Document]) -> list[Record]:
+        prompts = batch.packed.ids.split(batch.packed.lengths.tolist())  # type: ignore[no-untyped-call]
+        generated, records = self.generate(batch, segment=0, prompt_repeats=True), []
+        for (text,), prompt, ids in zip(examples, prompts, generated, strict=True):
+            more = self.blueprint.tokenizer.decode(ids, after=prompt.tolist())
+            records.append({"text": text + more, "continuation": more})
+        return records
