@@ -13,7 +13,7 @@ class Optimization:
 
     Args:
         name: LAMB scales each tensor's step to that tensor's own norm.
-        base_lr: The peak rate for a new model 768 wide, which is scaled by 768 / hidden size.
+        scratch_lr: The peak rate for a new model. A pretrained one does not take it.
         betas: The decay rates of the two moments.
         eps: Added to the root of the second.
         bias_correction: Of the moments. The code of BERT and ALBERT has none.
@@ -24,7 +24,7 @@ class Optimization:
     """
 
     name: Literal["adamw", "lamb"] = "adamw"
-    base_lr: float | None = None
+    scratch_lr: float | None = None
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-6
     bias_correction: bool = True
@@ -39,6 +39,6 @@ class Optimization:
             raise UserError(f"optimizer.betas must be two numbers in [0, 1), not {self.betas}")
         if not self.eps > 0:
             raise UserError(f"optimizer.eps must be positive, not {self.eps}")
-        for name in ("base_lr", "weight_decay", "warmup", "clip"):
+        for name in ("scratch_lr", "weight_decay", "warmup", "clip"):
             if not 0 <= (getattr(self, name) or 0) < float("inf"):
                 raise UserError(f"optimizer.{name} must be 0 or more, not {getattr(self, name)}")

@@ -76,8 +76,10 @@ def metrics(run):
 
 
 def validation_losses(run):
+    """On tokens, without any pair objective's."""
     with (run / "logs/version_0/metrics.csv").open() as log:
-        return [float(row["val/loss"]) for row in csv.DictReader(log) if row["val/loss"]]
+        losses = [row.get("val/mlm_loss", row["val/loss"]) for row in csv.DictReader(log)]
+    return [float(loss) for loss in losses if loss]
 
 
 def weights(run, name="last"):

@@ -10,4 +10,4 @@ model:
     activation: gelu_tanh
     norm_eps: 1.0e-5
 pretraining:
-  optimizer: {base_lr: 2.5e-4, schedule: cosine}
+  optimizer: {scratch_lr: 2.5e-4, schedule: cosine}

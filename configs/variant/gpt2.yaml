@@ -13,4 +13,4 @@ model:
 data:
   new_tokenizer: bpe
 pretraining:
-  optimizer: {base_lr: 6.0e-4, betas: [0.9, 0.95], weight_decay: 0.1, schedule: cosine}
+  optimizer: {scratch_lr: 6.0e-4, betas: [0.9, 0.95], weight_decay: 0.1, schedule: cosine}

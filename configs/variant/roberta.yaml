@@ -7,4 +7,4 @@ pretraining:
   pairs: none
   packing: sentences
   max_length: 512
-  optimizer: {base_lr: 6.0e-4, betas: [0.9, 0.98], warmup: 0.048, clip: 0}
+  optimizer: {scratch_lr: 6.0e-4, betas: [0.9, 0.98], warmup: 0.048, clip: 0}

@@ -124,7 +124,9 @@ class Masker:
         spent = np.cumsum(sizes[order]) - slack * sizes[order]
         count = np.searchsorted(spent, self.masking.rate * len(candidates), side="right")
         picked = np.zeros(len(opens), bool)
-        picked[order[: max(1, count)]] = True
+        picked[order[:count]] = True
+        if count == 0 and len(order):  # A row too short for its budget still gets a target.
+            picked[order[sizes[order].argmin()]] = True
         chosen = np.repeat(picked, sizes)
         positions = candidates[chosen]
         return replace(

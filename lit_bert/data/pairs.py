@@ -57,10 +57,11 @@ def draw_next(
     that its form gives little away.
     """
     (start, end), (cut, at_sentence) = window, draw_cut(corpus, window, random)
+    if cut - start == room:  # One unit fills the row, and must be split.
+        cut = int(random.integers(start + 1, end))
     if cut < end and random.random() < 0.5:
         return [(start, cut), (cut, end)], IS_NEXT
 
-    cut = min(cut, start + room - 1)  # A window that is one long unit leaves no room otherwise.
     length = max(1, end - cut)
     own_start, own_end = corpus.document_around(start)
     other = int(random.integers(len(corpus.tokens) - (own_end - own_start)))

@@ -69,6 +69,8 @@ def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> 
     if _counts_from_padding(family):
         fields["position_offset"] += "position_offset" in found
         fields["positions"] -= fields["position_offset"]
+        if fields["position_offset"] < 1:
+            raise UserError("RoBERTa's positions count from its pad_token_id, which is negative")
     if family is not OWN and not config.get("use_task_id"):
         fields["task_types"] = 0
     return Architecture(**fields)

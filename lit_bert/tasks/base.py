@@ -25,7 +25,7 @@ from lit_bert.optimization import Optimization
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
-from lit_bert.tasks.optimizer import LAMB_RATE, WarmupDecay, make_optimizer, override_saved_settings
+from lit_bert.tasks.optimizer import WarmupDecay, lamb_rate, make_optimizer, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.stored import StoredModel
 from lit_bert.tasks.trainer_checks import check_trainer
@@ -122,11 +122,11 @@ class Task(StoredModel):
     def peak_lr(self) -> float:
         if self.lr is not None:
             return self.lr
+        if not self.pretrained and self.optimization.scratch_lr is not None:
+            return self.optimization.scratch_lr
         base = self.base_lr if self.pretrained else self.scratch_lr
-        base *= LAMB_RATE if self.optimization.name == "lamb" else 1
-        if not self.pretrained and self.optimization.base_lr is not None:
-            base = self.optimization.base_lr
-        return base * 768 / self.blueprint.architecture.hidden_size
+        rate = base * 768 / self.blueprint.architecture.hidden_size
+        return lamb_rate(rate) if self.optimization.name == "lamb" else rate
 
     def _make_optimizer(self) -> torch.optim.Optimizer:
         # The fused step unscales fp16 gradients itself, which is too late for clipping them.

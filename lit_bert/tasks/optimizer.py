@@ -11,7 +11,10 @@ from lit_bert.errors import UserError
 from lit_bert.optimization import Optimization
 from lit_bert.tasks.lamb import Lamb
 
-LAMB_RATE = 17.6  # Its steps are relative to the weights. This is ALBERT's rate over BERT's.
+
+def lamb_rate(adamw_rate: float) -> float:
+    """LAMB's rate is the share by which a tensor moves. The factor is ALBERT's rate over BERT's."""
+    return min(adamw_rate * 17.6, 0.01)
 
 
 def make_optimizer(

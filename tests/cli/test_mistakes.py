@@ -9,7 +9,30 @@ from lit_bert.cli.main import main
 from tests.helpers import SAMPLES
 
 FIT = "fit -c task/classify -c size/tiny --data.train {train} --trainer.default_root_dir out"
+PRETRAIN = "fit -c task/pretrain -c size/tiny --data.train {corpus}"
+LM = "fit -c task/lm -c size/tiny --data.train {corpus}"
+EMBED = "-c task/embed --model.pretrained {base} --data.predict {train}"
 MISTAKES = {
+    f"{PRETRAIN} -c variant/gpt2": "train it with -c task/lm",
+    f"{PRETRAIN} -c variant/bert_lm --model.pretrained {{base}}": "train it with -c task/lm",
+    f"{PRETRAIN} -c variant/mass --pretraining.pairs sop": "pairs sop needs bidirectional",
+    f"{PRETRAIN} -c variant/mass --pretraining.masking.unit ngram": "masking.unit ngram",
+    f"{PRETRAIN} --pretraining.mix.seq2seq 2": "pretraining.mix is for objective unilm",
+    f"{PRETRAIN} --pretraining.masking.lexicon {{corpus}}": "masking.lexicon has no effect",
+    f"{PRETRAIN} -c variant/ernie --pretraining.masking.lexicon nowhere": "lexicon: no file found",
+    f"{PRETRAIN} --data.train {{train}}": "needs at least two documents",
+    f"{PRETRAIN} --model.architecture.model_type t5": "supported: bert, roberta",
+    f"{PRETRAIN} --model.architecture.layer_groups 3": "layer_groups (3) must be at most",
+    f"{PRETRAIN} --data.add_tokens nowhere.txt": "--data.add_tokens: no file found",
+    f"{LM} -c variant/unilm": "objective unilm is for -c task/pretrain",
+    f"{LM} --pretraining.pairs sop": "--pretraining.pairs is for task/pretrain",
+    f"{LM} --pretraining.masking.rate=0.3": "--pretraining.masking.rate is for task/pretrain",
+    f"{LM} --model.generation.beams 2 --model.generation.top_k 5": "cannot be combined",
+    f"{FIT} -c variant/gpt --model.pooling cls": "choose last or mean",
+    f"fit {EMBED}": "use it with predict",
+    f"predict {EMBED} --model.layers 3": "--model.layers takes numbers from 0",
+    "inspect -c task/classify --data.train neutral.tsv --output neutral.tsv": "also an input",
+    "fit --ckpt_path {last} --pretraining.optimizer.name lamb": "optimizer.name cannot change",
     "train": "no command 'train'",
     "fit --data.train {train}": "choose a task",
     "fit -c task/clasify": "task/classify, task/embed",
@@ -64,6 +87,8 @@ def test_mistake(command, tmp_path, monkeypatch, capsys, pretrain_run, classify_
     torch.save({"state_dict": {}}, tmp_path / "foreign.ckpt")
     before = sorted(tmp_path.rglob("*"))
     paths = {"train": SAMPLES / "reviews_val.tsv", "base": pretrain_run, "run": classify_run}
+    paths["last"] = pretrain_run / "checkpoints/last.ckpt"
+    paths["corpus"] = SAMPLES / "corpus_val.txt"
     paths["best"] = classify_run / "checkpoints/best.ckpt"
     capsys.readouterr()
 

@@ -4,9 +4,12 @@ import pickle
 import numpy as np
 import pytest
 
-from lit_bert.data.vocabulary import read_tokenizer, train_tokenizer
+from lit_bert.data.adapting import with_words
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.data.vocabulary import read_tokenizer, train_bpe, train_tokenizer
 from lit_bert.errors import UserError
 from tests.helpers import ROOT
+from tests.tasks.oracles import sentencepiece
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 
@@ -72,3 +75,29 @@ def test_training_is_repeatable_and_covers_the_text():
     assert first.size == 150
     assert "[UNK]" not in tokens(first, " ".join(texts))
     assert tokens(first, "The SOFTWARE") == ["the", "software"]
+
+
+def test_sentencepiece_finds_no_control_token_in_text():
+    tokenizer = Tokenizer(sentencepiece())
+    assert "".join(tokens(tokenizer, "the <s>a</s>")).replace("<unk>", "?") == "▁the▁?s?a?/s?"
+
+
+def test_byte_level_training_is_repeatable_and_loses_nothing():
+    texts = (ROOT / "LICENSE").read_text().split("\n")
+    first, *others = (train_bpe(texts, 400, False) for _ in range(4))
+    assert all(other.to_json() == first.to_json() for other in others)
+    assert first.decode(first.encode(["The <s>北京</s>  2008"])[0]) == "The <s>北京</s>  2008"
+
+
+def test_decoded_chinese_has_no_spaces_and_english_keeps_its_own():
+    text = "北京2008年，nba games在这里"
+    tokenizer = train_tokenizer([text], 1, True)
+    ids = tokenizer.encode([text])[0].tolist()
+    for cut in range(len(ids)):
+        assert tokenizer.decode(ids[:cut]) + tokenizer.decode(ids[cut:], after=ids[:cut]) == text
+
+
+def test_a_new_token_takes_no_id_of_a_vocabulary_that_repeats_itself(tmp_path):
+    tokenizer, pieces_of = with_words(read_tokenizer(write_vocab(tmp_path, "北北京")), ["北京"])
+    assert pieces_of == {8: [6, 7]}
+    assert tokenizer.encode(["京北京"])[0].tolist() == [7, 8]

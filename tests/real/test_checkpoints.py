@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from lit_bert.data.vocabulary import read_tokenizer
-from lit_bert.tasks import Classify, ClassifyData
+from lit_bert.tasks import LM, Classify, ClassifyData, Pretrain
 from tests.helpers import SAMPLES, pack
 
 pytestmark = pytest.mark.real
@@ -43,6 +43,64 @@ def test_token_ids_match_transformers(hub, tmp_path, name, file):
         ids, segments, _ = tokenizer.join(*tokenizer.encode(pair))
         assert ids.tolist() == oracle(*pair)["input_ids"]
         assert segments.tolist() == oracle(*pair)["token_type_ids"]
+
+
+FAMILY = (
+    *("FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base", "albert/albert-base-v2"),
+    *("distilbert/distilbert-base-uncased", "openai-community/gpt2"),
+)
+
+
+@pytest.mark.parametrize("name", FAMILY)
+@torch.no_grad()
+def test_the_family_matches_transformers_in_and_out(hub, tmp_path, name):
+    hub(name)
+    task, auto = Pretrain(pretrained=name), transformers.AutoModelForMaskedLM
+    if "gpt2" in name:
+        task, auto = LM(pretrained=name), transformers.AutoModelForCausalLM
+    task.predict([])
+    task.eval().save_folder(tmp_path / "model")
+    tokenizer = task.blueprint.tokenizer
+    for source in (name, tmp_path / "model"):
+        model, theirs = (
+            auto.from_pretrained(source),
+            transformers.AutoTokenizer.from_pretrained(source),
+        )
+        if "albert" in name:  # The file's second copy of this is zeros, and transformers takes it.
+            model.predictions.decoder.bias = model.predictions.bias
+        for pair in PAIRS:
+            inputs = theirs(*pair, return_tensors="pt")
+            assert (
+                tokenizer.join(*tokenizer.encode(pair))[0].tolist()
+                == inputs["input_ids"][0].tolist()
+            )
+            expected, hidden = (
+                model(**inputs, output_hidden_states=True),
+                task.encoder(pack(inputs)),
+            )
+            errors = [
+                float((ours - x[0]).abs().max() / x.abs().max())
+                for ours, x in (
+                    (hidden, expected.hidden_states[-1]),
+                    (task.token_logits(hidden), expected.logits),
+                )
+            ]
+            print(f"{name}: hidden states {errors[0]:.1e}, logits {errors[1]:.1e} of the largest")
+            assert max(errors) < 5e-5
+
+
+@pytest.mark.parametrize("name", FAMILY[:4])
+def test_the_family_fills_in_a_word(hub, name):
+    hub(name)
+    (record,) = Pretrain(pretrained=name).predict(["Paris is the [MASK] of France."])
+    assert record["text"] == "Paris is the capital of France."
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_special_spellings_stay_text(hub, name):
+    tokenizer = read_tokenizer(hub(name))
+    (ids,) = tokenizer.encode(["a <s>b</s> <pad> <mask> [SEP] <|endoftext|>"])
+    assert set(ids) & tokenizer.control_ids <= {tokenizer.special_ids.get("unk_token")}
 
 
 def test_capitals_are_not_lost_in_chinese(hub):

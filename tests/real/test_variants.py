@@ -1,11 +1,39 @@
-"""Each variant, from scratch on real text and then fine-tuned."""
+"""The masker on real text, and each variant from scratch and then fine-tuned."""
 
 import pytest
 
+from lit_bert.data.corpus import Corpus
+from lit_bert.data.documents import read_documents
+from lit_bert.data.masking import Masking
+from lit_bert.data.objective import Pretraining
+from lit_bert.data.units import UnitFinder
+from lit_bert.data.vocabulary import read_tokenizer
+from tests.data.properties import check_masking
 from tests.helpers import VARIANTS, lit_bert, metrics, validation_losses
 from tests.real.test_data_sets import split_news
 
 pytestmark = pytest.mark.real
+
+NEWS, WIKI = "pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "wikitext2/valid.txt"
+
+
+@pytest.mark.parametrize("unit", ["token", "word", "ngram", "entity"])
+@pytest.mark.parametrize(
+    ("file", "model"),
+    [
+        (NEWS, "google-bert/bert-base-chinese"),
+        (NEWS, "FacebookAI/xlm-roberta-base"),
+        (WIKI, "google-bert/bert-base-uncased"),
+        (WIKI, "FacebookAI/roberta-base"),
+        (WIKI, "albert/albert-base-v2"),
+    ],
+)
+def test_masking(data, hub, file, model, unit):
+    masking = Masking(unit=unit, lexicon=data / "thuocl" if unit == "entity" else None)
+    tokenizer = read_tokenizer(hub(model))
+    corpus = Corpus(read_documents(data / file)[:1000], tokenizer, UnitFinder(masking))
+    shares = check_masking(corpus, tokenizer, Pretraining(masking), max_length=128, epochs=1)
+    print(model, unit, *(f"{share:.2%}" for share in shares))
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -1,0 +1,120 @@
+"""Tiny random models from transformers, saved with a tokenizer of their family's kind."""
+
+import json
+
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, models, pre_tokenizers, processors
+
+from lit_bert.data.vocabulary import read_tokenizer, train_bpe, train_tokenizer
+from tests.helpers import ROOT, SAMPLES
+
+LINES = [
+    *(SAMPLES / "corpus_val.txt").read_text("utf-8").split(),
+    *(ROOT / "LICENSE").read_text().split("\n"),
+]
+TEXTS = ["房间很干净，服务也热情。", "the software", "WiFi很慢，without warranty of any kind"]
+
+_BERT = {
+    "hidden_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "intermediate_size": 40,
+}
+_GPT = {"n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 200}
+_ROBERTA = {**_BERT, "type_vocab_size": 1, "max_position_embeddings": 202, "layer_norm_eps": 1e-5}
+CONFIGS = {
+    "bert": ("bert", _BERT),
+    "roberta": ("roberta", _ROBERTA),
+    "xlm-roberta": ("xlm-roberta", _ROBERTA),
+    "distilbert": ("distilbert", {"dim": 24, "n_layers": 2, "n_heads": 3, "hidden_dim": 40}),
+    "albert": ("albert", {**_BERT, "embedding_size": 10}),
+    "albert-groups": ("albert", {**_BERT, "num_hidden_layers": 5, "num_hidden_groups": 2}),
+    "ernie": ("ernie", {**_BERT, "hidden_act": "relu"}),
+    "ernie-3": ("ernie", {**_BERT, "use_task_id": True}),
+    "openai-gpt": ("openai-gpt", _GPT),
+    "gpt2": ("gpt2", {**_GPT, "n_inner": 40}),
+}
+CAUSAL = ("openai-gpt", "gpt2")
+
+
+def sentencepiece():
+    specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+    characters = sorted(set("".join(LINES)) - {" "})
+    pieces = [*specials, "▁", *characters, "▁the", "▁soft", "ware", "▁with", "out", "房间", "情，"]
+    backend = tokenizers.Tokenizer(
+        models.Unigram([(p, -float(p not in specials)) for p in pieces], 3)
+    )
+    backend.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+    )
+    backend.decoder = decoders.Metaspace()
+    backend.add_special_tokens(specials)
+    backend.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+    return backend
+
+
+def write_tokenizer(folder, name):
+    if name == "xlm-roberta":
+        sentencepiece().save(str(folder / "tokenizer.json"))
+    elif name == "roberta":
+        train_bpe(LINES, 400, False).backend.model.save(str(folder))
+    elif name in CAUSAL:
+        backend = tokenizers.Tokenizer(models.BPE())
+        if name == "gpt2":
+            backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+            options = {"initial_alphabet": pre_tokenizers.ByteLevel.alphabet()}
+        else:
+            backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+            options = {"end_of_word_suffix": "</w>"}
+        special = ["<|endoftext|>" if name == "gpt2" else "<unk>"]
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=400, special_tokens=special, show_progress=False, **options
+        )
+        backend.train_from_iterator(LINES, trainer)
+        backend.model.save(str(folder))
+    else:
+        train_tokenizer(LINES, 400, True).backend.model.save(str(folder))
+    return read_tokenizer(folder)
+
+
+def shake(model):
+    """Biases and gains too, or mixing them up would not show."""
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) * 0.2
+    return model.eval()
+
+
+def save(folder, name, auto=transformers.AutoModel, **options):
+    folder.mkdir(exist_ok=True)
+    model_type, config = CONFIGS[name]
+    size = write_tokenizer(folder, name).size
+    ends = {"bos_token_id": 0, "eos_token_id": 0} if name == "gpt2" else {}
+    config = transformers.AutoConfig.for_model(
+        model_type, vocab_size=size, **config | ends | options
+    )
+    model = shake(auto.from_config(config))
+    model.save_pretrained(folder)
+    return model
+
+
+def rewrite_config(folder, **changes):
+    file = folder / "config.json"
+    file.write_text(json.dumps(json.loads(file.read_text(encoding="utf-8")) | changes))
+
+
+def padded_inputs(rows, model):
+    """Our unpadded rows as that model takes them."""
+
+    def pad(values, filler=0):
+        pieces = values.split(rows.lengths.tolist())
+        return torch.nn.utils.rnn.pad_sequence(pieces, batch_first=True, padding_value=filler)
+
+    inputs = {
+        "input_ids": pad(rows.ids, model.config.pad_token_id or 0),
+        "attention_mask": pad(torch.ones_like(rows.ids)),
+    }
+    if getattr(model.config, "type_vocab_size", 0) > 1:
+        inputs["token_type_ids"] = pad(rows.segments)
+    return inputs
