@@ -13,7 +13,7 @@ class Optimization:
 
     Args:
         name: LAMB scales each tensor's step to that tensor's own norm.
-        scratch_lr: The peak rate for a new model. A pretrained one does not take it.
+        scratch_lr: AdamW's peak rate for a new model, from which LAMB's follows.
         betas: The decay rates of the two moments.
         eps: Added to the root of the second.
         bias_correction: Of the moments. The code of BERT and ALBERT has none.

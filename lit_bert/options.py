@@ -1,8 +1,8 @@
 """Groups of options are frozen dataclasses. These do for Python callers what the parser does."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import astuple, fields, is_dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from lit_bert.errors import UserError
@@ -38,8 +38,7 @@ def as_group(kind: type[Group], value: Group | Mapping[str, Any]) -> Group:
     )
 
 
-def check_shares(group: Any, name: str) -> None:
-    """For a group of weights, which need not add to 1."""
-    weights = astuple(group)
+def check_shares(weights: Sequence[float], name: str) -> None:
+    """They need not add to 1."""
     if not all(0 <= weight < math.inf for weight in weights) or not any(weights):
         raise UserError(f"{name} must each be 0 or more, and not all 0")

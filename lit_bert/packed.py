@@ -1,5 +1,6 @@
 """Rows of tokens laid end to end: what the data hands to the model."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -33,6 +34,18 @@ class Packed:
     @property
     def lengths(self) -> Tensor:
         return self.cu_seqlens.diff().long()
+
+    def parts(self, most_tokens: int) -> Iterator["Packed"]:
+        """The same rows in smaller batches."""
+        step = max(1, most_tokens // self.max_len)
+        for first in range(0, len(self.cu_seqlens) - 1, step):
+            bounds = self.cu_seqlens[first : first + step + 1]
+            tokens = slice(int(bounds[0]), int(bounds[-1]))
+            prefix = None if self.prefix is None else self.prefix[first : first + step]
+            ids, segments, positions = (
+                x[tokens] for x in (self.ids, self.segments, self.positions)
+            )
+            yield Packed(ids, segments, positions, bounds - bounds[0], self.max_len, prefix)
 
     @property
     def row_of_token(self) -> Tensor:

@@ -86,6 +86,16 @@ def weights(run, name="last"):
     return torch.load(run / f"checkpoints/{name}.ckpt", weights_only=True)["state_dict"]
 
 
+def gold_answers(task, data):
+    """What decoding makes of a model that is sure of each gold start and end."""
+    task.prepare(data, "fit")
+    for batch in data.val_dataloader():
+        logits = torch.zeros(len(batch.sources), 2)
+        logits[batch.target_positions, batch.targets] = 30.0
+        questions = [data.examples("val")[index] for index in batch.indices]
+        yield from zip(task.decode(logits, batch, questions), questions, strict=True)
+
+
 def json_lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n")[:-1]]
 

@@ -12,3 +12,5 @@ model:
     positions: 1024
     embedding_dropout: 0.0
     attention_dropout: 0.0
+pretraining:
+  optimizer: {scratch_lr: 1.0e-4}

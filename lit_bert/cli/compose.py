@@ -90,6 +90,13 @@ class Composition:
         return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
 
 
+def without_options(arguments: list[str], *names: str) -> list[str]:
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in names:
+        scanner.add_argument(name)
+    return scanner.parse_known_args(arguments)[1]
+
+
 def _read_config(path: Path) -> dict[str, Any]:
     """Only for a look at the top-level keys. The values that count are the parser's."""
     try:

@@ -17,6 +17,8 @@ from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.datamodule import PARTS, TaskData
 
+Marked = list[tuple[int, int, str]] | None  # See `TaskData.marked_spans`.
+
 _COLOURS = {Unit.TOKEN: "yellow", Unit.PHRASE: "cyan", Unit.ENTITY: "magenta"}
 
 
@@ -28,12 +30,14 @@ def inspect(data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str |
     summary = Summary(tokenizer, names)
     with json_lines(path) if output else nullcontext() as write:
         for number, index in enumerate(steps.order.tolist()):
-            row = steps.row(index)
-            summary.add(row)
-            if number < shown:
-                console.print(_display(row, index, tokenizer, names), end="\n\n")
-            if write:
-                write(_record(row, tokenizer, names))
+            example = steps.row(index)
+            for row in (example, *example.more):
+                marked = data.marked_spans(row)
+                summary.add(row, marked)
+                if number < shown:
+                    console.print(_display(row, index, tokenizer, names, marked), end="\n\n")
+                if write:
+                    write(_record(row, tokenizer, names, marked))
     for name, value in summary.lines():
         console.print(f"{name:<12}{value}", markup=False)
 
@@ -58,7 +62,7 @@ def _mask_name(row: Row) -> str | None:
     return "seq2seq" if row.prefix else "left-to-right"
 
 
-def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, Any]:
+def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str], marked: Marked) -> dict[str, Any]:
     record: dict[str, Any] = {
         "tokens": list(map(tokenizer.token, _unmasked(row).tolist())),
         "inputs": list(map(tokenizer.token, row.ids.tolist())),
@@ -66,7 +70,9 @@ def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, A
         "segments": row.segments.tolist(),
     }
     if row.label != IGNORE:
-        record["label"] = names[row.label]
+        record["label"] = names[row.label] if row.values is None else row.values.tolist()
+    if marked is not None:
+        record["spans"] = marked
     if row.prefix is not None:
         record["prefix"] = row.prefix
     if row.marks is not None:
@@ -74,18 +80,25 @@ def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str]) -> dict[str, A
     return record
 
 
-def _display(row: Row, index: int, tokenizer: Tokenizer, names: Sequence[str]) -> Text:
+def _display(
+    row: Row, index: int, tokenizer: Tokenizer, names: Sequence[str], marked: Marked
+) -> Text:
     """A masked unit is `⟦what the model gets → what it must say⟧`, so a plain log shows it too."""
 
     def spell(ids: Ids) -> str:
         return " ".join(map(tokenizer.readable, ids.tolist()))
 
     notes = [f"row {index + 1}", f"{len(row.ids)} tokens", _mask_name(row)]
-    notes.append(None if row.label == IGNORE else names[row.label])
+    if row.label != IGNORE:
+        notes.append(names[row.label] if row.values is None else str(row.values.tolist()))
+    spans = [(start, end, name, Unit.ENTITY) for start, end, name in marked or ()]
+    for start, end, kind in _units(row) if marked is None else ():
+        spans.append(
+            (start, end, "" if row.marks is None else spell(_unmasked(row)[start:end]), kind)
+        )
     parts, done = [], 0
-    for start, end, kind in _units(row):
-        answer = "" if row.marks is None else f" → {spell(_unmasked(row)[start:end])}"
-        unit = Text(f"⟦{spell(row.ids[start:end])}{answer}⟧", _COLOURS[kind])
+    for start, end, answer, kind in spans:
+        unit = Text(f"⟦{spell(row.ids[start:end])}{answer and ' → '}{answer}⟧", _COLOURS[kind])
         parts += [Text(spell(row.ids[done:start])), unit]
         done = end
     parts.append(Text(spell(row.ids[done:])))
@@ -103,7 +116,7 @@ class Summary:
             Counter[str]() for _ in range(5)
         )
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, marked: Marked) -> None:
         original = _unmasked(row)
         self.lengths.append(len(original))
         is_text = ~np.isin(original, self.control_ids)
@@ -115,8 +128,10 @@ class Summary:
         self.counts["unknown"] += int((original == self.unknown_id).sum())
         self.counts["targets"] += int(is_text[row.target_positions].sum())
         self.masks[_mask_name(row) or "bidirectional"] += 1
-        if row.label != IGNORE:
+        if row.label != IGNORE and row.values is None:
             self.labels[self.names[row.label]] += 1
+        elif not self.names:
+            self.labels.update(name for _, _, name in marked or () if name)
         if row.marks is not None:
             shown = row.ids[row.target_positions]
             masked, kept = int((shown == self.mask_id).sum()), int((shown == row.targets).sum())

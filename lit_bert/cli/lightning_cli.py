@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test`, `predict` and `inspect`, on LightningCLI."""
+"""`fit`, `validate`, `test`, `predict`, `inspect` and `sweep`, on LightningCLI."""
 
 import logging
 import os
@@ -13,12 +13,12 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
-from lit_bert.cli.compose import Composition
+from lit_bert.cli.compose import Composition, without_options
 from lit_bert.cli.hardware import default_precision, keep_freed_memory
 from lit_bert.cli.inspection import inspect
 from lit_bert.cli.predictions import PredictionWriter
 from lit_bert.cli.progress import RunProgress, print_scores
-from lit_bert.cli.saved_config import SavedConfig, refuse_changes
+from lit_bert.cli.saved_config import SavedConfig, flat_settings, refuse_changes
 from lit_bert.data.objective import Pretraining
 from lit_bert.errors import UserError
 from lit_bert.ops import backend
@@ -32,6 +32,7 @@ from lit_bert.tasks.trainer_checks import check_monitors
 
 log = logging.getLogger(__name__)
 
+_PREPARING = ("inspect", "sweep")  # They take the options of `fit`, and train nothing themselves.
 _NEW_RUN = "LIT_BERT_NEW_RUN"  # Hands a numbered folder to the ranks that Lightning starts.
 
 
@@ -43,12 +44,12 @@ class Parser(LightningArgumentParser):
         raise UserError(re.sub(r"\s*\n\s*", " ", message))
 
 
-def _refuse_masking(typed: list[str], pairs: str) -> None:
+def _refuse_other_objectives(task: str, typed: list[str], pairs: str) -> None:
     """Only typed options are refused, as a variant's file also gives an architecture."""
-    names = "masking|objective|mix|packing" + "|pairs" * (pairs != "none")
-    for option in typed:
+    names = "masking|objective|mix|packing" + "|pairs" * (pairs != "none") if task == "lm" else ""
+    for option in typed if task != "pretrain" else ():
         if match := re.match(rf"--pretraining\.({names})[\w.]*", option):
-            raise UserError(f"{match[0]} is for task/pretrain; task/lm predicts every next token")
+            raise UserError(f"{match[0]} is for task/pretrain, and has no effect on task/{task}")
 
 
 class LitBertCLI(LightningCLI):
@@ -93,6 +94,16 @@ class LitBertCLI(LightningCLI):
                 "--output", type=str | None, help="For an epoch's rows, as JSON Lines."
             )
             parser.add_argument("--rows", type=int, default=4, help="How many rows to show.")
+        if self.command == "sweep":
+            parser.add_argument(
+                "--search",
+                action="append",
+                default=[],
+                help="OPTION=[A,B,...] or OPTION=LOW..HIGH, for each option. By default BERT's.",
+            )
+            parser.add_argument(
+                "--trials", type=int | None, help="By default the whole grid, or 20."
+            )
         # Every task takes this group, so that a variant's file composes with fine-tuning too.
         parser.add_class_arguments(Pretraining, "pretraining", instantiate=True)
         if issubclass(self.task_class.data_class, CorpusData):
@@ -102,8 +113,9 @@ class LitBertCLI(LightningCLI):
         self.config = parser.parse_args(self.composition.arguments())
         if inherited := self.composition.inherited_arguments():
             refuse_changes(self.config, parser.parse_args(inherited), self.command)
-        if self.task_class.name == "lm":
-            _refuse_masking(self.composition.typed, self.config.pretraining.pairs)
+        _refuse_other_objectives(
+            self.task_class.name, self.composition.typed, self.config.pretraining.pairs
+        )
         if not 0 <= self.config.seed_everything < 2**32:
             raise UserError("--seed_everything must be from 0 to 4294967295")
 
@@ -116,7 +128,7 @@ class LitBertCLI(LightningCLI):
             refuse_to_overwrite(self.folder, self.composition.checkpoint_path)
 
     def _choose_folder(self) -> Path | None:
-        if self.command == "inspect":
+        if self.command in _PREPARING:
             return None
         if root := self.config.trainer.default_root_dir:
             return Path(root).expanduser()
@@ -185,10 +197,12 @@ class LitBertCLI(LightningCLI):
             for part in PARTS:
                 data.files(part)
         # Here, before other ranks are started, a mistake in the data is reported only once.
-        task.prepare(data, "fit" if self.command == "inspect" else self.command)
+        task.prepare(data, "fit" if self.command in _PREPARING else self.command)
         if self.command == "inspect":
             data.seed = self.config.seed_everything
             return inspect(data, task.blueprint.tokenizer, self.config.rows, self.config.output)
+        if self.command == "sweep":
+            return self._sweep()
         keep_freed_memory()
         arguments = {"datamodule": data, "ckpt_path": self.config.ckpt_path, "weights_only": True}
         try:
@@ -199,9 +213,40 @@ class LitBertCLI(LightningCLI):
             else:
                 getattr(trainer, self.command)(task, verbose=False, **arguments)
                 if trainer.is_global_zero:
-                    print_scores(task.scores)
+                    print_scores(task.scores, task.tables if self.command == "test" else {})
         except MisconfigurationException as error:
             raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+
+    def _sweep(self) -> None:
+        try:
+            from lit_bert.cli.sweep import Sweep, extremes, read_space
+        except ModuleNotFoundError:
+            raise UserError("sweep needs Optuna: pip install 'lit-bert[sweep]'") from None
+        config, task = self.config, self.model
+        if self.composition.checkpoint:
+            raise UserError(
+                "sweep starts each trial afresh; give --model.pretrained, not --ckpt_path"
+            )
+        if not self.datamodule.patterns["val"]:
+            raise UserError("sweep needs --data.val, to compare its trials on")
+        if config.trials is not None and config.trials < 1:
+            raise UserError(f"--trials must be at least 1, not {config.trials}")
+        space = read_space(config.search, self.composition.typed)
+        arguments = without_options(self.composition.arguments(), "--search", "--trials")
+        for name, values in space.items():
+            for value in extremes(values):
+                self.parser.parse_args([*arguments, f"--{name}={value}"])
+        root = config.trainer.default_root_dir
+        folder = Path(root).expanduser() if root else new_run_folder("sweep")
+        settings = flat_settings(
+            self.parser, config, ("search", "trials", "trainer.default_root_dir")
+        )
+        score, mode = task.monitor
+        task.to("meta")  # The trials need the memory.
+        log.info(
+            "The sweep is in %s; to resume it, give that as --trainer.default_root_dir.", folder
+        )
+        Sweep(folder, arguments, settings, space, score, mode == "max").run(config.trials)
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer

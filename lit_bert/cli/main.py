@@ -16,6 +16,7 @@ COMMANDS = {
     "test": "score a model on --data.test",
     "predict": "write a JSON line for each input in --data.predict",
     "inspect": "with fit's options, show the rows as the model gets them",
+    "sweep": "fit once for each point of a search, and compare",
     "info": "show versions, the active kernels and the built-in configs",
 }
 USAGE = "\n".join(

@@ -9,6 +9,7 @@ from typing import Any
 from lightning import Callback, LightningModule, Trainer
 
 from lit_bert.cli.output import check_output, json_lines, vectors
+from lit_bert.errors import UserError
 from lit_bert.tasks.base import gather_from_ranks
 
 log = logging.getLogger(__name__)
@@ -18,6 +19,8 @@ class PredictionWriter(Callback):
     def __init__(self, output: str, inputs: Sequence[Path], are_vectors: bool) -> None:
         self.path, self.are_vectors = check_output(output, inputs), are_vectors
         if self.path and are_vectors:
+            if self.path.suffix not in ("", ".npy", ".json", ".jsonl"):
+                raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {output}")
             check_output(str(self.path.with_suffix(".tokens.jsonl")), inputs)
         self.open_files = ExitStack()
         self.count = 0

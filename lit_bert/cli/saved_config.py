@@ -1,6 +1,7 @@
 """The resolved config: written to the run folder, kept in checkpoints, and guarded on resuming."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _FIXED = (
         "data.vocab_size",
         "data.new_tokenizer",
         "data.add_tokens",
+        "data.problem",
     ),
 )
 _FIXED_IN_FIT = (
@@ -38,12 +40,29 @@ def refuse_changes(config: Namespace, stored: Namespace, command: str) -> None:
     for key in (*_FIXED, *_FIXED_IN_FIT) if command == "fit" else _FIXED:
         given, had = (
             plain(x.as_dict() if isinstance(x, Namespace) else x)
-            for x in (config[key], stored[key])
+            for x in (config.get(key), stored.get(key))
         )
         if given != had:
             if isinstance(had, dict):
                 had = {name: value for name, value in had.items() if given[name] != value}
             raise UserError(f"--{key} cannot change with --ckpt_path, whose run had {had}")
+
+
+def flat_settings(
+    parser: ArgumentParser, config: Namespace, but: tuple[str, ...]
+) -> dict[str, Any]:
+    """Each option's value, as plain values under dotted names."""
+
+    def flatten(group: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+        for name, value in group.items():
+            yield from (
+                flatten(value, f"{prefix}{name}.")
+                if isinstance(value, dict)
+                else [(f"{prefix}{name}", value)]
+            )
+
+    values = flatten(yaml.safe_load(parser.dump(config, skip_unset=False)), "")
+    return {name: value for name, value in values if name not in (*but, "format_version")}
 
 
 class SavedConfig(Callback):
@@ -57,6 +76,8 @@ class SavedConfig(Callback):
         masking = self.values["pretraining"]["masking"]
         for name in ("dictionary", "lexicon", "phrase_lexicon"):
             masking[name] = _absolute(masking[name])
+        if self.values["data"].get("known_words"):
+            self.values["data"]["known_words"] = _absolute(self.values["data"]["known_words"])
         self.values["format_version"] = FORMAT_VERSION
         self.target, self.sources = folder / "config.yaml", sources
 

@@ -1,12 +1,11 @@
 """Changed copies of a tokenizer."""
 
-import re
 from collections.abc import Sequence
 
 import tokenizers
 from tokenizers import AddedToken, processors
 
-from lit_bert.data.chinese import HAN_CHARACTER
+from lit_bert.data.chinese import is_spaced
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.data.vocabulary import frame_as_roberta
 
@@ -17,22 +16,26 @@ def with_words(
     """Makes each word one token. Also returns each new id with the pieces that it replaces."""
     unknown = tokenizer.special_ids.get("unk_token")
     backend, pieces_of, seen = _copy(tokenizer), {}, set()
-    for word, ids in zip(words, tokenizer.encode(words), strict=True):
-        pieces = ids.tolist()
+    in_text = tokenizer.encode([" " * is_spaced(word) + word for word in words])
+    for word, ids in zip(words, in_text, strict=True):
         plain = backend.normalizer.normalize_str(word) if backend.normalizer else word
-        if pieces and (len(pieces) > 1 or pieces == [unknown]) and plain not in seen:
+        is_new = len(ids) > 1 or ids.tolist() == [unknown]
+        if is_new and plain not in seen and backend.token_to_id(word) not in tokenizer.control_ids:
             seen.add(plain)
-            if backend.token_to_id(word) not in tokenizer.control_ids:
-                pieces_of[word] = pieces
-    # "art" must not be found in "party", whereas a Chinese word has no edges to look for.
-    backend.add_tokens([AddedToken(word, single_word=_is_spaced(word)) for word in pieces_of])
+            pieces_of[word] = ids.tolist()
+    # "art" must not be found in "party", whereas a Chinese word has no edges to look for. In
+    # byte-level BPE it takes in the space before it, as the other words do.
+    backend.add_tokens(
+        [
+            AddedToken(
+                word, single_word=is_spaced(word), lstrip=is_spaced(word) and tokenizer.keeps_spaces
+            )
+            for word in pieces_of
+        ]
+    )
     vocabulary = backend.get_vocab()
     new = {vocabulary[word]: pieces for word, pieces in pieces_of.items()}
     return Tokenizer(backend), {i: pieces for i, pieces in new.items() if i >= tokenizer.size}
-
-
-def _is_spaced(word: str) -> bool:
-    return not HAN_CHARACTER.search(word) and re.search(r"\w", word) is not None
 
 
 def for_masked_lm(tokenizer: Tokenizer) -> Tokenizer:

@@ -22,6 +22,9 @@ class Row:
     targets: Ids = field(default_factory=lambda: np.empty(0, np.int32))  # Of those positions.
     shift: int = 0  # 1 if each target is predicted at the position before its own.
     prefix: int | None = None  # See `ops.attention`; by default as the architecture has it.
+    values: NDArray[np.float64] | None = None  # A label that is numbers rather than a class.
+    sources: NDArray[np.int64] | None = None  # Which token of a longer text each token is.
+    more: Sequence["Row"] = ()  # The example's further windows, which must be in the same batch.
     # For `inspect`:
     unmasked: Ids | None = None
     marks: NDArray[np.uint8] | None = None  # Of each target; see `Unit`.
@@ -43,8 +46,12 @@ class FixedRows(list[Row]):
 @dataclass
 class Batch:
     packed: Packed
-    indices: list[int]  # Of each row in its data set.
-    labels: Tensor  # [rows]
+    indices: list[int]  # Of each example in its data set. It has a row, or one for each window.
+    token_counts: list[int]  # Of each example.
+    target_counts: list[int]
+    labels: Tensor  # [examples]
+    values: NDArray[np.float64]  # [examples, width], or empty. No cast of a batch touches it.
+    sources: Tensor  # [tokens], or empty
     target_positions: Tensor  # [targets], rising indices of the tokens that predict them
     targets: Tensor  # [targets]
     step_counts: (
@@ -53,8 +60,10 @@ class Batch:
     rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
 
 
-def collate(rows: Sequence[Row], indices: Sequence[int]) -> Batch:
+def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
     """No rows make a valid batch: a rank with nothing to do must still take the step."""
+    windows = [[first, *first.more] for first in examples]
+    rows = [row for each in windows for row in each]
     lengths = [len(row.ids) for row in rows]
     starts = np.cumsum([0, *lengths])
     targets = _concatenate(row.targets for row in rows)
@@ -68,11 +77,15 @@ def collate(rows: Sequence[Row], indices: Sequence[int]) -> Batch:
     if any(row.prefix is not None for row in rows):
         prefixes = [len(row.ids) if row.prefix is None else row.prefix for row in rows]
         packed.prefix = torch.tensor(prefixes, dtype=torch.int32)
-    labelled = sum(row.label != IGNORE for row in rows)
+    labelled = sum(row.label != IGNORE for row in examples)
     return Batch(
         packed=packed,
         indices=list(indices),
-        labels=torch.tensor([row.label for row in rows], dtype=torch.int64),
+        token_counts=[sum(len(row.ids) for row in each) for each in windows],
+        target_counts=[sum(len(row.targets) for row in each) for each in windows],
+        labels=torch.tensor([row.label for row in examples], dtype=torch.int64),
+        values=np.array([row.values for row in examples if row.values is not None]),
+        sources=_concatenate(row.sources for row in rows if row.sources is not None),
         target_positions=_concatenate(
             row.target_positions + (start - row.shift)
             for row, start in zip(rows, starts[:-1], strict=True)

@@ -1,11 +1,42 @@
 """Where text is written without spaces."""
 
 import re
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _PUNCTUATION = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff65"
 _UNSPACED = f"[{HAN}{_PUNCTUATION}]"
 
 HAN_CHARACTER = re.compile(f"[{HAN}]")
+_OTHER_WORD = re.compile(rf"[^\W\d{HAN}]{{2,}}")
 UNSPACED_CHARACTER = re.compile(_UNSPACED)
 SPACE_IN_CHINESE = re.compile(rf"(?<={_UNSPACED})\s+|(?<!\s)\s+(?={_UNSPACED})")
+# Each ideograph, each run of other letters and digits with their accents, and each other mark.
+WORD_OR_MARK = re.compile(rf"(?:[^\W_{HAN}]|[\u0300-\u036f])+|\S")
+
+
+def is_spaced(word: str) -> bool:
+    """Whether it is a word of a script that puts spaces between its words."""
+    return not HAN_CHARACTER.search(word) and re.search(r"\w", word) is not None
+
+
+def is_chinese(texts: Iterable[str]) -> bool:
+    """Whether ideographs outnumber the words of other scripts."""
+    ideographs = others = 0
+    for text in texts:
+        ideographs += len(HAN_CHARACTER.findall(text))
+        others += len(_OTHER_WORD.findall(text))
+    return ideographs > others
+
+
+def join_words(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
+    """The running text, with no space beside Chinese, and where each word lies in it."""
+    parts, spans, length = [], [], 0
+    spaced = not (words and all(len(word) == 1 for word in words) and is_chinese(words))
+    for before, word in pairwise(["", *words]):
+        gap = " " * bool(spaced and before and not UNSPACED_CHARACTER.search(before[-1] + word[0]))
+        parts += [gap, word]
+        length += len(gap) + len(word)
+        spans.append((length - len(word), length))
+    return "".join(parts), spans

@@ -1,12 +1,12 @@
-"""Reads a corpus: a sentence a line with blank lines between documents, or JSON Lines."""
+"""Reads a corpus: a sentence a line with blank lines between documents, JSON or `<doc>`."""
 
-import json
 import re
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from lit_bert.data.files import read_lines
+from lit_bert.data.files import read_text
+from lit_bert.data.records import json_records
 from lit_bert.errors import UserError
 
 Span = tuple[int, int]
@@ -21,22 +21,26 @@ class Annotated(str):
 
 
 def read_documents(path: Path, encoding: str | None = None) -> list[Document]:
-    lines = [line.strip() for line in read_lines(path, encoding)]
-    if not re.match(r'\{\s*"[^"]*"\s*:', next(filter(None, lines), "")):
-        return [list(sentences) for has_text, sentences in groupby(lines, key=bool) if has_text]
-    documents = (_parse(line, f"{path}, line {n}") for n, line in enumerate(lines, 1) if line)
+    text = read_text(path, encoding)
+    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text):
+        documents = [_parse(record, f"{path}, line {n}") for n, record in json_records(path, text)]
+    elif text.lstrip().startswith("<doc "):  # WikiExtractor's, with blank lines inside articles.
+        articles = re.split(r"(?m)^</?doc\b.*>\s*$", text)
+        documents = [
+            [line.strip() for line in each.split("\n") if line.strip()] for each in articles
+        ]
+    else:
+        lines = (line.strip() for line in text.split("\n"))
+        documents = [
+            list(sentences) for has_text, sentences in groupby(lines, key=bool) if has_text
+        ]
     return [document for document in documents if document]
 
 
-def _parse(line: str, where: str) -> Document:
+def _parse(record: dict[str, Any], where: str) -> Document:
     """A record is a document, and each line of its text a sentence."""
-    try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
-        raise UserError(f"{where}: not valid JSON ({error.msg})") from None
-    if not isinstance(record, dict) or not isinstance(text := record.get("text"), str):
+    if not isinstance(text := record.get("text"), str):
         raise UserError(f'{where}: expected an object with a "text"')
-    text = re.sub("[\ud800-\udfff]", "\ufffd", text)
     entities = _spans(record.get("entities", record.get("spans")), text, where)
     phrases = _spans(record.get("phrases"), text, where)
     document: Document = []

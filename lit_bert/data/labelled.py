@@ -8,15 +8,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from lit_bert.data.table import Absent, Table, read_table
+from lit_bert.data.table import Absent, Many, Table, read_table
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
-# Each in order of preference, and spelled as `_plain` leaves them.
+# Each in order of preference, and spelled as `plain_name` leaves them.
 _LABEL_NAMES = (
     *("label", "labels", "class", "category", "target", "sentiment", "quality", "goldlabel"),
-    *("isduplicate", "标签", "標籤", "类别", "類別", "分类", "分類", "情感"),
+    *("isduplicate", "标签", "標籤", "类别", "類別", "分类", "分類", "情感", "score"),
 )
 _TEXT_NAMES = (
     *("text", "texta", "sentence", "review", "content", "comment", "sentence1", "text1"),
@@ -39,6 +39,7 @@ _KNOWN_NAMES = {
     *_TEXT_NAMES,
     *(name for pair in _PAIR_NAMES for name in pair),
 }
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _OPTIONS = "--data.text_columns and --data.label_column"
 
 
@@ -55,10 +56,17 @@ class Columns:
 
     texts: Sequence[str] = ()
     label: str | None = None
+    flags: Sequence[str] = ()  # A column for each label, of which `label` is the first.
 
     def is_name(self, cell: str) -> bool:
-        chosen = {_plain(name) for name in (*self.texts, self.label or "") if not name.isdigit()}
-        return bool(_plain(cell)) and (_plain(cell) in _KNOWN_NAMES or _plain(cell) in chosen)
+        chosen = {
+            plain_name(name)
+            for name in (*self.texts, *self.flags, self.label or "")
+            if not name.isdigit()
+        }
+        return bool(plain_name(cell)) and (
+            plain_name(cell) in _KNOWN_NAMES or plain_name(cell) in chosen
+        )
 
 
 def read_examples(
@@ -67,6 +75,7 @@ def read_examples(
     encoding: str | None,
     known_labels: Collection[str],
     labelled: bool,
+    may_be_empty: bool = False,
 ) -> list[Example]:
     """Unless `labelled`, the file may be plain lines, and any labels in it are passed over."""
     table = read_table(path, encoding, columns.is_name, may_be_plain=not labelled)
@@ -74,62 +83,63 @@ def read_examples(
         raise UserError(f"{path} needs a text and a label in each row, parted by a tab or a comma")
     texts = _named_texts(table, columns, labelled)
     label = _find_label(table, columns, texts, known_labels, labelled)
+    flags = [find_column(table, name, "--data.label_column") for name in columns.flags if labelled]
     texts = texts or _guess_texts(table, label)
     if labelled and label in texts:
         raise UserError(f"{path}: the label's column is also a text column; set {_OPTIONS}")
 
     examples = []
     for line, cells in table.records:
-        name = cells[label].strip() if labelled and label is not None else None
-        if name == "":
+        name = (
+            _label_of(table, line, cells, label, flags) if labelled and label is not None else None
+        )
+        if name == "" and not (may_be_empty or isinstance(name, Many)):
             raise UserError(f"{path}, line {line}: the label is empty")
         if any(isinstance(cells[i], Absent) for i in texts):
             raise UserError(f"{path}, line {line}: the text is missing")
+        if any(isinstance(cells[i], Many) for i in texts):
+            raise UserError(f"{path}, line {line}: {describe(table, texts)} must be a single value")
         examples.append(Example(tuple(cells[i] for i in texts), name, f"{path}, line {line}"))
     for index in texts if labelled else []:
         if not any(cell.strip() for cell in table.column(index)):
-            raise UserError(f"{path}: {_describe(table, [index])} has no text in any row")
-    if labelled and table.header is None:
+            raise UserError(f"{path}: {describe(table, [index])} has no text in any row")
+    if labelled and table.header is None and not flags:
         _refuse_unknown_header(examples, known_labels)
-    found = f"text in {_describe(table, texts)}"
+    found = f"text in {describe(table, texts)}"
     if labelled and label is not None:
-        found += f", label in {_describe(table, [label])}"
+        found += f", label in {describe(table, flags or [label])}"
     log.info("%s: %s rows, %s.", path, f"{len(examples):,}", found)
     return examples
 
 
-def find_labels(examples: Sequence[Example]) -> list[str]:
-    """Sorted. Lookalike spellings get a warning but stay apart, as they may be meant."""
-    counts = Counter(str(example.label) for example in examples)
-    usual: dict[str, str] = {}
-    for label, _ in counts.most_common():
-        spelling = usual.setdefault(
-            unicodedata.normalize("NFKC", label).casefold().rstrip(".。"), label
-        )
-        if spelling != label:
-            where = next(example.where for example in examples if example.label == label)
-            log.warning("Warning: %s: %r will be a class apart from %r.", where, label, spelling)
-    return sorted(counts)
+def _label_of(table: Table, line: int, cells: list[str], index: int, flags: list[int]) -> str:
+    if not flags:
+        return cells[index] if isinstance(cells[index], Many) else cells[index].strip()
+    values = {flag: _FLAGS.get(cells[flag].strip().lower()) for flag in flags}
+    for flag in (flag for flag in flags if values[flag] is None):
+        raise UserError(f"{table.path}, line {line}: {describe(table, [flag])} must be 0 or 1")
+    names = table.header or [str(number + 1) for number in range(table.width)]
+    return Many.of([names[flag] for flag in flags if values[flag]])
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _describe(table: Table, columns: Sequence[int]) -> str:
+def describe(table: Table, columns: Sequence[int]) -> str:
     return " and ".join(
         repr(table.header[i]) if table.header else f"column {i + 1}" for i in columns
     )
 
 
-def _index(table: Table, name: str, option: str) -> int:
-    names = [_plain(cell) for cell in table.header or []]
+def find_column(table: Table, name: str, option: str) -> int:
+    names = [plain_name(cell) for cell in table.header or []]
     if table.header and name in table.header:
         return table.header.index(name)
     if name.isdigit() and 1 <= int(name) <= table.width:
         return int(name) - 1
-    if _plain(name) in names:
-        return names.index(_plain(name))
+    if plain_name(name) in names:
+        return names.index(plain_name(name))
     present = ", ".join(table.header) if table.header else f"{table.width}, and no header"
     raise UserError(f"{option}: {table.path} has no column {name!r} (it has {present})")
 
@@ -138,8 +148,8 @@ def _named_texts(table: Table, columns: Columns, labelled: bool) -> list[int]:
     # A file to predict often holds the texts alone, whatever the training file's columns were.
     bare = not labelled and table.header is None and table.width == len(columns.texts)
     if columns.texts and not bare:
-        return [_index(table, name, "--data.text_columns") for name in columns.texts]
-    names = [_plain(cell) for cell in table.header or []]
+        return [find_column(table, name, "--data.text_columns") for name in columns.texts]
+    names = [plain_name(cell) for cell in table.header or []]
     for candidates in (*_PAIR_NAMES, *((name,) for name in _TEXT_NAMES)):
         if all(name in names for name in candidates):
             return [names.index(name) for name in candidates]
@@ -150,13 +160,13 @@ def _find_label(
     table: Table, columns: Columns, texts: list[int], known: Collection[str], labelled: bool
 ) -> int | None:
     if labelled and columns.label:
-        return _index(table, columns.label, "--data.label_column")
-    names = [_plain(cell) for cell in table.header or []]
+        return find_column(table, columns.label, "--data.label_column")
+    names = [plain_name(cell) for cell in table.header or []]
     if named := [names.index(name) for name in _LABEL_NAMES if name in names]:
         return named[0]
     values = {
         index: [cell.strip() for cell in table.column(index)]
-        for index in _content_columns(table)
+        for index in content_columns(table)
         if index not in texts and any(cell.strip() for cell in table.column(index))
     }
     familiar = [i for i in values if sum(v in known for v in values[i]) * 2 > len(table.records)]
@@ -164,7 +174,8 @@ def _find_label(
         return familiar[0] if familiar and table.width > 1 else None
     short = [i for i in values if _looks_like_labels(values[i], list(values.values()))]
     repeating = [i for i in values if texts and len(set(values[i])) < len(values[i])]
-    for candidates in (familiar, repeating, short):
+    numeric = [i for i in values if _is_numeric(values[i])]
+    for candidates in (familiar, repeating, short, numeric):
         if len(candidates) == 1:
             return candidates[0]
     raise UserError(
@@ -180,13 +191,13 @@ def _looks_like_labels(column: list[str], columns: list[list[str]]) -> bool:
     return 1 < len(set(column)) <= len(column) / 2 and _mean_length(column) < longest
 
 
-def _content_columns(table: Table) -> list[int]:
+def content_columns(table: Table) -> list[int]:
     header = table.header or [""] * table.width
-    return [index for index, name in enumerate(header) if _plain(name) not in _ID_NAMES]
+    return [index for index, name in enumerate(header) if plain_name(name) not in _ID_NAMES]
 
 
 def _guess_texts(table: Table, label: int | None) -> list[int]:
-    others = [index for index in _content_columns(table) if index != label]
+    others = [index for index in content_columns(table) if index != label]
     if len(others) > 1:
         others = [i for i in others if not _is_numeric(table.column(i)) and any(table.column(i))]
     if len(others) not in (1, 2):

@@ -27,7 +27,9 @@ class Unit(IntEnum):
 
 @dataclass(frozen=True)
 class Shares:
-    """How often each kind of unit is drawn, while a row has any of that kind left.
+    """The share of the masked units that is of each kind, while a row has any of that kind left.
+
+    With none given, every unit is as likely as any other. Those left out divide what remains of 1.
 
     Args:
         token: A Chinese character, or a word of another script, outside any phrase or entity.
@@ -35,12 +37,17 @@ class Shares:
         entity: An entity.
     """
 
-    token: float = 1.0
-    phrase: float = 1.0
-    entity: float = 1.0
+    token: float | None = None
+    phrase: float | None = None
+    entity: float | None = None
 
     def __post_init__(self) -> None:
-        check_shares(self, "masking.shares")
+        check_shares(self.weights(), "masking.shares")
+
+    def weights(self) -> list[float]:
+        shares = astuple(self)
+        rest = max(0, 1 - sum(filter(None, shares))) / max(1, shares.count(None))
+        return [rest if share is None else share for share in shares]
 
 
 @dataclass(frozen=True)
@@ -149,11 +156,11 @@ class Masker:
 
     def _order(self, kinds: Marks, random: np.random.Generator) -> Positions:
         order = random.permutation(len(kinds))
-        if self.masking.unit != "entity":
+        if self.masking.shares == Shares():
             return order
         # Each kind's units arrive at random times, at a rate that is its share.
         times = np.full(len(kinds), np.inf)
-        for kind, share in enumerate(astuple(self.masking.shares), Unit.TOKEN):
+        for kind, share in enumerate(self.masking.shares.weights(), Unit.TOKEN):
             if share:
                 units = order[kinds[order] == kind]
                 times[units] = random.exponential(1 / share, len(units)).cumsum()

@@ -1,6 +1,6 @@
 """The `pretraining:` group of options."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Literal
 
 from lit_bert.data.masking import Masking
@@ -24,7 +24,7 @@ class Mix:
     seq2seq: float = 1.0
 
     def __post_init__(self) -> None:
-        check_shares(self, "pretraining.mix")
+        check_shares(astuple(self), "pretraining.mix")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Pretraining:
         mix: For `unilm`.
         packing: Rows are windows of a document, or whole sentences. Single texts of whole
             sentences run on across documents.
-        max_length: Tokens per row, unless `--data.max_length` is given.
+        max_length: Tokens per row, as far as the model has positions. `--data.max_length` wins.
         optimizer: The optimiser.
     """
 

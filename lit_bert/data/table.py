@@ -5,10 +5,10 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lit_bert.data.files import read_text, split_lines
 from lit_bert.errors import UserError
@@ -25,6 +25,18 @@ csv.field_size_limit(max(csv.field_size_limit(), 2**30))
 
 class Absent(str):
     """The cell for a field that a JSON record lacks, as opposed to one that is empty."""
+
+
+class Many(str):
+    """The cell for a list of values."""
+
+    items: Sequence[str]
+
+    @classmethod
+    def of(cls, items: Sequence[str]) -> Self:
+        cell = cls(", ".join(items))
+        cell.items = items
+        return cell
 
 
 @dataclass
@@ -191,9 +203,11 @@ def _json_table(path: Path, text: str, is_name: NameTest) -> Table:
         if not isinstance(value, dict):
             raise UserError(f"{path}, line {number}: expected a JSON object")
         for key, field in value.items():
-            if isinstance(field, list | dict) and is_name(key):
+            if isinstance(field, list) and is_name(key) and all(isinstance(x, str) for x in field):
+                value[key] = Many.of([_as_text(item) for item in field])
+            elif isinstance(field, list | dict) and is_name(key):
                 raise UserError(f"{path}, line {number}: {key!r} must be a single value")
-    # Lists and objects can be neither a text nor a label.
+    # Other lists and objects can be neither a text nor a label.
     nested = {key for _, value in objects for key in value if isinstance(value[key], list | dict)}
     header = list(dict.fromkeys(key for _, value in objects for key in value if key not in nested))
     if not header:
@@ -208,4 +222,6 @@ def _as_text(value: str | bool | None) -> str:
         return Absent()
     if isinstance(value, bool):
         return json.dumps(value)
+    if isinstance(value, Many):
+        return value
     return re.sub("[\ud800-\udfff]", "\ufffd", value)  # Half an emoji, from a text cut short.

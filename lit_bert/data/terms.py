@@ -11,8 +11,10 @@ from lit_bert.data.chinese import HAN
 from lit_bert.data.files import Paths, as_list, find_files, read_lines
 from lit_bert.errors import UserError
 
-_JIEBA_LINE = re.compile(r"\S+(?: +\d+)?(?: +[a-z]{1,4})?")
-_COUNTED_LINE = re.compile(r"(.+?) +(\d+)")
+_ANNOTATED_LINES = (
+    re.compile(r"(.+?)[ ,]+(\d+(?: +[a-z]+)?)"),  # A count, and perhaps a tag.
+    re.compile(rf"(.*[{HAN}]\S*?)[ ,]+([A-Z]+)"),  # A type, such as LOC.
+)
 _IN_A_WORD = re.compile(rf"[^\W{HAN}]{{2}}")
 
 
@@ -23,37 +25,36 @@ class Term:
     tag: str | None = None
 
 
-def read_terms(paths: Paths | list[str], option: str) -> list[Term]:
-    """A term a line. A count and a tag may follow, after tabs or as in jieba's dictionaries."""
+def read_terms(paths: Paths | list[str], option: str, are_words: bool = False) -> list[Term]:
+    """A term a line, perhaps with a count and a tag. Terms that `are_words` hold no space."""
     files = [
         file
         for file in find_files(as_list(paths), option)
         if not file.name.upper().startswith(("LICENSE", "LICENCE", "README"))
     ]
-    terms = [term for file in files for term in _read_file(file) if term.text]
+    terms = [term for file in files for term in _read_file(file, are_words) if term.text]
     if not terms:
         raise UserError(f"{option}: no terms in {', '.join(as_list(paths))}")
     return terms
 
 
-def _read_file(path: Path) -> list[Term]:
+def _read_file(path: Path, are_words: bool) -> list[Term]:
     lines = [line.strip() for line in read_lines(path) if line.strip()]
+    if any("\t" in line for line in lines):
+        return [_term(*line.split("\t")) for line in lines]
+    if are_words:
+        return [_term(*line.split()) for line in lines]
     # A space may be part of a term, as in "iPhone 12", so the file as a whole must show otherwise.
-    counted = all(_COUNTED_LINE.fullmatch(line) for line in lines)
-    return [_parse(line, counted) for line in lines]
+    for pattern in _ANNOTATED_LINES:
+        if all(matches := [pattern.fullmatch(line) for line in lines]):
+            return [_term(match[1], *match[2].split()) for match in matches if match]
+    return list(map(Term, lines))
 
 
-def _parse(line: str, counted: bool) -> Term:
-    if "\t" in line:
-        text, *rest = (cell.strip() for cell in line.split("\t"))
-    elif re.match(rf"\S*[{HAN}]", line) and _JIEBA_LINE.fullmatch(line):
-        text, *rest = line.split()
-    elif counted and (match := _COUNTED_LINE.fullmatch(line)):
-        text, *rest = match.groups()
-    else:
-        return Term(line)
-    count = next((int(cell) for cell in rest if re.fullmatch("[0-9]{1,15}", cell)), None)
-    return Term(text, count, next((cell for cell in rest if re.fullmatch("[a-z]+", cell)), None))
+def _term(text: str, *rest: str) -> Term:
+    cells = [cell.strip() for cell in rest]
+    count = next((int(cell) for cell in cells if re.fullmatch("[0-9]{1,15}", cell)), None)
+    return Term(text.strip(), count, next((c for c in cells if re.fullmatch("[a-z]+", c)), None))
 
 
 class Lexicon:

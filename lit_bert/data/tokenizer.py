@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tokenizers import Encoding, models
 from tokenizers.normalizers import BertNormalizer
 
-from lit_bert.data.chinese import SPACE_IN_CHINESE
+from lit_bert.data.chinese import SPACE_IN_CHINESE, is_spaced
 from lit_bert.errors import UserError
 
 Ids = NDArray[np.int32]
@@ -47,6 +47,8 @@ class Tokenizer:
         self.special_ids = {role: vocabulary[name] for role, name in self.special_tokens.items()}
         added = backend.get_added_tokens_decoder()
         self.control_ids = {*self.special_ids.values(), *(i for i in added if added[i].special)}
+        # Their names in the backend are normalised, and so not fit to show.
+        self._added_words = {i: str(added[i].content) for i in added.keys() - self.control_ids}
         ordinary = set(vocabulary.values()) - self.control_ids
         self.ordinary_ids: Ids = np.array(sorted(ordinary), dtype=np.int32)
         self._layouts = {texts: self._find_layout(texts) for texts in (1, 2)}
@@ -130,17 +132,17 @@ class Tokenizer:
         return tokenizers.Tokenizer.from_str(json.dumps(plan))
 
     def token(self, token_id: int) -> str:
-        return str(self.backend.id_to_token(token_id))
+        return self._added_words.get(token_id) or str(self.backend.id_to_token(token_id))
 
     def readable(self, token_id: int) -> str:
         """Its name, but in byte-level BPE its text, with a dot for a space."""
         if token_id in self.control_ids or not self.keeps_spaces:
             return self.token(token_id)
-        return str(self.backend.decode([token_id])).replace(" ", "·").replace("\n", "↵")
+        return self._decode([token_id]).replace(" ", "·").replace("\n", "↵")
 
     def spell(self, token_id: int) -> str:
         """A token as text, without the marks for where words begin or go on."""
-        return str(self.backend.decode([token_id])).strip().removeprefix("##")
+        return self._decode([token_id]).strip()
 
     def decode(self, ids: Sequence[int], after: Sequence[int] = ()) -> str:
         """The text that the ids add to that of `after`, without special tokens."""
@@ -148,10 +150,21 @@ class Tokenizer:
         return whole[len(commonprefix([before, whole])) :]  # noqa: RUF071 (they are no paths)
 
     def _decode(self, ids: Sequence[int]) -> str:
-        text = str(self.backend.decode([int(i) for i in ids if i not in self.control_ids]))
+        pieces = [self._piece(int(i)) for i in ids if i not in self.control_ids]
+        decoder = self.backend.decoder
+        text = str(decoder.decode(pieces)) if decoder else " ".join(pieces)
         if self.is_wordpiece:  # It puts a space between any two words, and each ideograph is one.
             return SPACE_IN_CHINESE.sub("", text.removeprefix("##"))
         return text
+
+    def _piece(self, token_id: int) -> str:
+        """For the decoder: an added word as the model itself would have spelt it."""
+        word, splitter = self._added_words.get(token_id), self.backend.pre_tokenizer
+        if word is None or self.is_wordpiece or splitter is None:
+            return self.token(token_id)
+        piece = "".join(part for part, _ in splitter.pre_tokenize_str(" " * is_spaced(word) + word))
+        ending = getattr(self.backend.model, "end_of_word_suffix", None) or ""
+        return (piece if is_spaced(word) else piece.removeprefix("▁")) + ending
 
     @property
     def mask_id(self) -> int:
@@ -188,6 +201,17 @@ class Tokenizer:
             np.repeat([segment for _, _, segment in layout], lengths).astype(np.int32),
             np.repeat([text is not None for text, _, _ in layout], lengths).nonzero()[0],
         )
+
+    def prompt(self, text: Ids) -> tuple[Ids, Ids]:
+        """The ids and segments of a pair's row, up to where its second text begins."""
+        if self.end_id is None:
+            raise UserError(
+                "generating from a source needs an end token, and the tokenizer has none"
+            )
+        ids, segments, positions = self.join(text, np.array([self.end_id], np.int32))
+        has_separator = positions[-1] > len(self.opener) + len(text)
+        end = positions[-1] + (not has_separator)  # GPT-2 has none, so its end token stays as one.
+        return ids[:end], segments[:end]
 
     def _find_layout(self, texts: int) -> list[tuple[int | None, int, int]]:
         """The parts of a row, each as (which text or None, the id if None, the segment)."""

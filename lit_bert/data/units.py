@@ -70,7 +70,9 @@ class UnitFinder:
     def __init__(self, masking: Masking) -> None:
         self.masking, self.segmenter = masking, rjieba.Jieba()
         if masking.dictionary:
-            for term in read_terms(masking.dictionary, "--pretraining.masking.dictionary"):
+            for term in read_terms(
+                masking.dictionary, "--pretraining.masking.dictionary", are_words=True
+            ):
                 # Raised if need be to what it takes for the word to hold together.
                 count = max(term.count or 0, self.segmenter.suggest_freq(term.text))
                 self.segmenter.add_word(term.text, count, term.tag)

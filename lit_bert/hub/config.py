@@ -71,6 +71,8 @@ def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> 
         fields["positions"] -= fields["position_offset"]
         if fields["position_offset"] < 1:
             raise UserError("RoBERTa's positions count from its pad_token_id, which is negative")
+    if family is not OWN and "segments" in family.keys and fields["segments"] == 0:
+        raise UserError(f"a model of type {family.model_type} needs a type_vocab_size of 1 or more")
     if family is not OWN and not config.get("use_task_id"):
         fields["task_types"] = 0
     return Architecture(**fields)

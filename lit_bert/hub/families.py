@@ -8,6 +8,7 @@ from lit_bert.model.architecture import Architecture
 
 def _classes(stem: str, **others: str) -> dict[str, str]:
     usual = {"base": "Model", "masked_lm": "ForMaskedLM", "classify": "ForSequenceClassification"}
+    usual |= {"tag": "ForTokenClassification", "span": "ForQuestionAnswering"}
     return {use: stem + ending for use, ending in (usual | others).items()}
 
 
@@ -190,7 +191,7 @@ _GPT_BLOCK = _block(
 
 GPT = Family(
     model_type="openai-gpt",
-    classes=_classes("OpenAIGPT", lm="LMHeadModel"),
+    classes=_without(_classes("OpenAIGPT", lm="LMHeadModel"), "tag", "span", "masked_lm"),
     keys={**_GPT_KEYS, "activation": "afn"},
     implied={**_LEFT_TO_RIGHT, "embedding_norm": False, "activation": "gelu_tanh"},
     activations={"gelu_tanh": ("gelu",), "relu": ("relu",)},
@@ -200,7 +201,7 @@ GPT = Family(
         "embeddings.positions": "positions_embed.weight",
         **_GPT_BLOCK,
     },
-    heads={"classifier": "score"},
+    classifier={"classifier": "score"},
     transposed=True,
     pooling="last",
 )
@@ -208,7 +209,7 @@ GPT = Family(
 GPT2 = replace(
     GPT,
     model_type="gpt2",
-    classes=_classes("GPT2", lm="LMHeadModel"),
+    classes=_without(_classes("GPT2", lm="LMHeadModel"), "masked_lm"),
     keys={**_GPT_KEYS, "activation": "activation_function", "ffn_size": "n_inner"},
     implied={**GPT.implied, "block_order": "pre", "positions": 1024},
     assumed={

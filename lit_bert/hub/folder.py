@@ -22,7 +22,11 @@ from lit_bert.hub.weights import WeightMap, read_weights, write_weights
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing
 
-_CLASSIFIER = "ForSequenceClassification"
+_ENDINGS = {
+    "classify": "ForSequenceClassification",
+    "tag": "ForTokenClassification",
+    "span": "ForQuestionAnswering",
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class ModelFolder:
     hub_class: str  # The transformers class that has these weights.
     labels: tuple[str, ...]
     notes: dict[str, Any]  # What lit_bert needs beyond that; empty in others' folders.
-    multi_label: bool
+    problem_type: str | None
     weights: dict[str, Tensor]
 
     @classmethod
@@ -56,17 +60,18 @@ class ModelFolder:
             hub_class=(config.get("architectures") or [family.hub_class("base")])[0],
             labels=tuple(str(labels[key]) for key in sorted(labels, key=int)),
             notes=notes,
-            multi_label=config.get("problem_type") == "multi_label_classification",
+            problem_type=config.get("problem_type"),
             weights=weights,
         )
 
     @property
-    def is_classifier(self) -> bool:
-        return self.hub_class.endswith(_CLASSIFIER)
+    def use(self) -> str | None:
+        """Which of the fine-tuning tasks its class is for."""
+        return next((use for use, end in _ENDINGS.items() if self.hub_class.endswith(end)), None)
 
     @property
     def weight_map(self) -> WeightMap:
-        return WeightMap(self.family, self.architecture.blocks, self.is_classifier)
+        return WeightMap(self.family, self.architecture.blocks, self.use == "classify")
 
     def has_weights(self, *names: str) -> bool:
         return all(self.weight_map.has(name, self.weights) for name in names)
@@ -80,6 +85,7 @@ def write_folder(
     use: str,
     labels: Sequence[str],
     notes: Mapping[str, Any],
+    problem_type: str | None = None,
 ) -> None:
     """`use` picks the transformers class; see `Family.classes`."""
     family = choose_family(architecture)
@@ -93,10 +99,12 @@ def write_folder(
         "vocab_size": len(weights["encoder.embeddings.tokens"]),
         "lit_bert": {"format_version": FORMAT_VERSION, **notes},
     }
+    if problem_type:
+        config["problem_type"] = problem_type
     if labels:
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
-    weight_map = WeightMap(family, architecture.blocks, hub_class.endswith(_CLASSIFIER))
+    weight_map = WeightMap(family, architecture.blocks, hub_class.endswith(_ENDINGS["classify"]))
     with replacing(path) as draft:
         draft.mkdir()
         text = json.dumps(config, indent=2, ensure_ascii=False)

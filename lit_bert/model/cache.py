@@ -26,6 +26,7 @@ class Cache:
         layer: int,
         qkv: Tensor,
         queries: Tensor | None,
+        dropout: float,
         slots: Tensor,
         relative: Tensor | None,
     ) -> Tensor:
@@ -37,7 +38,7 @@ class Cache:
         starts = torch.arange(rows + 1, dtype=torch.int32, device=qkv.device) * self.capacity
         wanted = slots if queries is None else slots[queries]
         return ops.attention(
-            stored, starts, self.capacity, self.prefix, queries=wanted, relative=relative
+            stored, starts, self.capacity, self.prefix, dropout, queries=wanted, relative=relative
         )
 
     def keep(self, rows: list[int]) -> None:

@@ -19,7 +19,7 @@ class Generation:
     """How text is generated. The default is greedy search.
 
     Args:
-        max_new_tokens: The most tokens to generate.
+        max_new_tokens: The most to generate. By default 64, or as many as the longest target had.
         min_new_tokens: The text cannot end before it has this many.
         beams: Above 1, beam search.
         length_penalty: Beams are ranked by log-probability / length ** this.
@@ -33,7 +33,7 @@ class Generation:
         cache: Keep keys and values from step to step. It changes only the speed.
     """
 
-    max_new_tokens: int = 64
+    max_new_tokens: int | None = None
     min_new_tokens: int = 0
     beams: int = 1
     length_penalty: float = 1.0
@@ -48,17 +48,20 @@ class Generation:
 
     def __post_init__(self) -> None:
         for name in ("max_new_tokens", "beams", "temperature", "top_p", "repetition_penalty"):
-            if not 0 < getattr(self, name) < math.inf:
+            if getattr(self, name) is not None and not 0 < getattr(self, name) < math.inf:
                 raise UserError(f"generation.{name} must be above 0, not {getattr(self, name)}")
         for name in ("min_new_tokens", "top_k", "seed", "no_repeat_ngram"):
             if getattr(self, name) < 0:
                 raise UserError(f"generation.{name} must be 0 or more, not {getattr(self, name)}")
         if self.top_p > 1:
             raise UserError(f"generation.top_p must be at most 1, not {self.top_p}")
-        if self.min_new_tokens > self.max_new_tokens:
+        if self.min_new_tokens > (self.max_new_tokens or math.inf):
             raise UserError("generation.min_new_tokens must be at most generation.max_new_tokens")
         if self.beams > 1 and self.sampling:
             raise UserError("generation.beams is a search, and cannot be combined with sampling")
+
+    def limit(self, usual: int) -> int:
+        return self.max_new_tokens or max(usual, self.min_new_tokens)
 
     @property
     def sampling(self) -> bool:

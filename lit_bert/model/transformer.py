@@ -39,6 +39,7 @@ class Block(nn.Module):
         super().__init__()
         width, ffn_size = architecture.hidden_size, architecture.ffn_size
         self.order = architecture.block_order
+        self.attention_dropout = architecture.attention_dropout
         self.qkv_shape = (3, architecture.heads, width // architecture.heads)
         # Where sums pile up unnormalised, GPT-2 starts what is added to them smaller.
         gain = (2 * architecture.layers) ** -0.5 if self.order == "pre" else 1.0
@@ -51,7 +52,8 @@ class Block(nn.Module):
 
     def forward(self, state: State, attend: Callable[..., Tensor], at: Tensor | None) -> State:
         qkv = self.qkv(state.normed).unflatten(1, self.qkv_shape)  # [T, 3, heads, H / heads]
-        update = self.attention_out.deferring_bias(attend(qkv, queries=at).flatten(1))
+        mixed = attend(qkv, queries=at, dropout=self.attention_dropout if self.training else 0.0)
+        update = self.attention_out.deferring_bias(mixed.flatten(1))
         residual = state.residual if at is None else state.residual[at]
         normed, total = self.attention_norm.and_sum(*update, residual)
 
@@ -107,6 +109,5 @@ class Transformer(nn.Module):
             cu_seqlens=rows.cu_seqlens,
             max_len=rows.max_len,
             prefix=prefix,
-            dropout=architecture.attention_dropout if self.training else 0.0,
             relative=relative,
         )

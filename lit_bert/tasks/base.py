@@ -5,29 +5,28 @@ import os
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.metrics.counts import Scores, Table
 from lit_bert.ops.backend import has_bf16
-from lit_bert.optimization import Optimization
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
-from lit_bert.tasks.optimizer import WarmupDecay, lamb_rate, make_optimizer, override_saved_settings
+from lit_bert.tasks.optimized import OptimizedModel
+from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
-from lit_bert.tasks.stored import StoredModel
 from lit_bert.tasks.trainer_checks import check_trainer
 
 Record = dict[str, Any]
@@ -42,36 +41,24 @@ class Term:
     in_loss: bool = True
 
 
-class Task(StoredModel):
+class Task(OptimizedModel):
     """A subclass adds a head, the terms of its loss, and its predictions."""
 
-    base_lr: ClassVar[float]  # For a pretrained model 768 wide.
-    scratch_lr: ClassVar[float] = 1e-4
     default_epochs: ClassVar[int] = 3
-    monitor: ClassVar[tuple[str, Literal["min", "max"]]] = ("val/loss", "min")
+    monitor: tuple[str, Literal["min", "max"]] = ("val/loss", "min")
 
-    def __init__(
-        self,
-        lr: float | None = None,
-        warmup: float | None = None,
-        weight_decay: float | None = None,
-        **kwargs: Any,
-    ) -> None:
+    def __init__(self, *, patience: int | None = None, **kwargs: Any) -> None:
         """The model and its optimiser.
 
         Args:
-            lr: The peak learning rate. By default BERT's for the task, times 768 / hidden size.
-            warmup: A share of the run, or from 1 up a number of steps. By default 0.1.
-            weight_decay: On all but biases and LayerNorm gains. By default 0.01.
+            patience: Stop after this many validations in a row with no better score.
         """
         super().__init__(**kwargs)
-        for name, value in (("lr", lr), ("warmup", warmup), ("weight_decay", weight_decay)):
-            if value is not None and not 0 <= value < math.inf:
-                raise UserError(f"--model.{name} must be 0 or more, not {value}")
-        self.lr = lr
-        given = {"warmup": warmup, "weight_decay": weight_decay}
-        self._overrides: dict[str, Any] = {k: v for k, v in given.items() if v is not None}
-        self.optimization = Optimization(**self._overrides)
+        if patience is not None and patience < 1:
+            raise UserError(f"--model.patience must be at least 1, not {patience}")
+        self.patience = patience
+        self.outcomes: list[Any] = []  # Of the examples scored so far; see `evaluate`.
+        self.tables: dict[str, Table] = {}
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
@@ -86,12 +73,13 @@ class Task(StoredModel):
     def records(self, batch: Batch, examples: Sequence[Any]) -> list[Record]:
         """The predictions for a batch, given the example of each row."""
 
-    def collect_metrics(self, means: dict[str, float]) -> Mapping[str, Tensor | float]:
-        """Scores beyond the terms' means. It resets any metric that `terms` updated."""
-        return {}
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        """The same in validation and testing, where a task may also add to `outcomes`."""
+        return self.terms(batch)
 
-    def share_options(self, data: TaskData[Any]) -> None:
-        self.optimization = replace(data.optimization, **self._overrides)
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        """The scores beyond the terms' means, from the outcomes of all ranks."""
+        return Scores()
 
     # Training
 
@@ -104,6 +92,10 @@ class Task(StoredModel):
             self.check_run(self.trainer, self.data)
 
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
+        if not any(parameter.requires_grad for parameter in self.parameters()):
+            raise UserError("--model.freeze leaves nothing to train: this head has no weights")
+        if self.patience and not data.patterns["val"]:
+            raise UserError("--model.patience needs --data.val")
         check_trainer(trainer, data.row_count("train"), data.batch_size, self.optimization.warmup)
 
     def configure_callbacks(self) -> list[Callback]:
@@ -117,40 +109,6 @@ class Task(StoredModel):
             c for c in callbacks if type(c) is not ModelCheckpoint or vars(c) != default
         ]
         return [run_folder]
-
-    @property
-    def peak_lr(self) -> float:
-        if self.lr is not None:
-            return self.lr
-        if not self.pretrained and self.optimization.scratch_lr is not None:
-            return self.optimization.scratch_lr
-        base = self.base_lr if self.pretrained else self.scratch_lr
-        rate = base * 768 / self.blueprint.architecture.hidden_size
-        return lamb_rate(rate) if self.optimization.name == "lamb" else rate
-
-    def _make_optimizer(self) -> torch.optim.Optimizer:
-        # The fused step unscales fp16 gradients itself, which is too late for clipping them.
-        device = self.trainer.strategy.root_device
-        fused = device.type in ("cpu", "cuda") and self.trainer.scaler is None
-        return make_optimizer(self, self.optimization, self.peak_lr, fused)
-
-    def configure_optimizers(self) -> OptimizerLRScheduler:
-        optimizer = self._make_optimizer()
-        scheduler = WarmupDecay(optimizer, cosine=self.optimization.schedule == "cosine")
-        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]  # type: ignore[return-value]
-
-    def configure_gradient_clipping(
-        self,
-        optimizer: torch.optim.Optimizer,
-        gradient_clip_val: float | None = None,
-        gradient_clip_algorithm: str | None = None,
-    ) -> None:
-        """Lightning's own refuses fused AdamW under bf16."""
-        limit = self.optimization.clip if gradient_clip_val is None else gradient_clip_val
-        if limit > 0 and gradient_clip_algorithm == "value":
-            torch.nn.utils.clip_grad_value_(self.parameters(), limit)
-        elif limit > 0:
-            torch.nn.utils.clip_grad_norm_(self.parameters(), limit)
 
     def total_steps(self) -> float:
         """The step at which this run will end."""
@@ -200,9 +158,6 @@ class Task(StoredModel):
             self.trainer.should_stop = True
             self.trainer.check_val_every_n_epoch = self.trainer.check_val_every_n_epoch and 1
 
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.log("train/lr", optimizer.param_groups[0]["lr"])
-
     def _lap(self) -> float:
         now = time.perf_counter()
         began, self._step_began = self._step_began or now, now
@@ -229,7 +184,7 @@ class Task(StoredModel):
         batches = self._steps_into_epoch() * self.trainer.accumulate_grad_batches
         align_fit_loop(checkpoint, position.epoch, batches, len(data.train_dataloader()))
         for state in checkpoint.get("optimizer_states", []):
-            override_saved_settings(state, self._make_optimizer())
+            override_saved_settings(state, self.make_optimizer())
 
     def _steps_into_epoch(self) -> int:
         """Counted back from the epoch's end, as the batch size may not be what it was."""
@@ -239,13 +194,17 @@ class Task(StoredModel):
     # Evaluation
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        terms = self.terms(batch)
+        terms = self.evaluate(batch)
         counts = {"rows": int((batch.labels != IGNORE).sum()), "targets": len(batch.targets)}
         self._loss_names = [name for name, term in terms.items() if term.in_loss]
         self._counts["examples"] += len(batch.indices)
         for name, term in terms.items():
             self._totals[name] += float(term.total)
             self._counts[name] += counts[term.per]
+
+    def scored_examples(self, batch: Batch) -> list[Any]:
+        examples = self.data.examples("test" if self.trainer.testing else "val")
+        return [examples[index] for index in batch.indices]
 
     def test_step(self, batch: Batch, batch_idx: int) -> None:
         self.validation_step(batch, batch_idx)
@@ -258,14 +217,16 @@ class Task(StoredModel):
         self._finish_evaluation("test")
 
     def _finish_evaluation(self, part: str) -> None:
-        totals, counts = zip(*gather_from_ranks((self._totals, self._counts)), strict=True)
+        gathered = gather_from_ranks((self._totals, self._counts, self.outcomes))
+        totals, counts, outcomes = zip(*gathered, strict=True)
         count = sum(counts, Counter[str]())
         means = {
             name: sum(rank[name] for rank in totals) / max(count[name], 1) for name in totals[0]
         }
-        self._totals, self._counts = defaultdict(float), Counter()
-        metrics = {name: float(value) for name, value in self.collect_metrics(means).items()}
-        scores = {"loss": sum(means[name] for name in self._loss_names), **means, **metrics}
+        self._totals, self._counts, self.outcomes = defaultdict(float), Counter(), []
+        summary = self.summarise([each for rank in outcomes for each in rank], means)
+        self.tables = summary.tables
+        scores = {"loss": sum(means[name] for name in self._loss_names), **means, **summary.values}
         self.scores = {f"{part}/{name}": value for name, value in scores.items()}
         self.scores[f"{part}/examples"] = count["examples"]
         self.log_dict({name: float(value) for name, value in self.scores.items()}, sync_dist=True)

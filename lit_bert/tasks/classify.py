@@ -1,221 +1,219 @@
-"""Classification of single texts and of pairs."""
+"""Classification of single texts and of pairs, into one class or several, and regression."""
 
-import logging
+import math
+from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, get_args
+from dataclasses import replace
+from typing import Any, Literal
 
-import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchmetrics import MetricCollection
-from torchmetrics.classification import MulticlassAccuracy, MulticlassF1Score
 
-from lit_bert.data.batch import Batch, Row
-from lit_bert.data.labelled import Columns, Example, find_labels, read_examples
-from lit_bert.data.tokenizer import Ids
+from lit_bert.data.batch import Batch
+from lit_bert.data.labelled import Example
+from lit_bert.data.problems import Problem, labels_of
 from lit_bert.errors import UserError
 from lit_bert.hub.config import choose_family
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.metrics import classes
+from lit_bert.metrics.counts import Scores
+from lit_bert.model.features import check_pooling
 from lit_bert.model.heads import Pooler
 from lit_bert.model.layers import Linear, UnbiasedLinear
-from lit_bert.model.pooling import Pooling, check_pooling, read_pooled
 from lit_bert.options import check_choice
-from lit_bert.packed import IGNORE, Packed
-from lit_bert.tasks.base import Record, Task, Term
-from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.datamodule import Part, TaskData
-
-log = logging.getLogger(__name__)
+from lit_bert.packed import Packed
+from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.blueprint import Schema
+from lit_bert.tasks.classify_data import ClassifyData, problem_of
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.feature_task import FeatureTask
 
 _UNNAMED_LABELS = ("LABEL_0", "LABEL_1")  # The default, which transformers leaves unwritten.
+_HUB_PROBLEMS = {"multi_label": "multi_label_classification", "regression": "regression"}
+_MONITORS = {"single_label": "accuracy", "multi_label": "micro_f1", "regression": "spearman"}
 
 
-class ClassifyRows:
-    def __init__(self, examples: list[Example], blueprint: Blueprint) -> None:
-        self.tokenizer, self.max_length = blueprint.tokenizer, blueprint.max_length
-        known = {label: index for index, label in enumerate(blueprint.schema.labels)}
-        for example in examples:
-            _check(example, blueprint.schema)
-            self.tokenizer.room(self.max_length, len(example.texts))
-        encoded = iter(self.tokenizer.encode([text for e in examples for text in e.texts]))
-        self.texts = [[next(encoded) for _ in example.texts] for example in examples]
-        self.labels = [IGNORE if e.label is None else known[e.label] for e in examples]
-
-    def __len__(self) -> int:
-        return len(self.texts)
-
-    def truncated(self) -> int:
-        room = self.tokenizer.room
-        return sum(sum(map(len, texts)) > room(self.max_length, len(texts)) for texts in self.texts)
-
-    def draw(self, index: int, random: np.random.Generator) -> Row:
-        texts = self.texts[index]
-        room = self.tokenizer.room(self.max_length, len(texts))
-        ids, segments, _ = self.tokenizer.join(*truncate(texts, room))
-        return Row(ids, segments, self.labels[index])
-
-
-def truncate(texts: Sequence[Ids], room: int) -> list[Ids]:
-    """As if the longer text, or the second on a tie, lost its last token until both fit."""
-    if len(texts) == 1:
-        return [texts[0][:room]]
-    first = texts[0][: max(room - len(texts[1]), room - room // 2)]
-    return [first, texts[1][: room - len(first)]]
-
-
-def _check(example: Example, schema: Schema) -> None:
-    if example.label is not None and example.label not in schema.labels:
-        known = ", ".join(schema.labels[:20]) + ", ..." * (len(schema.labels) > 20)
-        raise UserError(f"{example.where}: unknown label {example.label!r}; the model has {known}")
-    if schema.paired is not None and schema.paired != (len(example.texts) == 2):
-        wanted = "a pair of texts" if schema.paired else "one text"
-        raise UserError(f"{example.where}: the model takes {wanted}, not {len(example.texts)}")
-
-
-class ClassifyData(TaskData[Example]):
-    def __init__(
-        self,
-        *,
-        text_columns: str | int | list[str | int] | None = None,
-        label_column: str | int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        """The input files, and how they become batches.
-
-        Args:
-            text_columns: One column or a list of two, by name or by number from 1. By default
-                they are found by their usual names or by their content.
-            label_column: Likewise.
-        """
-        super().__init__(**kwargs)
-        names = [text_columns] if isinstance(text_columns, str | int) else text_columns or []
-        if len(names) > 2:
-            raise UserError(f"--data.text_columns takes one or two columns, not {len(names)}")
-        label = None if label_column is None else str(label_column)
-        self.columns = Columns([str(name) for name in names], label)
-
-    def read(self, path: Path, part: Part) -> list[Example]:
-        return read_examples(
-            path, self.columns, self.encoding, self.schema.labels, part != "predict"
-        )
-
-    def parse(self, item: Any) -> Example:
-        texts = (item,) if isinstance(item, str) else item
-        if not (isinstance(texts, list | tuple) and len(texts) in (1, 2)) or not all(
-            isinstance(text, str) for text in texts
-        ):
-            raise UserError(f"an input must be a text or a pair of texts, not {item!r}")
-        return Example(tuple(texts), where=repr(item))
-
-    def texts(self, example: Example) -> Sequence[str]:
-        return example.texts
-
-    def find_schema(self) -> Schema:
-        examples = self.examples("train")
-        labels = find_labels(examples)
-        if len(labels) < 2:
-            raise UserError(f"--data.train: every row has the label {labels[0]!r}; two are needed")
-        return Schema(tuple(labels), paired=len(examples[0].texts) == 2)
-
-    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
-        return ClassifyRows(examples, blueprint)
-
-
-class Classify(Task):
+class Classify(FeatureTask):
     name = "classify"
     data_class = ClassifyData
-    base_lr = 3e-5
-    monitor = ("val/accuracy", "max")
 
     pooler: Pooler
     classifier: Linear | UnbiasedLinear
-    metrics: MetricCollection
 
-    def __init__(self, *, pooling: Pooling | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        pooling: Literal["cls", "mean", "max", "last", "mix"] | None = None,
+        class_weights: Literal["balanced"] | dict[Any, float] | None = None,
+        threshold: float = 0.5,
+        **kwargs: Any,
+    ) -> None:
         """The model and its optimiser.
 
         Args:
-            pooling: `cls` is BERT's pooler; the others read the last layer. By default what a
-                trained classifier has, else `cls`, or `last` in a left-to-right model.
+            pooling: How a row becomes one vector. `mix` is the mean of a learnt mix of all layers.
+                By default what a trained classifier has, else `cls`, or in a GPT `last`.
+            class_weights: Of the training loss: `balanced`, or a weight for each named label.
+            threshold: The probability from which one of several labels is predicted.
         """
         super().__init__(**kwargs)
         if pooling is not None:
-            check_choice("--model.pooling", pooling, get_args(Pooling))
-        self.pooling = pooling
+            check_choice("--model.pooling", pooling, ("cls", "mean", "max", "last", "mix"))
+        if pooling == "mix" and self.layers not in (None, "mix"):
+            raise UserError("--model.pooling mix takes all layers, so --model.layers cannot choose")
+        if not 0 < threshold < 1:
+            raise UserError(f"--model.threshold must be between 0 and 1, not {threshold}")
+        self.pooling, self.layers = pooling, "mix" if pooling == "mix" else self.layers
+        self.class_weights, self.threshold = class_weights, threshold
+        self._weights: Tensor | None = None
 
-    def adopt(
-        self, folder: ModelFolder, data: TaskData[Any], training: bool
-    ) -> tuple[Schema, set[str]]:
+    @property
+    def problem(self) -> Problem:
+        return problem_of(self.blueprint.schema)
+
+    def head_options(self) -> dict[str, Any]:
+        return {**super().head_options(), "pooling": self.pooling}
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
         """Keeps a trained classifier, and its order of labels, where it is for the same labels."""
-        own = Schema(folder.labels or _UNNAMED_LABELS, folder.notes.get("paired"))
-        wanted = data.find_schema() if training else own
-        own_pooling = folder.notes.get("options", {}).get("pooling", folder.family.pooling)
-        is_classifier = folder.notes.get("task") == self.name or folder.is_classifier
-        if is_classifier:
-            self.pooling = self.pooling or own_pooling
-        same_labels = len(own.labels) > 1 and set(own.labels) == set(wanted.labels)
-        if is_classifier and same_labels and not folder.multi_label and self.pooling == own_pooling:
-            return Schema(own.labels, wanted.paired), set()
-        if training and folder.has_weights("classifier.weight"):
-            log.info(
-                "The model's head was made for other labels or another use, so it is replaced."
-            )
-        return wanted if training else Schema(_UNNAMED_LABELS), {"classifier"}
-
-    def restore(self, checkpoint: dict[str, Any]) -> None:
-        stored = checkpoint.get("hyper_parameters", {}).get("pooling")
-        if stored and stored != (self.pooling or stored):
-            raise UserError(f"--model.pooling cannot change: the checkpoint has {stored}")
-        if stored != self.pooling:
-            self.pooling, self._blueprint = stored, None
-        super().restore(checkpoint)
+        labels = folder.labels or _UNNAMED_LABELS
+        problem = (
+            "multi_label" if folder.problem_type == _HUB_PROBLEMS["multi_label"] else "single_label"
+        )
+        if len(labels) == 1 and problem != "multi_label":
+            labels, problem = ("value",), "regression"
+        own = Schema(labels, folder.notes.get("paired"), {"problem": problem})
+        if folder.notes.get("task") == self.name or folder.use == "classify":
+            agree = self.adopt_options(folder, {"pooling": folder.family.pooling})
+            own = replace(own, details=own.details | folder.notes.get("details", {}))
+            schema = wanted or own
+            if agree and set(schema.labels) == set(labels) and problem_of(schema) == problem:
+                return replace(schema, labels=labels), set()
+        return wanted or own, self.replace_head(folder, "classifier", training=wanted is not None)
 
     def make_heads(self) -> dict[str, nn.Module]:
-        architecture, classes = self.blueprint.architecture, len(self.blueprint.schema.labels)
+        architecture, features = self.blueprint.architecture, self.make_features()
         self.pooling = self.pooling or ("last" if architecture.causal else "cls")
         check_pooling(self.pooling, architecture)
+        self.monitor = (f"val/{_MONITORS[self.problem]}", "max")
+        self.has_pooler = self.pooling == "cls" and features.is_last_layer
         linear = UnbiasedLinear if self.pooling == "last" else Linear  # As GPT's is.
-        metrics = {
-            "accuracy": MulticlassAccuracy(classes, average="micro"),
-            "f1": MulticlassF1Score(classes, average="macro"),
-        }
         return {
-            **({"pooler": Pooler(architecture)} if self.pooling == "cls" else {}),
-            "classifier": linear(architecture.hidden_size, classes, architecture),
-            "metrics": MetricCollection(metrics, compute_groups=False),  # type: ignore[arg-type]
+            "features": features,
+            **({"pooler": Pooler(architecture)} if self.has_pooler else {}),
+            "classifier": linear(features.width, len(self.blueprint.schema.labels), architecture),
         }
 
     def hub_use(self) -> str:
         is_usual = self.pooling == choose_family(self.blueprint.architecture).pooling
-        return "classify" if is_usual else "base"
+        return "classify" if is_usual and self.features.is_last_layer else "base"
 
-    def head_options(self) -> dict[str, Any]:
-        return {"pooling": self.pooling}
+    def hub_problem(self) -> str | None:
+        return _HUB_PROBLEMS.get(self.problem)
+
+    @property
+    def _scale(self) -> tuple[float, float]:
+        """Regression learns standardised values, so that prices train as well as ratings do."""
+        details = self.blueprint.schema.details
+        mean, std = details.get("mean", 0.0), details.get("std", 1.0)
+        return (0.0, math.hypot(mean, std)) if self.pooling == "last" else (mean, std)
+
+    def convert_weights(self, weights: dict[str, Tensor], outward: bool) -> None:
+        """`model/` gives the values themselves."""
+        mean, std = self._scale
+        for name, shift in (("classifier.weight", 0), ("classifier.bias", mean)):
+            if name in weights and self.problem == "regression":
+                x = weights[name].float()
+                weights[name] = x * std + shift if outward else (x - shift) / std
+
+    def prepare(self, data: TaskData[Any], stage: str) -> None:
+        super().prepare(data, stage)
+        if self.class_weights and stage == "fit":
+            self._weights = torch.tensor(self._find_weights(data.examples("train")))
+
+    def _find_weights(self, examples: Sequence[Example]) -> list[float]:
+        labels, rows = self.blueprint.schema.labels, len(examples)
+        if self.problem == "regression":
+            raise UserError("--model.class_weights needs classes, and the labels are numbers")
+        if isinstance(self.class_weights, dict):
+            given = {str(name): weight for name, weight in self.class_weights.items()}
+            for name, weight in given.items():
+                if name not in labels or not 0 <= weight < math.inf:
+                    raise UserError(
+                        f"--model.class_weights has {name!r}: {weight}; it takes weights from 0 up "
+                        f"for {', '.join(labels)}"
+                    )
+            return [given.get(label, 1.0) for label in labels]
+        check_choice("--model.class_weights", self.class_weights, ("balanced", "a dict"))
+        counts = Counter(name for example in examples for name in labels_of(example, self.problem))
+        if self.problem == "multi_label":  # Each label's positive rows weigh as much as the rest.
+            return [max(1, rows - counts[label]) / max(1, counts[label]) for label in labels]
+        return [rows / len(labels) / max(1, counts[label]) for label in labels]
 
     def forward(self, rows: Packed) -> Tensor:
         """The logits of each row."""
-        pooled = read_pooled(self.encoder, rows, self.pooling or "cls")
-        if self.pooling == "cls":
-            pooled = self.pooler(pooled)
-        pooled = F.dropout(pooled, self.blueprint.architecture.hidden_dropout, self.training)
-        logits: Tensor = self.classifier(pooled)
+        pooling = "mean" if self.pooling == "mix" else self.pooling or "cls"
+        pooled = self.features.pooled(self.encoder, rows, pooling)
+        logits: Tensor = self.classifier(
+            self.drop(self.pooler(pooled) if self.has_pooler else pooled)
+        )
         return logits.float()
 
     def terms(self, batch: Batch) -> dict[str, Term]:
-        logits = self(batch.packed)
-        if not self.training and len(logits):
-            self.metrics.update(logits.argmax(-1), batch.labels)
-        return {"loss": Term(F.cross_entropy(logits, batch.labels, reduction="sum"), per="rows")}
+        return self._loss(self(batch.packed), batch)
 
-    def collect_metrics(self, means: dict[str, float]) -> dict[str, Tensor]:
-        scores = self.metrics.compute()
-        self.metrics.reset()
-        return scores
+    def _loss(self, logits: Tensor, batch: Batch) -> dict[str, Term]:
+        weights = self._weights.to(logits) if self.training and self._weights is not None else None
+        if self.problem == "single_label":
+            return {
+                "loss": Term(
+                    F.cross_entropy(logits, batch.labels, weights, reduction="sum"), "rows"
+                )
+            }
+        gold, (mean, std) = torch.tensor(batch.values).view(logits.shape), self._scale
+        if self.problem == "regression":
+            loss = (logits - ((gold - mean) / std).to(logits)).square()
+        else:
+            loss = F.binary_cross_entropy_with_logits(
+                logits, gold.to(logits), pos_weight=weights, reduction="none"
+            )
+        return {"loss": Term(loss.mean(1).sum(), per="rows")}
+
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        logits, labels = self(batch.packed), self.blueprint.schema.labels
+        golds: list[Any] = [labels[number] for number in batch.labels.tolist()]
+        if self.problem == "regression":
+            golds = [value for (value,) in batch.values.tolist()]
+        elif self.problem == "multi_label":
+            golds = [[labels[number] for number in row.nonzero()[0]] for row in batch.values]
+        self.outcomes += zip(
+            (record["label"] for record in self._decide(logits)), golds, strict=True
+        )
+        return self._loss(logits, batch)
+
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        if self.problem == "single_label":
+            return classes.single_label(outcomes, self.blueprint.schema.labels)
+        return (classes.regression if self.problem == "regression" else classes.multi_label)(
+            outcomes
+        )
 
     def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
-        labels = self.blueprint.schema.labels
-        return [
-            {"label": labels[int(np.argmax(row))], "scores": dict(zip(labels, row, strict=True))}
-            for row in self(batch.packed).softmax(-1).tolist()
-        ]
+        return self._decide(self(batch.packed))
+
+    def _decide(self, logits: Tensor) -> list[Record]:
+        if self.problem == "regression":
+            mean, std = self._scale
+            return [{"label": value * std + mean} for (value,) in logits.tolist()]
+        several, records = self.problem == "multi_label", []
+        for row in (logits.sigmoid() if several else logits.softmax(-1)).tolist():
+            scores = dict(zip(self.blueprint.schema.labels, row, strict=True))
+            likely = [label for label, score in scores.items() if score >= self.threshold]
+            records.append(
+                {
+                    "label": likely if several else max(scores, key=scores.__getitem__),
+                    "scores": scores,
+                }
+            )
+        return records

@@ -27,7 +27,7 @@ class CorpusData(TaskData[Document]):
         super().__init__(**kwargs)
         self.pretraining = as_group(Pretraining, pretraining)
         self.optimization = self.pretraining.optimizer
-        self.default_max_length = self.pretraining.max_length or self.default_max_length
+        self.variant_max_length = self.pretraining.max_length
 
     def read(self, path: Path, part: Part) -> list[Document]:
         if part == "predict":

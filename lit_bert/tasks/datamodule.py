@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar
 from lightning import LightningDataModule
 
 from lit_bert.data.adapting import with_words
-from lit_bert.data.batch import Rows
+from lit_bert.data.batch import Row, Rows
 from lit_bert.data.files import Paths, as_list, find_files
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.data.terms import read_terms
@@ -37,6 +37,7 @@ _NEEDED_BY: dict[str, Part] = {
 
 class TaskData(LightningDataModule, ABC, Generic[Example]):
     default_max_length = 128
+    variant_max_length: int | None = None
     optimization = Optimization()
 
     def __init__(
@@ -53,7 +54,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         encoding: str | None = None,
         workers: int = 0,
         new_tokenizer: Literal["wordpiece", "bpe"] = "wordpiece",
-        add_tokens: str | Path | list[str] | None = None,
+        add_tokens: str | Path | list[str | int] | None = None,
     ) -> None:
         """The input files, and how they become batches.
 
@@ -106,7 +107,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """What a new tokenizer should learn from."""
 
     @abstractmethod
-    def find_schema(self) -> Schema:
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
         """The head that the training data calls for."""
 
     @abstractmethod
@@ -120,6 +121,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def label_names(self) -> Sequence[str]:
         """What each value of `Row.label` means."""
         return self.schema.labels
+
+    def marked_spans(self, row: Row) -> list[tuple[int, int, str]] | None:
+        """For `inspect`, where the targets are not tokens: the spans that they mark, with names."""
+        return None
 
     def files(self, part: Part) -> list[Path]:
         return find_files(self.patterns[part], f"--data.{part}")
@@ -170,8 +175,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         if not self.add_tokens:
             return tokenizer, {}
         if isinstance(words := self.add_tokens, str | Path):
+            if str(words).startswith("["):
+                raise UserError(f"--data.add_tokens: put each word of {words} in quotes")
             words = [term.text for term in read_terms(words, "--data.add_tokens")]
-        tokenizer, pieces_of = with_words(tokenizer, words)
+        tokenizer, pieces_of = with_words(tokenizer, list(map(str, words)))
         log.info("Added %s of %s words as new tokens.", f"{len(pieces_of):,}", f"{len(words):,}")
         return tokenizer, pieces_of
 

@@ -8,13 +8,14 @@ from torch import nn
 
 from lit_bert.data.batch import Batch
 from lit_bert.data.labelled import Example
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.pooling import check_pooling, number_layers, read_layers, read_pooled
+from lit_bert.model.features import Features, check_pooling
 from lit_bert.options import check_choice
 from lit_bert.tasks.base import Record, Task
 from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.classify import ClassifyData, ClassifyRows
+from lit_bert.tasks.classify_data import ClassifyData, ClassifyRows
 from lit_bert.tasks.datamodule import Part
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,7 @@ class EmbedData(ClassifyData):
     def parts_for(self, stage: str) -> list[Part]:
         return super().parts_for(stage) if stage == "predict" else _refuse_training()
 
-    def find_schema(self) -> Schema:
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
         return Schema()
 
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
@@ -43,6 +44,8 @@ class EmbedData(ClassifyData):
 class Embed(Task):
     name = "embed"
     data_class = EmbedData
+
+    features: Features
 
     def __init__(
         self,
@@ -63,12 +66,11 @@ class Embed(Task):
         self.pooling, self.layers = pooling, [layers] if isinstance(layers, int) else layers
 
     def adapt(self, architecture: Architecture) -> Architecture:
-        number_layers(self.layers, architecture)
         check_pooling(self.pooling, architecture)
         return architecture
 
     def make_heads(self) -> dict[str, nn.Module]:
-        return {}
+        return {"features": Features(self.blueprint.architecture, self.layers)}
 
     def terms(self, batch: Batch) -> NoReturn:
         _refuse_training()
@@ -76,9 +78,9 @@ class Embed(Task):
     def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
         rows = batch.packed
         if self.pooling != "tokens":
-            pooled = read_pooled(self.encoder, rows, self.pooling, self.layers)
+            pooled = self.features.pooled(self.encoder, rows, self.pooling)
             return [{"vector": vector} for vector in pooled.float().cpu().numpy()]
-        vectors = read_layers(self.encoder, rows, self.layers).float().cpu().numpy()
+        vectors = self.features(self.encoder, rows).float().cpu().numpy()
         tokens = list(map(self.blueprint.tokenizer.token, rows.ids.tolist()))
         spans = map(slice, rows.starts.tolist(), (rows.ends + 1).tolist())
         return [{"tokens": tokens[span], "vectors": vectors[span]} for span in spans]

@@ -30,9 +30,7 @@ def prompt_row(prompt: str, blueprint: Blueprint, generating: bool) -> Row:
     # In byte-level BPE the space before a word is part of it, and so of what is masked.
     pieces = tokenizer.encode([*(text.rstrip(" ") for text in befores), after])
     text = np.concatenate([np.append(piece, tokenizer.mask_id) for piece in pieces])[:-1]
-    ids, segments, positions = tokenizer.join(text, *[text[:1]] * generating)
-    if generating and befores:
-        ids, segments = ids[: positions[-1]], segments[: positions[-1]]
+    ids, segments = tokenizer.prompt(text) if generating else tokenizer.join(text)[:2]
     length = len(ids) + generating * len(befores)
     if length > blueprint.architecture.longest_row:
         raise UserError(

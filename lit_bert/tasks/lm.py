@@ -12,13 +12,15 @@ from lit_bert.data.batch import Batch, FixedRows, Row, Rows
 from lit_bert.data.corpus import Corpus
 from lit_bert.data.documents import Document
 from lit_bert.data.pretraining import LMRows
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
+from lit_bert.metrics.counts import Scores
 from lit_bert.model.architecture import Architecture
 from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.corpus_data import CorpusData, report
 from lit_bert.tasks.datamodule import Part, TaskData
-from lit_bert.tasks.token_task import GeneratingTask
+from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ log = logging.getLogger(__name__)
 class LMData(CorpusData):
     new_tokens = 0  # What a prompt must leave room for. The task sets it.
 
-    def find_schema(self) -> Schema:
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
         options = self.pretraining
         if options.objective != "mlm":
             raise UserError(
@@ -77,17 +79,17 @@ class LM(GeneratingTask):
     def share_options(self, data: TaskData[Any]) -> None:
         super().share_options(data)
         if isinstance(data, LMData):
-            data.new_tokens = self.generation.max_new_tokens
+            data.new_tokens = self.generation.limit(DEFAULT_NEW_TOKENS)
 
     def hub_use(self) -> str:
         return "lm"
 
-    def collect_metrics(self, means: dict[str, float]) -> dict[str, float]:
-        return {"perplexity": math.exp(min(means["loss"], 700))}  # Any more would overflow.
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        return Scores({"perplexity": math.exp(min(means["loss"], 700))})  # Or it would overflow.
 
     def records(self, batch: Batch, examples: Sequence[Document]) -> list[Record]:
         prompts = batch.packed.ids.split(batch.packed.lengths.tolist())  # type: ignore[no-untyped-call]
-        generated, records = self.generate(batch, segment=0, prompt_repeats=True), []
+        generated, records = self.generate(batch, 0, True, DEFAULT_NEW_TOKENS), []
         for (text,), prompt, ids in zip(examples, prompts, generated, strict=True):
             more = self.blueprint.tokenizer.decode(ids, after=prompt.tolist())
             records.append({"text": text + more, "continuation": more})

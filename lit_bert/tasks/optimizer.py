@@ -1,6 +1,7 @@
 """The optimiser with BERT's decay groups, and its warm-up and decay."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -18,30 +19,30 @@ def lamb_rate(adamw_rate: float) -> float:
 
 
 def make_optimizer(
-    model: nn.Module, settings: Optimization, lr: float, fused: bool
+    model: nn.Module,
+    settings: Optimization,
+    rate_of: Callable[[str], tuple[str, float]],
+    fused: bool,
 ) -> torch.optim.Optimizer:
-    """Biases and LayerNorm gains get no decay, and in LAMB no trust ratio."""
-    named = {name: p for name, p in model.named_parameters() if p.requires_grad}
-    matrices = {name: p for name, p in named.items() if p.dim() > 1}
-    groups: list[dict[str, Any]] = [
-        {"params": list(matrices.values()), "weight_decay": settings.weight_decay},
-        {"params": [p for p in named.values() if p.dim() <= 1], "weight_decay": 0.0},
-    ]
-    betas = (settings.betas[0], settings.betas[1])
-    if settings.name == "adamw" and settings.bias_correction:
-        return torch.optim.AdamW(groups, lr, betas, settings.eps, fused=fused)
-    groups = [{**group, "parts": 0} for group in groups]
-    if settings.name == "lamb":
+    """Biases, LayerNorm gains and CRF transitions get no decay, and in LAMB no trust ratio.
+
+    Groups go by the name of a parameter's rate, not its value, so that a resumed run may change it.
+    """
+    is_adamw = settings.name == "adamw" and settings.bias_correction
+    groups: dict[tuple[bool, int, str], dict[str, Any]] = {}
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        exempt, (rate_name, rate) = parameter.dim() <= 1 or "transitions" in name, rate_of(name)
         # The query, key and value matrices lie in one tensor here, and must not share a ratio.
-        groups[:1] = [
-            {
-                **groups[0],
-                "parts": parts,
-                "params": [p for name, p in matrices.items() if (".qkv." in name) == stacked],
-            }
-            for parts, stacked in ((1, False), (3, True))
-        ]
-    return Lamb(groups, lr, betas, settings.eps, bias_correction=settings.bias_correction)
+        parts = 0 if exempt or settings.name == "adamw" else 3 if ".qkv." in name else 1
+        group = {"params": [], "lr": rate, "weight_decay": 0.0 if exempt else settings.weight_decay}
+        group |= {} if is_adamw else {"parts": parts}
+        groups.setdefault((exempt, parts, rate_name), group)["params"].append(parameter)
+    ordered, betas = [groups[key] for key in sorted(groups)], (settings.betas[0], settings.betas[1])
+    if is_adamw:
+        return torch.optim.AdamW(ordered, betas=betas, eps=settings.eps, fused=fused)
+    return Lamb(ordered, 0.0, betas, settings.eps, bias_correction=settings.bias_correction)
 
 
 def override_saved_settings(state: dict[str, Any], fresh: torch.optim.Optimizer) -> None:
@@ -51,7 +52,8 @@ def override_saved_settings(state: dict[str, Any], fresh: torch.optim.Optimizer)
         (len(g["params"]), g.get("parts")) for g in fresh.param_groups
     ]:
         raise UserError(
-            "the optimiser cannot change on resuming; start from --model.pretrained RUN"
+            "the optimiser, --model.freeze, and whether there is a head_lr or a layer_decay cannot "
+            "change on resuming; start a new run from --model.pretrained RUN"
         )
     for saved, group in zip(saved_groups, fresh.param_groups, strict=True):
         saved |= {key: value for key, value in group.items() if key != "params"}
@@ -77,14 +79,16 @@ class WarmupDecay(LRScheduler):
             group["lr"] = lr
         self._last_lr = self.get_lr()
 
-    def get_lr(self) -> list[Any]:
+    def share(self) -> float:
+        """Of each group's peak rate, at this step."""
         past_warmup = self.last_epoch - self.warmup_steps
         if past_warmup < 0:
-            share = (self.last_epoch + 1) / self.warmup_steps
-        else:
-            share = max(0, 1 - past_warmup / max(1, self.total_steps - self.warmup_steps))
-            share = (1 - math.cos(math.pi * share)) / 2 if self.cosine else share
-        return [lr * share for lr in self.base_lrs]
+            return (self.last_epoch + 1) / self.warmup_steps
+        share = max(0, 1 - past_warmup / max(1, self.total_steps - self.warmup_steps))
+        return (1 - math.cos(math.pi * share)) / 2 if self.cosine else share
+
+    def get_lr(self) -> list[Any]:
+        return [lr * self.share() for lr in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
         return {"last_epoch": self.last_epoch}

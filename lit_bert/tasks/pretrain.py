@@ -3,10 +3,10 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -15,8 +15,11 @@ from lit_bert.data.batch import Batch, FixedRows, Rows
 from lit_bert.data.corpus import Corpus
 from lit_bert.data.documents import Document
 from lit_bert.data.masking import Unit
+from lit_bert.data.objective import Pretraining
 from lit_bert.data.pairs import LABELS
 from lit_bert.data.pretraining import OBJECTIVES
+from lit_bert.data.terms import read_terms
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.data.units import UnitFinder
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
@@ -33,6 +36,8 @@ from lit_bert.tasks.token_task import TokenTask
 
 log = logging.getLogger(__name__)
 
+_LONG_WORD = 8  # Tokens. Words that are longer on average are sentences.
+
 
 def _pairs_of(schema: Schema) -> Any:
     return schema.details.get("pairs", "nsp") if schema.paired else "none"
@@ -47,14 +52,10 @@ class PretrainData(CorpusData):
     def copies(self) -> int | None:
         return self.pretraining.masking.copies
 
-    @cached_property
-    def unit_finder(self) -> UnitFinder | None:
-        masking = self.pretraining.masking
-        return None if masking.unit == "token" else UnitFinder(masking)
-
-    def find_schema(self) -> Schema:
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
         pairs, objective = self.pretraining.pairs, self.pretraining.objective
-        return Schema(paired=pairs != "none", details={"pairs": pairs, "objective": objective})
+        details = {"pairs": pairs, "objective": objective, "rate": self.pretraining.masking.rate}
+        return Schema(paired=pairs != "none", details=details)
 
     def label_names(self) -> Sequence[str]:
         return LABELS.get(_pairs_of(self.schema), ())
@@ -67,21 +68,29 @@ class PretrainData(CorpusData):
                 prompt_row(text, blueprint, objective == "mass") for (text,) in examples
             )
         options = replace(self.pretraining, pairs=pairs, objective=objective)
-        corpus = Corpus(examples, blueprint.tokenizer, self.unit_finder)
-        if options.masking.unit == "entity":
-            self._check_units(corpus, part)
+        if objective != self.pretraining.objective and "rate" in blueprint.schema.details:
+            masking = replace(options.masking, rate=blueprint.schema.details["rate"])
+            options = replace(options, masking=masking)
+        if objective != self.pretraining.objective or pairs not in ("none", self.pretraining.pairs):
+            log.info("Using the model's own objective: %s, with pairs %s.", objective, pairs)
+        finder = None if options.masking.unit == "token" else UnitFinder(options.masking)
+        corpus = Corpus(examples, blueprint.tokenizer, finder)
+        self._check_units(corpus, part)
         rows = OBJECTIVES[objective](corpus, blueprint.tokenizer, blueprint.max_length, options)
         report(part, corpus, rows)
         return rows
 
     def _check_units(self, corpus: Corpus, part: Part) -> None:
-        shares = self.pretraining.masking.shares
-        wanted = [unit for unit in Unit if getattr(shares, unit.name.lower(), 0)]
+        masking = self.pretraining.masking
+        if masking.segmented and np.count_nonzero(corpus.marks) * _LONG_WORD < len(corpus.marks):
+            raise UserError("masking.segmented is set, but the text has few spaces between words")
+        if masking.unit != "entity":
+            return
+        wanted = [Unit(kind) for kind, share in enumerate(masking.shares.weights(), 1) if share]
         present = [unit for unit in wanted if unit in corpus.marks]
-        remedy = (
-            "the segmenter knows only Chinese ones, so give --pretraining.masking.lexicon or "
-            "spans in the corpus"
-        )
+        remedy = "the segmenter knows only Chinese ones, so give a lexicon or spans in the corpus"
+        if masking.lexicon:
+            remedy = f"the lexicon's first term is {read_terms(masking.lexicon, '')[0].text!r}"
         if not present:
             raise UserError(f"the text has no unit of a kind that masking.shares allows; {remedy}")
         if Unit.ENTITY in wanted and Unit.ENTITY not in present:
@@ -95,6 +104,7 @@ class Pretrain(TokenTask):
 
     pooler: Pooler
     next_sentence: Linear  # For either pair objective.
+    _asked = Pretraining()
 
     def adapt(self, architecture: Architecture) -> Architecture:
         if self.architecture.causal or (architecture.causal and not architecture.lm_transform):
@@ -104,17 +114,20 @@ class Pretrain(TokenTask):
             )
         return replace(architecture, causal=False)
 
-    def adopt(
-        self, folder: ModelFolder, data: TaskData[Any], training: bool
-    ) -> tuple[Schema, set[str]]:
-        wanted, own = data.find_schema(), folder.notes.get("details", {})
+    def share_options(self, data: TaskData[Any]) -> None:
+        super().share_options(data)
+        if isinstance(data, PretrainData):
+            self._asked = data.pretraining
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        own = folder.notes.get("details", {})
         has_head = folder.has_weights("next_sentence.weight", "pooler.weight")
         own_pairs = own.get("pairs", folder.family.pairs) if has_head else "none"
-        if not training:  # It is scored on what it was trained for, where nothing else is asked.
-            objective = _objective_of(wanted)
+        if wanted is None:  # It is scored on what it was trained for, where nothing else is asked.
+            objective = self._asked.objective
             objective = own.get("objective", objective) if objective == "mlm" else objective
-            details = {"pairs": own_pairs, "objective": objective}
-            return Schema(paired=wanted.paired and has_head, details=details), set()
+            details = {**own, "pairs": own_pairs, "objective": objective}
+            return Schema(paired=has_head and self._asked.pairs != "none", details=details), set()
         if has_head and wanted.paired and own_pairs != _pairs_of(wanted):
             log.info("The pair head was trained for %s, so it is replaced.", own_pairs)
             return wanted, {"next_sentence"}

@@ -11,8 +11,14 @@ from lit_bert.tasks.classify import Classify
 from lit_bert.tasks.embed import Embed
 from lit_bert.tasks.lm import LM
 from lit_bert.tasks.pretrain import Pretrain
+from lit_bert.tasks.segment import Segment
+from lit_bert.tasks.seq2seq import Seq2Seq
+from lit_bert.tasks.span import SpanQA
+from lit_bert.tasks.tag import Tag
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classify, Embed, LM, Pretrain)}
+TASKS: dict[str, type[Task]] = {
+    task.name: task for task in (Classify, Embed, LM, Pretrain, Segment, Seq2Seq, SpanQA, Tag)
+}
 
 
 def task_named(name: object) -> type[Task]:

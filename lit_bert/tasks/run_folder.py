@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import logging
 import math
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,7 +14,11 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from lit_bert.data.files import is_our_model, read_json_object
 from lit_bert.errors import UserError
-from lit_bert.storage import draft_of, replacing
+from lit_bert.storage import FORMAT_VERSION, draft_of, replacing
+
+log = logging.getLogger(__name__)
+
+_TABLES = "test_tables.json"
 
 
 def new_run_folder(task_name: str) -> Path:
@@ -41,7 +46,7 @@ class RunFolder(Checkpoint):
         self.path, self.checkpointing = path, checkpointing
         self.best_score: float | None = None
         self.scored_on: str | None = None  # A digest of the validation data behind that score.
-        self.saved_step = -1
+        self.saved_step, self.since_best = -1, 0
 
     @property
     def best_model_path(self) -> str:
@@ -51,6 +56,10 @@ class RunFolder(Checkpoint):
             if self.path and self.best_score is not None
             else ""
         )
+
+    @best_model_path.setter
+    def best_model_path(self, path: str) -> None:
+        """Strategies that spawn hand the path back. It follows from the folder, so it is known."""
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
         root = Path(trainer.default_root_dir)
@@ -72,7 +81,7 @@ class RunFolder(Checkpoint):
         digest = _validation_digest(task)
         has_best = trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists())
         if not has_best or digest != self.scored_on:
-            self.best_score, self.scored_on = None, digest
+            self.best_score, self.scored_on, self.since_best = None, digest, 0
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
@@ -81,15 +90,25 @@ class RunFolder(Checkpoint):
             _refuse_divergence(task, task.scores.values())
             name, mode = task.monitor
             score = task.scores[name] if mode == "max" else -task.scores[name]
+            self.since_best += 1
             if self.best_score is None or score > self.best_score:
-                self.best_score = score
+                self.best_score, self.since_best = score, 0
                 self._save_checkpoint(trainer, "best")
                 self._save_model(trainer, task, task.scores)
             self._save_checkpoint(trainer, "last")
             self.saved_step = trainer.global_step
+            if task.patience and self.since_best >= task.patience and not trainer.should_stop:
+                log.info(
+                    "Stopping early: %s has not improved for %s validations.", name, self.since_best
+                )
+                trainer.should_stop = True
 
     def on_test_end(self, trainer: Trainer, task: Any) -> None:
         self._add_metrics(trainer, task.scores)
+        if self.path and trainer.is_global_zero and task.tables:
+            tables = {"format_version": FORMAT_VERSION, **task.tables}
+            with replacing(self.path / _TABLES) as draft:
+                draft.write_text(json.dumps(tables, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if self.saved_step != trainer.global_step:
@@ -106,10 +125,15 @@ class RunFolder(Checkpoint):
         self._add_metrics(trainer, metrics)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"best_score": self.best_score, "scored_on": self.scored_on}
+        return {
+            "best_score": self.best_score,
+            "scored_on": self.scored_on,
+            "since_best": self.since_best,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score, self.scored_on = state_dict["best_score"], state_dict.get("scored_on")
+        self.since_best = state_dict.get("since_best", 0)
 
     def _save_checkpoint(self, trainer: Trainer, name: str) -> None:
         if not (self.path and self.checkpointing):
@@ -123,6 +147,7 @@ class RunFolder(Checkpoint):
         if self.path and trainer.is_global_zero:
             task.save_folder(self.path / "model")
             self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
+            (self.path / _TABLES).unlink(missing_ok=True)
 
     def _add_metrics(self, trainer: Trainer, scores: dict[str, Any], keep: bool = True) -> None:
         if not (self.path and trainer.is_global_zero):

@@ -70,11 +70,22 @@ class StoredModel(LightningModule, ABC):
         """The architecture as this task runs it."""
         return architecture
 
-    def adopt(
-        self, folder: ModelFolder, data: TaskData[Any], training: bool
-    ) -> tuple[Schema, set[str]]:
-        """The schema to build on a pretrained model, and which of its heads do not fit that."""
-        return data.find_schema(), set()
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        """The schema to build on a pretrained model, and which of its heads do not fit that.
+
+        `wanted` is what the training data calls for, if there is to be training.
+        """
+        return wanted or Schema(), set()
+
+    def hub_problem(self) -> str | None:
+        """transformers' `problem_type`."""
+        return None
+
+    def convert_weights(self, weights: dict[str, Tensor], outward: bool) -> None:
+        """Changes those that `model/` holds in another form, on their way out or in."""
+
+    def after_building(self) -> None:
+        self.train(self.training)
 
     def share_options(self, data: TaskData[Any]) -> None:
         """Passes on the settings of either that the other needs."""
@@ -109,31 +120,31 @@ class StoredModel(LightningModule, ABC):
             self.load_folder(ModelFolder.open(self.pretrained), data, training=stage == "fit")
         elif self._blueprint is None and stage == "fit":
             self._make_new(data)
-        if data.max_length not in (None, self.blueprint.max_length):
-            max_length = _check_length(data.max_length, self.blueprint.architecture, data)
+        max_length = _row_length(data, self.blueprint.architecture, self.blueprint.max_length)
+        if max_length != self.blueprint.max_length:
             self._blueprint = replace(self.blueprint, max_length=max_length)
         data.bind(self.blueprint, stage)
 
     def _make_new(self, data: TaskData[Any]) -> None:
         architecture = self.adapt(self.architecture)
-        max_length = _check_length(data.max_length, architecture, data)
-        schema, tokenizer = data.find_schema(), data.choose_tokenizer(None)
-        tokenizer, _ = data.with_added_tokens(tokenizer)
+        max_length = _row_length(data, architecture)
+        tokenizer, _ = data.with_added_tokens(data.choose_tokenizer(None))
         if not architecture.causal:
             tokenizer = for_masked_lm(tokenizer)
         if architecture.position_offset:
             # transformers starts from the pad id + 1. If that is large, this is saved as a BERT.
             pad_id = tokenizer.special_ids.get("pad_token", -1)
             architecture = replace(architecture, position_offset=pad_id + 1 if pad_id < 8 else 0)
+        schema = data.find_schema(tokenizer)
         self._build(Blueprint(architecture, tokenizer.size, tokenizer, schema, max_length))
         _warn_if_ours_alone(architecture)
 
     def load_folder(self, folder: ModelFolder, data: TaskData[Any], training: bool) -> None:
         source, architecture = self.pretrained or str(folder.path), self.adapt(folder.architecture)
         own_length = folder.notes["max_length"] if folder.notes.get("task") == self.name else None
-        max_length = _check_length(data.max_length or own_length, architecture, data)
+        max_length = _row_length(data, architecture, own_length)
         tokenizer, pieces_of = data.with_added_tokens(_tokenizer_of(folder, data, source))
-        schema, unfit = self.adopt(folder, data, training)
+        schema, unfit = self.adopt(folder, data.find_schema(tokenizer) if training else None)
         vocab_size = max(folder.vocab_size, tokenizer.size)
         self._build(Blueprint(architecture, vocab_size, tokenizer, schema, max_length), blank=True)
         try:
@@ -151,6 +162,7 @@ class StoredModel(LightningModule, ABC):
             raise
         for name in found.keys() & _BY_TOKEN if pieces_of else ():
             found[name] = _with_new_rows(found[name], vocab_size, pieces_of)
+        self.convert_weights(found, outward=False)
         self.load_state_dict(found, strict=False, assign=True)
         self.trained_precision = folder.notes.get("precision")
         if training:
@@ -170,7 +182,7 @@ class StoredModel(LightningModule, ABC):
             self.encoder = Transformer(blueprint.architecture, blueprint.vocab_size)
         for name, head in self.make_heads().items():
             self.add_module(name, head)
-        self.train(self.training)
+        self.after_building()
 
     def restore(self, checkpoint: dict[str, Any]) -> None:
         """Makes the checkpoint's model, unless it is here already. The weights are loaded apart."""
@@ -178,6 +190,12 @@ class StoredModel(LightningModule, ABC):
         if ours["task"] != self.name:
             raise UserError(f"the checkpoint is of task {ours['task']}, not {self.name}")
         self.trained_precision = ours.get("precision")
+        for name, given in self.head_options().items():
+            stored = checkpoint.get("hyper_parameters", {}).get(name)
+            if None not in (given, stored) and given != stored:
+                raise UserError(f"--model.{name} cannot change: the checkpoint has {stored}")
+            if given is None and stored is not None:
+                setattr(self, name, stored)
         if self._blueprint is not None and self._blueprint.to_plain() == ours["blueprint"]:
             return
         self._build(Blueprint.from_plain(ours["blueprint"]), blank=True)
@@ -212,24 +230,29 @@ class StoredModel(LightningModule, ABC):
             "max_length": blueprint.max_length,
             "precision": self.trained_precision,
         }
+        weights = dict(self.state_dict())
+        self.convert_weights(weights, outward=True)
         write_folder(
             path,
             blueprint.architecture,
-            self.state_dict(),
+            weights,
             blueprint.tokenizer,
             self.hub_use(),
             blueprint.schema.labels,
             notes,
+            self.hub_problem(),
         )
 
 
-def _check_length(max_length: int | None, architecture: Architecture, data: TaskData[Any]) -> int:
-    if max_length is not None and max_length > architecture.longest_row:
+def _row_length(data: TaskData[Any], architecture: Architecture, own: int | None = None) -> int:
+    """The user's, else the variant's, else what the model was trained with, else the task's."""
+    if data.max_length is not None and data.max_length > architecture.longest_row:
         raise UserError(
-            f"--data.max_length is {max_length}, but the model has only {architecture.positions} "
-            "positions"
+            f"--data.max_length is {data.max_length}, but the model has only "
+            f"{architecture.positions} positions"
         )
-    return max_length or int(min(data.default_max_length, architecture.longest_row))
+    wanted = data.max_length or data.variant_max_length or own or data.default_max_length
+    return int(min(wanted, architecture.longest_row))
 
 
 def _tokenizer_of(folder: ModelFolder, data: TaskData[Any], source: str) -> Tokenizer:

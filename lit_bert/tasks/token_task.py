@@ -1,5 +1,6 @@
 """What the tasks that predict tokens share."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,6 +13,8 @@ from lit_bert.model.heads import LMHead
 from lit_bert.options import as_group
 from lit_bert.tasks.base import Task, Term
 from lit_bert.tasks.fill_mask import token_mask
+
+DEFAULT_NEW_TOKENS = 64
 
 
 class TokenTask(Task):
@@ -62,10 +65,12 @@ class GeneratingTask(TokenTask):
             self.encoder(batch.packed, at=batch.target_positions), batch.targets
         )
 
-    def generate(self, prompts: Batch, segment: int, prompt_repeats: bool) -> list[list[int]]:
+    def generate(
+        self, prompts: Batch, segment: int, prompt_repeats: bool, usual_limit: int
+    ) -> list[list[int]]:
         """The tokens that follow each row."""
-        blueprint, options = self.blueprint, self.generation
-        tokenizer, most = blueprint.tokenizer, options.max_new_tokens
+        blueprint, most = self.blueprint, self.generation.limit(usual_limit)
+        tokenizer, options = blueprint.tokenizer, replace(self.generation, max_new_tokens=most)
         decoder = Decoder(
             self.encoder, self.token_logits, prompts.packed, segment, most, options.cache
         )

@@ -88,6 +88,11 @@ def test_pretrains_opens_elsewhere_and_fine_tunes(tmp_path, variant):
         ("roberta", "--pretraining.pairs sop --data.new_tokenizer wordpiece", "roberta"),
         ("nezha", "-c variant/mass --data.max_length 600", "nezha"),
         ("gpt2", "--pretraining.optimizer.name lamb --data.new_tokenizer wordpiece", "gpt2"),
+        (
+            "bert",
+            "--model.architecture.segments 0 --model.architecture.pooler_activation relu",
+            "distilbert",
+        ),
         ("bert_wwm", "--data.tokenizer GPT2", "bert"),
         ("roberta", "--data.tokenizer GPT2", "bert"),
     ],
@@ -98,6 +103,40 @@ def test_the_parts_compose(tmp_path, variant, extra, model_type):
     run = ("--trainer.max_steps", 2, "--trainer.default_root_dir", tmp_path / "run")
     lit_bert("fit", *options(variant), *extra, *run)
     assert_opens_in_transformers(tmp_path / "run", model_type)
+
+
+def test_a_variants_row_length_beats_that_of_the_earlier_run(pretrain_run, tmp_path):
+    lit_bert(
+        "inspect",
+        *options("roberta"),
+        "--model.pretrained",
+        pretrain_run,
+        "--output",
+        tmp_path / "rows",
+    )
+    assert 400 < max(len(row["tokens"]) for row in json_lines(tmp_path / "rows")) <= 512
+
+
+def test_a_run_is_scored_on_its_own_objective(tmp_path):
+    lit_bert(
+        "fit",
+        *options("mass"),
+        "--trainer.max_steps",
+        1,
+        "--trainer.default_root_dir",
+        tmp_path / "run",
+    )
+    lit_bert(
+        "validate",
+        "-c",
+        "task/pretrain",
+        "--model.pretrained",
+        tmp_path / "run",
+        *CORPUS,
+        "--trainer.default_root_dir",
+        tmp_path,
+    )
+    assert metrics(tmp_path)["val/loss"] == metrics(tmp_path / "run")["val/loss"]
 
 
 def test_fine_tuning_takes_a_variants_architecture_and_not_its_optimiser(tmp_path):
@@ -257,7 +296,7 @@ def as_format_1(value, key=None):
     names = (
         kept[key].split()
         if key in kept
-        else value.keys() - {"details", "add_tokens", "new_tokenizer"}
+        else value.keys() - {"details", "add_tokens", "new_tokenizer", "since_best"}
     )
     return {name: as_format_1(item, name) for name, item in value.items() if name in names}
 

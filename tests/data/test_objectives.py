@@ -64,14 +64,17 @@ def test_ngram_lengths_have_weight_one_over_n():
     assert np.bincount(sizes) / len(sizes) == pytest.approx([0, 6 / 11, 3 / 11, 2 / 11], abs=0.02)
 
 
-@pytest.mark.parametrize("shares", [(1, 1, 1), (1, 0, 3), (0, 0, 1)])
-def test_the_shares_of_tokens_phrases_and_entities(shares):
+@pytest.mark.parametrize(
+    ("shares", "expected"),
+    [((), (0.6, 0.2, 0.2)), ((1, 0, 3), (0.25, 0, 0.75)), ((None, None, 0.6), (0.2, 0.2, 0.6))],
+)
+def test_the_shares_of_tokens_phrases_and_entities(shares, expected):
     corpus, tokenizer = numbered_corpus([[480] * 8])
     corpus.marks[:] = np.tile([1, 1, 1, 2, 0, 3, 0, 0], 480)
     objective = Pretraining(Masking(unit="entity", shares=Shares(*shares)), pairs="none")
     rows = draw_all(PretrainingRows(corpus, tokenizer, 482, objective), epochs=20)
     kinds = np.bincount(np.concatenate([row.marks for row in rows]), minlength=4)[1:]
-    assert kinds / kinds.sum() == pytest.approx(np.array(shares) / sum(shares), abs=0.02)
+    assert kinds / kinds.sum() == pytest.approx(expected, abs=0.02)
 
 
 def test_static_masks_come_round_in_a_new_order():

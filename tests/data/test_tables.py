@@ -4,9 +4,10 @@ import json
 
 import pytest
 
-from lit_bert.data import labelled
+from lit_bert.data import problems
 from lit_bert.data.files import find_files
-from lit_bert.data.labelled import Columns, Example, find_labels, read_examples
+from lit_bert.data.labelled import Columns, Example, read_examples
+from lit_bert.data.problems import find_labels
 from lit_bert.errors import UserError
 from tests.helpers import SAMPLES
 
@@ -143,7 +144,8 @@ def test_prediction_passes_over_labels(tmp_path, rows):
         ("text,label\n,a\n,b\n", "'text' has no text in any row"),
         (tsv([("id", "text"), ("1", "a"), ("2", "b")]), "cannot tell which column"),
         (tsv([*HEADED, *HEADED]), "line 5: the header again"),
-        ('{"id": 1, "text": "a", "label": ["x"]}', "line 1: 'label' must be a single value"),
+        ('{"id": 1, "text": "a", "label": {"x": 1}}', "line 1: 'label' must be a single value"),
+        ('{"id": 1, "text": ["a"], "label": "x"}', "line 1: 'text' must be a single value"),
         ('{"text": "a", "label": NaN}', "line 1: the label is empty"),
         (b"PK\x03\x04\0\0", "not a text file"),
         (tsv([("正文内容", "好坏"), *ROWS * 10]), "line 1: no other row has the label '好坏'"),
@@ -161,7 +163,7 @@ def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, message):
 )
 def test_lookalike_labels_get_a_warning(monkeypatch, odd, warned):
     warnings = []
-    monkeypatch.setattr(labelled.log, "warning", lambda *message: warnings.append(message[1:]))
+    monkeypatch.setattr(problems.log, "warning", lambda *message: warnings.append(message[1:]))
     examples = [Example(("",), label, f"line {n}") for n, label in enumerate([odd, "good", "good"])]
     assert find_labels(examples) == sorted([odd, "good"])
     assert warnings == [("line 0", odd, "good")] * warned

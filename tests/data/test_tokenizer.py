@@ -97,6 +97,21 @@ def test_decoded_chinese_has_no_spaces_and_english_keeps_its_own():
         assert tokenizer.decode(ids[:cut]) + tokenizer.decode(ids[cut:], after=ids[:cut]) == text
 
 
+@pytest.mark.parametrize("kind", ["wordpiece", "bpe", "sentencepiece"])
+def test_added_words_are_single_tokens_and_decode_as_written(kind):
+    text = "the warranty 房间 the software"
+    old = {
+        "wordpiece": lambda: train_tokenizer([text], 1, True),
+        "bpe": lambda: train_bpe([text], 300, False),
+        "sentencepiece": lambda: Tokenizer(sentencepiece()),
+    }[kind]()
+    new, _ = with_words(old, ["warranty", "地铁站", "café"])
+    assert tokens(new, "the café warranty地铁站")[-1] == "地铁站"
+    for each in ("the café warranty the", "房间地铁站"):
+        assert new.decode(new.encode([each])[0]) == each
+    assert tokens(new, "the warranty") == [*tokens(old, "the"), "warranty"]
+
+
 def test_a_new_token_takes_no_id_of_a_vocabulary_that_repeats_itself(tmp_path):
     tokenizer, pieces_of = with_words(read_tokenizer(write_vocab(tmp_path, "北北京")), ["北京"])
     assert pieces_of == {8: [6, 7]}

@@ -102,6 +102,18 @@ def test_spans_from_the_corpus(tmp_path):
     assert of_kind(Unit.PHRASE, documents) == ["很好看"]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"text": "甲\\n乙"},\n {"text": "丙"}]',
+        '<doc id="1">\n甲\n\n乙\n</doc>\n<doc id="2">\n丙\n</doc>',
+    ],
+)
+def test_other_layouts_of_a_corpus(tmp_path, text):
+    (tmp_path / "corpus").write_text(text, "utf-8")
+    assert read_documents(tmp_path / "corpus") == [["甲", "乙"], ["丙"]]
+
+
 def test_the_samples_of_spans_and_terms():
     given = of_kind(Unit.ENTITY, read_documents(SAMPLES / "corpus_spans.jsonl"))
     assert given[:2] == ["西湖", "杭州东站"]
@@ -130,10 +142,11 @@ def test_a_bad_record_is_named(tmp_path, line, message):
     [
         ("\ufeff中国\t19\r北京 \t 7\r上海\t?", [("中国", 19), ("北京", 7), ("上海",)]),
         (
-            "云计算 5\n李小福 2 nr\n凯特琳 nz",
-            [("云计算", 5), ("李小福", 2, "nr"), ("凯特琳", None, "nz")],
+            "云计算 5\n李小福 2 nr\nC++ 3",
+            [("云计算", 5), ("李小福", 2, "nr"), ("C++", 3)],
         ),
-        ("iPhone 12\nNew York", [("iPhone 12",), ("New York",)]),
+        ("小米 10\n华为 mate\nNew York", [("小米 10",), ("华为 mate",), ("New York",)]),
+        ("地铁站 LOC\n北京大学,ORG", [("地铁站",), ("北京大学",)]),
         ("iPhone 12 30\nNew York 4", [("iPhone 12", 30), ("New York", 4)]),
     ],
 )

@@ -41,7 +41,7 @@ CAUSAL = ("openai-gpt", "gpt2")
 
 def sentencepiece():
     specials = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
-    characters = sorted(set("".join(LINES)) - {" "})
+    characters = sorted(set("".join(LINES) + "他说“好”—最后") - {" "})
     pieces = [*specials, "▁", *characters, "▁the", "▁soft", "ware", "▁with", "out", "房间", "情，"]
     backend = tokenizers.Tokenizer(
         models.Unigram([(p, -float(p not in specials)) for p in pieces], 3)

@@ -155,7 +155,9 @@ def test_lamb_on_a_model_against_the_formula():
     names, weights = zip(*model.named_parameters(), strict=True)
     expected = [weight.detach().clone() for weight in weights]
     grads = [[torch.randn_like(weight) for weight in weights] for _ in range(3)]
-    take_steps(make_optimizer(model, Optimization("lamb"), 0.1, False), weights, grads)
+    take_steps(
+        make_optimizer(model, Optimization("lamb"), lambda _: ("", 0.1), False), weights, grads
+    )
     for index, (name, w) in enumerate(zip(names, expected, strict=True)):
         m = v = 0
         excluded = "bias" in name or "norm" in name

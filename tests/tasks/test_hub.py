@@ -138,14 +138,16 @@ def test_a_classifier_is_kept_only_for_its_own_labels(tmp_path, labels, kept):
     assert list(task.blueprint.schema.labels) == (labels if kept else ["negative", "positive"])
 
 
-def test_a_multi_label_head_is_not_taken_for_ours(tmp_path):
-    save(
+def test_a_multi_label_head_is_not_taken_for_a_single_label_one(tmp_path):
+    oracle = save(
         tmp_path,
         transformers.BertForSequenceClassification,
         problem_type="multi_label_classification",
+        id2label={0: "negative", 1: "positive"},
     )
-    with pytest.raises(UserError, match="no trained classifier"):
-        Classify(pretrained=tmp_path).prepare(ClassifyData(test=REVIEWS), "test")
+    task = Classify(pretrained=tmp_path)
+    task.prepare(ClassifyData(train=REVIEWS), "fit")
+    assert not torch.equal(task.classifier.weight, oracle.classifier.weight)
 
 
 def test_mean_pooling_is_over_the_last_layer_with_special_tokens(tmp_path):

@@ -1,0 +1,2 @@
+# Chinese word segmentation, with a CRF.
+task: segment

@@ -1,0 +1,2 @@
+# Extractive question answering.
+task: span

@@ -1,0 +1,2 @@
+# Entities or parts of speech, with a CRF.
+task: tag

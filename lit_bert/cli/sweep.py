@@ -1,0 +1,202 @@
+"""`lit-bert sweep`: a `fit` for each point of a search, with Optuna keeping the record."""
+
+import itertools
+import json
+import logging
+import math
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import optuna
+import yaml
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+from lit_bert.cli.progress import print_table
+from lit_bert.data.files import read_json_object
+from lit_bert.errors import UserError
+from lit_bert.storage import FORMAT_VERSION, check_format, replacing
+
+log = logging.getLogger(__name__)
+
+BERT_GRID = ("data.batch_size=[16,32]", "model.lr=[5e-5,3e-5,2e-5]", "trainer.max_epochs=[2,3,4]")
+_DEFAULT_TRIALS = 20
+
+Space = dict[str, BaseDistribution]
+
+
+def read_space(searches: list[str], typed: list[str]) -> Space:
+    """With no search given it is BERT's grid, but for the options that were typed."""
+    fixed = {word[2:].split("=")[0].replace("max_steps", "max_epochs") for word in typed}
+    space = dict(map(_read_search, searches or BERT_GRID))
+    space = {name: values for name, values in space.items() if searches or name not in fixed}
+    if not space:
+        raise UserError("the options leave nothing of BERT's grid to search; give --search")
+    return space
+
+
+def _read_search(search: str) -> tuple[str, BaseDistribution]:
+    name, _, values = search.removeprefix("--").partition("=")
+    try:
+        if match := re.fullmatch(r"(\d+)\.\.(\d+)", values):
+            return name, IntDistribution(int(match[1]), int(match[2]))
+        if match := re.fullmatch(r"([\d.e+-]+?)\.\.([\d.e+-]+)", values):
+            low, high = map(float, match.groups())
+            return name, FloatDistribution(low, high, log=0 < low * 5 <= high)
+        # Each value stays the text that it was, for `fit` to read as if it had been typed.
+        choices = yaml.load(values if values.startswith("[") else f"[{values}]", yaml.BaseLoader)
+        texts = [
+            x
+            if isinstance(x, str)
+            else yaml.dump(x, default_flow_style=True).replace("'", "").strip()
+            for x in choices
+        ]
+        return name, CategoricalDistribution(list(dict.fromkeys(texts)))
+    except (ValueError, yaml.YAMLError):
+        raise UserError(
+            f"--search {search}: expected OPTION=[A,B,...] or OPTION=LOW..HIGH"
+        ) from None
+
+
+def extremes(values: BaseDistribution) -> list[Any]:
+    """What to try on the parser before any training."""
+    if isinstance(values, IntDistribution | FloatDistribution):
+        return [values.low, values.high]
+    return list(values.choices)  # type: ignore[attr-defined]
+
+
+@dataclass
+class Sweep:
+    folder: Path
+    arguments: list[str]  # For `fit`.
+    settings: dict[str, Any]  # What they come to, which may not change between starts.
+    space: Space
+    score: str
+    maximise: bool
+
+    def run(self, trials: int | None) -> None:
+        self.study = self._open()
+        grid = self._grid()
+        if grid and (trials or len(grid)) >= len(grid):
+            for point in grid:
+                if point not in [trial.params for trial in self._trials(TrialState.COMPLETE)]:
+                    self._fit(point)
+        else:
+            self._sample(trials or _DEFAULT_TRIALS)
+        self._report()
+
+    def _open(self) -> optuna.Study:
+        database = self.folder / "sweep.db"
+        if not database.exists() and self.folder.exists() and any(self.folder.iterdir()):
+            raise UserError(
+                f"{self.folder} is not empty; choose another --trainer.default_root_dir"
+            )
+        self.folder.mkdir(parents=True, exist_ok=True)
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        study = optuna.create_study(
+            storage=f"sqlite:///{database}",
+            study_name="sweep",
+            direction="maximize" if self.maximise else "minimize",
+            load_if_exists=True,
+        )
+        space = {
+            name: optuna.distributions.distribution_to_json(x) for name, x in self.space.items()
+        }
+        plan: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "settings": self.settings,
+            "space": space,
+        }
+        stored = study.user_attrs or plan
+        check_format(stored["format_version"], database)
+        shared = stored["settings"].keys() & self.settings.keys()
+        changed = sorted(key for key in shared if stored["settings"][key] != self.settings[key])
+        if changed or stored["space"] != space:
+            raise UserError(
+                f"{self.folder} holds a sweep with another --{[*changed, 'search'][0]}; "
+                "choose another --trainer.default_root_dir"
+            )
+        for key, value in plan.items():
+            study.set_user_attr(key, value)
+        return study
+
+    def _grid(self) -> list[dict[str, Any]]:
+        if not all(isinstance(values, CategoricalDistribution) for values in self.space.values()):
+            return []
+        points = itertools.product(*map(extremes, self.space.values()))
+        return [dict(zip(self.space, point, strict=True)) for point in points]
+
+    def _sample(self, trials: int) -> None:
+        for cut_short in self._trials(TrialState.RUNNING):
+            self._fit(cut_short.params)
+        while (done := len(self._trials(TrialState.COMPLETE, TrialState.FAIL))) < trials:
+            self.study.sampler = optuna.samplers.TPESampler(seed=done)  # The same after a restart.
+            self._fit(self.study.ask(self.space).params)
+
+    def _trials(self, *states: TrialState) -> list[FrozenTrial]:
+        return self.study.get_trials(states=states)
+
+    def _fit(self, point: dict[str, Any]) -> None:
+        """In a process of its own, which gives all of its memory back and can start more ranks."""
+        begun = [trial for trial in self._trials(TrialState.RUNNING) if trial.params == point]
+        if not begun:
+            self.study.enqueue_trial(point)
+        number = begun[0].number if begun else self.study.ask(self.space).number
+        run, options = self._run_of(number), [f"--{name}={value}" for name, value in point.items()]
+        log.info("Trial %s: %s", number + 1, " ".join(options))
+        if (last := run / "checkpoints/last.ckpt").exists():
+            options = [f"--ckpt_path={last}"]
+        else:
+            shutil.rmtree(run, ignore_errors=True)
+            options = [*self.arguments, *options, f"--trainer.default_root_dir={run}"]
+        status = subprocess.call([sys.executable, "-m", "lit_bert", "fit", *options])
+        metrics = read_json_object(run / "metrics.json") if (run / "metrics.json").exists() else {}
+        if status == 0 and "train/steps" in metrics:
+            self.study.tell(number, metrics[self.score])
+        elif status == 2:  # It diverged, or these values do not go together.
+            self.study.tell(number, state=TrialState.FAIL)
+        else:
+            raise UserError(
+                f"trial {number + 1} was cut short; the same command goes on from there"
+            )
+        self._keep_only_the_best_weights()
+
+    def _run_of(self, number: int) -> Path:
+        return self.folder / f"trial-{number + 1}"
+
+    def _ranked(self) -> list[FrozenTrial]:
+        sign = -1 if self.maximise else 1
+        trials = self._trials(TrialState.COMPLETE, TrialState.FAIL)
+        return sorted(trials, key=lambda t: math.inf if t.value is None else sign * t.value)
+
+    def _keep_only_the_best_weights(self) -> None:
+        """Each trial of a base model leaves 3 GB."""
+        for trial, name in itertools.product(self._ranked()[1:], ("checkpoints", "model")):
+            shutil.rmtree(self._run_of(trial.number) / name, ignore_errors=True)
+
+    def _report(self) -> None:
+        ranked = self._ranked()
+        if ranked[0].value is None:
+            raise UserError("every trial failed; their messages are above")
+        table = [{"trial": t.number + 1, **t.params, self.score: t.value} for t in ranked]
+        print_table(table)
+        best = self._run_of(ranked[0].number)
+        config = yaml.safe_load((best / "config.yaml").read_text("utf-8"))
+        config["trainer"]["default_root_dir"] = None
+        for name, text in (
+            ("best.yaml", yaml.safe_dump(config, sort_keys=False, allow_unicode=True)),
+            ("trials.json", json.dumps(table, indent=2, ensure_ascii=False) + "\n"),
+        ):
+            with replacing(self.folder / name) as draft:
+                draft.write_text(text, encoding="utf-8")
+        log.info("The best run is %s, and its settings are in %s.", best, self.folder / "best.yaml")

@@ -1,0 +1,76 @@
+"""What a column of labels is: one class, several, or a number."""
+
+import logging
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from lit_bert.data.labelled import Example
+from lit_bert.data.table import Many
+from lit_bert.errors import UserError
+
+log = logging.getLogger(__name__)
+
+Problem = Literal["single_label", "multi_label", "regression"]
+
+_SEPARATOR = re.compile("[,|;，；、]")
+_MOST_NUMBERED_CLASSES = 12
+
+
+def find_problem(examples: Sequence[Example]) -> Problem:
+    if any(isinstance(example.label, Many) for example in examples):
+        return "multi_label"
+    cells = {str(example.label) for example in examples}
+    numbers = [_number(cell) for cell in cells]
+    has_fractions = any(number and not number.is_integer() for number in numbers)
+    if has_fractions and numbers.count(None) * 10 <= len(cells) > _MOST_NUMBERED_CLASSES:
+        return "regression"
+    # "a,b" is two labels if each is seen alone or in other company, and not a name with a comma.
+    lists = [names for cell in cells if len(names := split_labels(cell)) > 1]
+    counts = Counter(name for cell in cells for name in split_labels(cell))
+    recurring = sum(all(counts[name] > 1 for name in names) for names in lists)
+    return "multi_label" if recurring * 2 > len(lists) else "single_label"
+
+
+def split_labels(cell: str | None) -> list[str]:
+    names = cell.items if isinstance(cell, Many) else _SEPARATOR.split(cell or "")
+    return sorted({name.strip() for name in names} - {""})
+
+
+def labels_of(example: Example, problem: Problem) -> list[str]:
+    if problem == "multi_label":
+        return split_labels(example.label)
+    if isinstance(example.label, Many) and len(example.label.items) != 1:
+        raise UserError(f"{example.where}: a list of labels, where the model takes one")
+    return [str(example.label)]
+
+
+def value_of(example: Example) -> float:
+    if (number := _number(str(example.label))) is None:
+        raise UserError(f"{example.where}: regression needs a number, not {example.label!r}")
+    return number
+
+
+def _number(cell: str) -> float | None:
+    try:
+        number = float(cell)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def find_labels(examples: Sequence[Example], problem: Problem = "single_label") -> list[str]:
+    """Sorted. Lookalike spellings get a warning but stay apart, as they may be meant."""
+    counts = Counter(label for example in examples for label in labels_of(example, problem))
+    usual: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        spelling = usual.setdefault(
+            unicodedata.normalize("NFKC", label).casefold().rstrip(".。"), label
+        )
+        if spelling != label:
+            where = next(e.where for e in examples if label in labels_of(e, problem))
+            log.warning("Warning: %s: %r will be a class apart from %r.", where, label, spelling)
+    return sorted(counts)

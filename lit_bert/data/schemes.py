@@ -1,0 +1,87 @@
+"""Between tags, one for each unit of a text, and the typed spans of units that they mark."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+Chunk = tuple[int, int, str]  # Start, exclusive end, type.
+
+OUTSIDE = "O"
+_PREFIXED = re.compile(r"([BIMESLU])(?:[-_](.+))?")
+_SAME_AS = {"M": "I", "L": "E", "U": "S"}
+
+
+def has_prefixes(tags: Iterable[str]) -> bool:
+    """As opposed to plain tags such as parts of speech, each of which stands for its own word."""
+    return all(tag == OUTSIDE or _PREFIXED.fullmatch(tag) for tag in tags)
+
+
+def _split(tag: str, prefixed: bool) -> tuple[str, str]:
+    """Its role, one of O, B, I, E and S, and its type."""
+    if tag == OUTSIDE:
+        return OUTSIDE, ""
+    if not (prefixed and (match := _PREFIXED.fullmatch(tag))):
+        return "S", tag
+    return _SAME_AS.get(match[1], match[1]), match[2] or ""
+
+
+def chunks_of(tags: Sequence[str], prefixed: bool = True) -> list[Chunk]:
+    """As conlleval reads them: a stray `I-` opens a chunk, so IOB1 needs no conversion."""
+    chunks: list[Chunk] = []
+    is_open = False
+    for index, (role, kind) in enumerate(_split(tag, prefixed) for tag in tags):
+        if is_open and role in "IE" and kind == chunks[-1][2]:
+            chunks[-1] = (chunks[-1][0], index + 1, kind)
+        elif role != OUTSIDE:
+            chunks.append((index, index + 1, kind))
+        is_open = role in "BI"
+    return chunks
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """A model's tags."""
+
+    tags: tuple[str, ...]
+
+    @classmethod
+    def of(cls, types: Collection[str], prefixes: str, outside: bool = True) -> Self:
+        """With no prefixes, the types themselves."""
+        tags = [
+            "-".join(filter(None, (p, kind))) for kind in sorted(types) for p in prefixes or [""]
+        ]
+        return cls(tuple([OUTSIDE] * outside + tags))
+
+    @cached_property
+    def prefixed(self) -> bool:
+        return has_prefixes(self.tags)
+
+    @cached_property
+    def _numbers(self) -> dict[tuple[str, str], int]:
+        return {_split(tag, self.prefixed): number for number, tag in enumerate(self.tags)}
+
+    @cached_property
+    def types(self) -> set[str]:
+        return {kind for role, kind in self._numbers if role != OUTSIDE}
+
+    def encode(self, chunks: Iterable[Chunk], length: int) -> list[int]:
+        numbers = [self._numbers.get((OUTSIDE, ""), 0)] * length
+        for start, end, kind in chunks:
+            roles = ["SBI"] if end - start == 1 else ["BIS", *["IBS"] * (end - start - 2), "EIBS"]
+            for index, choices in enumerate(roles, start):  # Each the best role that there is.
+                keys = ((role, kind) for role in choices + "E")
+                numbers[index] = next(self._numbers[key] for key in keys if key in self._numbers)
+        return numbers
+
+    def decode(self, numbers: Iterable[int]) -> list[Chunk]:
+        return chunks_of([self.tags[number] for number in numbers], self.prefixed)
+
+    def may_follow(self, before: str, tag: str) -> bool:
+        """`O` stands for the start and the end of a text as well."""
+        (role, kind), (next_role, next_kind) = (_split(t, self.prefixed) for t in (before, tag))
+        goes_on = next_role in "IE" and ("B", next_kind) in self._numbers
+        if goes_on:
+            return role in "BI" and kind == next_kind
+        return not (role in "BI" and ("E", kind) in self._numbers and ("S", kind) in self._numbers)

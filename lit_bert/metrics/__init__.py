@@ -1,0 +1,1 @@
+"""Scores that are right for Chinese too. Each is a function of all the examples' outcomes."""

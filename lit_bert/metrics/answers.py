@@ -1,0 +1,62 @@
+"""Exact match and F1 of answers, by the rules of SQuAD and of CMRC 2018."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from functools import cache
+from typing import Any, Literal
+
+from lit_bert.metrics.counts import Scores, Tally, mean
+
+Rules = Literal["squad", "cmrc"]
+
+_ASCII_MARKS = str.maketrans("", "", string.punctuation)
+_CMRC_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
+
+
+def _normalise(text: str, rules: Rules) -> str:
+    if rules == "cmrc":
+        return text.lower().strip().translate(_CMRC_MARKS)
+    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_ASCII_MARKS)).split())
+
+
+@cache
+def _word_tokenizer() -> Any:
+    from nltk.tokenize import NLTKWordTokenizer  # Late, as it takes a second to import.
+
+    return NLTKWordTokenizer()
+
+
+def _f1(ours: str, gold: str, rules: Rules) -> float:
+    if not (ours and gold):
+        return float(ours == gold)
+    if rules == "squad":
+        a, b = ours.split(), gold.split()
+        return Tally((Counter(a) & Counter(b)).total(), len(a), len(b)).f1
+    a, b = (
+        [
+            word
+            for run in re.split("([\u4e00-\u9fa5])", text)
+            for word in _word_tokenizer().tokenize(run)
+        ]
+        for text in (ours, gold)
+    )
+    return Tally(SequenceMatcher(None, a, b, False).find_longest_match().size, len(a), len(b)).f1
+
+
+def answers(outcomes: Sequence[tuple[str, Sequence[str]]], rules: Rules) -> Scores:
+    """Each outcome is an answer and its gold ones, of which an unanswerable question has none."""
+    exact, f1 = [], []
+    for answer, golds in outcomes:
+        ours = _normalise(answer, rules)
+        accepted = [text for gold in golds if (text := _normalise(gold, rules))] or [""]
+        exact.append(float(ours in accepted))
+        f1.append(max(_f1(ours, gold, rules) for gold in accepted))
+    values = {"exact_match": mean(exact), "f1": mean(f1)}
+    if not all(golds for _, golds in outcomes):
+        for name, wanted in (("answerable_f1", True), ("unanswerable_f1", False)):
+            pairs = zip(f1, outcomes, strict=True)
+            values[name] = mean([score for score, (_, golds) in pairs if bool(golds) == wanted])
+    return Scores(values)

@@ -1,0 +1,73 @@
+"""What a head reads: chosen layers or a learnt mix of all, for each token or pooled over a row."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lit_bert.errors import UserError
+from lit_bert.model.architecture import Architecture
+from lit_bert.model.transformer import Transformer
+from lit_bert.packed import Packed
+
+Pooling = Literal["cls", "mean", "max", "last"]
+
+
+def check_pooling(pooling: str, architecture: Architecture) -> None:
+    if pooling == "cls" and architecture.causal:
+        raise UserError(
+            "--model.pooling cls reads the first token, which in a left-to-right model has seen "
+            "nothing; choose last or mean"
+        )
+
+
+class Features(nn.Module):
+    """Layers are numbered from 0, the embeddings, up, or from -1 down. They lie side by side."""
+
+    def __init__(self, architecture: Architecture, layers: Sequence[int] | Literal["mix"]) -> None:
+        super().__init__()
+        self.depth = depth = architecture.layers
+        self.mix: nn.Parameter | None = None
+        if layers == "mix":  # ELMo's: a softmax over the layers, and one scale.
+            self.mix, self.scale = nn.Parameter(torch.zeros(depth + 1)), nn.Parameter(torch.ones(1))
+            layers = range(depth + 1)
+        if not layers or not all(-depth - 1 <= int(layer) <= depth for layer in layers):
+            raise UserError(
+                f"--model.layers takes numbers from 0 (the embeddings) to {depth}, or from -1 "
+                f"down, not {list(layers)}"
+            )
+        self.layers = [int(layer) % (depth + 1) for layer in layers]
+        self.width = architecture.hidden_size * (len(self.layers) if self.mix is None else 1)
+
+    @property
+    def is_last_layer(self) -> bool:
+        return self.layers == [self.depth]
+
+    def forward(self, encoder: Transformer, rows: Packed, at: Tensor | None = None) -> Tensor:
+        """No layer above the highest that is wanted is computed."""
+        found, states = {}, encoder.hidden_states(rows, at)
+        for layer, hidden in zip(range(max(self.layers) + 1), states, strict=False):
+            if layer in self.layers:
+                found[layer] = hidden if at is None or layer == self.depth else hidden[at]
+        chosen = [found[layer] for layer in self.layers]
+        if self.mix is None:
+            return torch.cat(chosen, -1) if len(chosen) > 1 else chosen[0]
+        # Normalised first, as the layers of GPT-2 differ in scale a hundredfold.
+        stacked = F.layer_norm(torch.stack(chosen).float(), [self.width])
+        weights = self.scale.float() * self.mix.float().softmax(0)
+        return (stacked * weights[:, None, None]).sum(0).to(chosen[-1].dtype)
+
+    def pooled(self, encoder: Transformer, rows: Packed, pooling: Pooling) -> Tensor:
+        """The mean and the maximum take in special tokens too."""
+        if pooling in ("cls", "last"):
+            return self.forward(encoder, rows, rows.starts if pooling == "cls" else rows.ends)
+        hidden = self.forward(encoder, rows)
+        pooled = hidden.new_zeros(len(rows.starts), self.width, dtype=torch.float32)
+        if pooling == "mean":
+            pooled = pooled.index_add(0, rows.row_of_token, hidden.float()) / rows.lengths[:, None]
+        else:
+            index = rows.row_of_token[:, None].expand_as(hidden)
+            pooled = pooled.scatter_reduce(0, index, hidden.float(), "amax", include_self=False)
+        return pooled.to(hidden.dtype)

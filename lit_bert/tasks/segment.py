@@ -1,0 +1,75 @@
+"""Chinese word segmentation: tagging in which every character belongs to a word."""
+
+import re
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from lit_bert.data.schemes import Chunk, Scheme
+from lit_bert.data.tagged import Tagged
+from lit_bert.data.terms import read_terms
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.errors import UserError
+from lit_bert.metrics import spans
+from lit_bert.metrics.counts import Scores
+from lit_bert.tasks.base import Record
+from lit_bert.tasks.blueprint import Schema
+from lit_bert.tasks.datamodule import Part
+from lit_bert.tasks.tag import Tag, TagData
+
+
+def _as_words(text: str, found: list[Chunk]) -> list[Chunk]:
+    """Parts the whole text at the spans' edges and at every space."""
+    edges = sorted({0, len(text), *(edge for start, end, _ in found for edge in (start, end))})
+    solid = re.compile(r"\S+")
+    return [(*m.span(), "") for a, b in pairwise(edges) for m in solid.finditer(text, a, b)]
+
+
+class SegmentData(TagData):
+    of_words = True
+
+    def __init__(self, *, known_words: str | Path | None = None, **kwargs: Any) -> None:
+        """The input files, and how they become batches.
+
+        Args:
+            known_words: A file of the words that do not count as out of vocabulary. By default
+                those of the training data.
+        """
+        super().__init__(**kwargs)
+        terms = (
+            read_terms(known_words, "--data.known_words", are_words=True) if known_words else None
+        )
+        self.known_words = terms and {term.text for term in terms}
+
+    def read(self, path: Path, part: Part) -> list[Tagged]:
+        examples = super().read(path, part)
+        if part == "predict":
+            return examples
+        found = [replace(e, spans=_as_words(e.text, e.spans or []), words=None) for e in examples]
+        if len(found) > 1 and all(len(e.spans or ()) <= 1 for e in found):
+            raise UserError(f"{path} is not segmented: no line has spaces between its words")
+        return found
+
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
+        examples = self.examples("train")
+        words = {e.text[start:end] for e in examples for start, end, _ in e.spans or ()}
+        details = {"by_character": True, "words": " ".join(sorted(words))}
+        return Schema(Scheme.of([""], "BMES", outside=False).tags, details=details)
+
+
+class Segment(Tag):
+    name = "segment"
+    data_class = SegmentData
+
+    def spans_of(self, example: Tagged, path: list[int]) -> list[Chunk]:
+        return _as_words(example.text, super().spans_of(example, path))
+
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        trained_on = set(self.blueprint.schema.details.get("words", "").split())
+        return spans.words(outcomes, getattr(self.data, "known_words", None) or trained_on or None)
+
+    def record(self, example: Tagged, path: list[int]) -> Record:
+        return {
+            "words": [example.text[start:end] for start, end, _ in self.spans_of(example, path)]
+        }

@@ -1,0 +1,142 @@
+"""Text to text on one stack: the source sees itself, and the target all that is before it."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lit_bert.data.batch import Batch, FixedRows, Row, collate
+from lit_bert.data.labelled import Example
+from lit_bert.data.text_pairs import read_pairs
+from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.metrics.counts import Scores
+from lit_bert.metrics.overlap import overlap
+from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask
+
+log = logging.getLogger(__name__)
+
+
+def _longest_target(blueprint: Blueprint) -> int:
+    """With its end token."""
+    return int(blueprint.schema.details.get("longest_target", DEFAULT_NEW_TOKENS))
+
+
+def _source_room(blueprint: Blueprint) -> int:
+    """The same for every row, as a source cut to fit its target would give its length away."""
+    room = blueprint.max_length - len(blueprint.tokenizer.prompt(np.empty(0, np.int32))[0])
+    if room < 3:
+        raise UserError(f"--data.max_length must be at least {blueprint.max_length - room + 3}")
+    return room - min(_longest_target(blueprint), room - room // 2)
+
+
+def _spare_positions(blueprint: Blueprint) -> float:
+    """What the model has left for a target after the longest source."""
+    longest = blueprint.tokenizer.prompt(np.zeros(_source_room(blueprint), np.int32))[0]
+    return blueprint.architecture.longest_row - len(longest)
+
+
+def _prompt(source: Ids, blueprint: Blueprint) -> Row:
+    ids, segments = blueprint.tokenizer.prompt(source)
+    return Row(ids, segments, prefix=0 if blueprint.architecture.causal else len(ids))
+
+
+class Seq2SeqData(TaskData[Example]):
+    default_max_length = 256
+
+    def __init__(
+        self,
+        *,
+        source_column: str | int | None = None,
+        target_column: str | int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """The input files, and how they become batches.
+
+        Args:
+            source_column: By name or by number from 1. By default it is found.
+            target_column: Likewise.
+        """
+        super().__init__(**kwargs)
+        self.source, self.target = (
+            x if x is None else str(x) for x in (source_column, target_column)
+        )
+
+    def read(self, path: Path, part: Part) -> list[Example]:
+        return read_pairs(path, self.source, self.target, self.encoding, part != "predict")
+
+    def parse(self, item: Any) -> Example:
+        if not isinstance(item, str):
+            raise UserError(f"an input must be a text, not {item!r}")
+        return Example((item,))
+
+    def texts(self, example: Example) -> Sequence[str]:
+        return *example.texts, str(example.label)
+
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
+        targets = tokenizer.encode([str(example.label) for example in self.examples("train")])
+        return Schema(details={"longest_target": max(map(len, targets)) + 1})
+
+    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> FixedRows:
+        tokenizer, room = blueprint.tokenizer, _source_room(blueprint)
+        sources = tokenizer.encode([example.texts[0] for example in examples])
+        rows, cut = FixedRows(_prompt(source[:room], blueprint) for source in sources), 0
+        if part == "predict":
+            return rows
+        targets = tokenizer.encode([str(example.label) for example in examples])
+        for row, target in zip(rows, targets, strict=True):
+            start = len(row.ids)
+            row.ids = np.append(row.ids, [*target, tokenizer.end_id])[: blueprint.max_length]
+            row.targets, row.target_positions = row.ids[start:], np.arange(start, len(row.ids))
+            row.segments = np.append(row.segments, [tokenizer.second_segment] * len(row.targets))
+            row.shift, cut = 1, cut + (len(row.targets) <= len(target))
+        if cut:
+            log.warning("Warning: --data.%s: --data.max_length cuts %s targets short.", part, cut)
+        return rows
+
+
+class Seq2Seq(GeneratingTask):
+    name = "seq2seq"
+    data_class = Seq2SeqData
+    base_lr = 5e-5
+    default_epochs = 5
+    monitor = ("val/rouge_l", "max")
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        return wanted or Schema(details=folder.notes.get("details", {})), set()
+
+    def after_building(self) -> None:
+        super().after_building()
+        spare = _spare_positions(self.blueprint)
+        if (most := self.generation.limit(0)) > spare:
+            raise UserError(
+                f"generation.max_new_tokens is {most}, but after the "
+                f"longest source the model has positions for only {spare}"
+            )
+
+    def hub_use(self) -> str:
+        return "lm" if self.blueprint.architecture.causal else "masked_lm"
+
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        examples, blueprint = self.scored_examples(batch), self.blueprint
+        sources = blueprint.tokenizer.encode([example.texts[0] for example in examples])
+        rows = [_prompt(source[: _source_room(blueprint)], blueprint) for source in sources]
+        prompts = self.transfer_batch_to_device(collate(rows, batch.indices), self.device, 0)
+        for record, example in zip(self.records(prompts, examples), examples, strict=True):
+            self.outcomes.append((record["text"], example.label))
+        return self.terms(batch)
+
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        return overlap(outcomes)
+
+    def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
+        blueprint = self.blueprint
+        usual = int(min(_longest_target(blueprint), _spare_positions(blueprint)))
+        generated = self.generate(batch, blueprint.tokenizer.second_segment, False, usual)
+        return [{"text": blueprint.tokenizer.decode(ids).strip()} for ids in generated]

@@ -1,0 +1,188 @@
+"""Extractive question answering."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from lit_bert.data.batch import Batch, Row
+from lit_bert.data.chinese import is_chinese
+from lit_bert.data.questions import Question, as_question, read_questions
+from lit_bert.data.span_rows import ANSWERABLE, UNANSWERABLE, Passage, SpanRows
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.metrics.answers import Rules, answers
+from lit_bert.metrics.counts import Scores
+from lit_bert.model.answers import Windows
+from lit_bert.model.layers import Linear
+from lit_bert.options import check_choice
+from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.feature_task import FeatureTask
+
+_LONGEST_ANSWER = {False: 30, True: 64}  # Tokens. In Chinese each is a single character.
+
+
+class SpanData(TaskData[Question]):
+    default_max_length = 384
+
+    def __init__(self, *, stride: int = 128, **kwargs: Any) -> None:
+        """The input files, and how they become batches.
+
+        Args:
+            stride: How many tokens a passage's windows advance by, and at most half a window.
+        """
+        super().__init__(**kwargs)
+        if stride < 1:
+            raise UserError(f"--data.stride must be at least 1, not {stride}")
+        self.stride = stride
+
+    def read(self, path: Path, part: Part) -> list[Question]:
+        return read_questions(path, self.encoding, labelled=part != "predict")
+
+    def parse(self, item: Any) -> Question:
+        if isinstance(item, list | tuple) and len(item) == 2:
+            item = {"question": item[0], "context": item[1]}
+        if not isinstance(item, dict):
+            raise UserError(f"an input must be a question and its context, not {item!r}")
+        return as_question(item, repr(item)[:60], labelled=False)[0]
+
+    def texts(self, example: Question) -> Sequence[str]:
+        return example.question, example.context
+
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
+        questions = self.examples("train")
+        lengths = map(len, tokenizer.encode([q.answers[0] for q in questions if q.answers]))
+        details = {
+            "unanswerable": any(question.answers == () for question in questions),
+            "longest_answer": int(np.percentile([0, *lengths], 99, method="higher")),
+        }
+        return Schema(details=details)
+
+    def label_names(self) -> Sequence[str]:
+        return "answerable", "unanswerable"
+
+    def make_rows(self, examples: list[Question], blueprint: Blueprint, part: Part) -> SpanRows:
+        return SpanRows(
+            examples, blueprint.tokenizer, blueprint.max_length, self.stride, part == "train"
+        )
+
+    def marked_spans(self, row: Row) -> list[tuple[int, int, str]]:
+        at = row.target_positions.tolist()
+        return [(at[0], at[-1] + 1, "answer")] if at else []
+
+
+class SpanQA(FeatureTask):
+    name = "span"
+    data_class = SpanData
+    default_epochs = 2
+    monitor = ("val/f1", "max")
+
+    qa_outputs: Linear
+
+    def __init__(
+        self,
+        *,
+        max_answer_length: int | None = None,
+        unanswerable: bool | None = None,
+        null_bias: float = 0.0,
+        rules: Rules | None = None,
+        **kwargs: Any,
+    ) -> None:
+        """The model and its optimiser.
+
+        Args:
+            max_answer_length: In tokens. By default 30, or 64 in Chinese, or more if over one in a
+                hundred training answers needs it.
+            unanswerable: Whether "no answer" is a choice. By default, if the training data has it.
+            null_bias: Added to the score of "no answer" in choosing.
+            rules: Of the scores. By default `cmrc` for Chinese and `squad` otherwise.
+        """
+        super().__init__(**kwargs)
+        if max_answer_length is not None and max_answer_length < 1:
+            raise UserError(
+                f"--model.max_answer_length must be at least 1, not {max_answer_length}"
+            )
+        if rules is not None:
+            check_choice("--model.rules", rules, ("squad", "cmrc"))
+        self.max_answer_length, self.unanswerable = max_answer_length, unanswerable
+        self.null_bias, self.rules = null_bias, rules
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        schema = wanted or Schema(details=folder.notes.get("details", {}))
+        if folder.has_weights("qa_outputs.weight") and self.adopt_options(folder, {}):
+            return schema, set()
+        return schema, self.replace_head(folder, "qa_outputs", training=wanted is not None)
+
+    def make_heads(self) -> dict[str, nn.Module]:
+        features = self.make_features()
+        return {
+            "features": features,
+            "qa_outputs": Linear(features.width, 2, self.blueprint.architecture),
+        }
+
+    def hub_use(self) -> str:
+        return "span" if self.features.is_last_layer else "base"
+
+    def forward(self, batch: Batch) -> Tensor:
+        return self.token_logits(self.qa_outputs, batch.packed)
+
+    def windows(self, logits: Tensor, batch: Batch) -> Iterator[Windows]:
+        """Of each question."""
+        rows, null = batch.packed, self.unanswerable
+        null = self.blueprint.schema.details.get("unanswerable") if null is None else null
+        # "No answer" is read from the token that has seen the whole row.
+        is_null = torch.zeros_like(batch.sources, dtype=torch.bool)
+        is_null[rows.ends if self.blueprint.architecture.causal else rows.starts] = True
+        parts = (x.split(batch.token_counts) for x in (logits, batch.sources, is_null))  # type: ignore[no-untyped-call]
+        for own, sources, at in zip(*parts, strict=True):
+            yield Windows(own, sources, own[at] if null else None)
+
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        return self._loss(self(batch), batch)
+
+    def _loss(self, logits: Tensor, batch: Batch) -> dict[str, Term]:
+        total, offset = logits[:0].sum(), 0
+        targets = (x.split(batch.target_counts) for x in (batch.target_positions, batch.targets))  # type: ignore[no-untyped-call]
+        each = zip(self.windows(logits, batch), batch.labels.tolist(), *targets, strict=True)
+        for windows, label, positions, edges in each:
+            if label == ANSWERABLE or (label == UNANSWERABLE and windows.null is not None):
+                total = total + windows.loss(positions - offset, edges)
+            offset += len(windows.sources)
+        return {"loss": Term(total, per="rows")}
+
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        logits, questions = self(batch), self.scored_examples(batch)
+        for question, record in zip(questions, self.decode(logits, batch, questions), strict=True):
+            self.outcomes.append(
+                (record["answer"], question.answers, is_chinese([question.context]))
+            )
+        return self._loss(logits, batch)
+
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        mostly_chinese = sum(chinese for _, _, chinese in outcomes) * 2 > len(outcomes)
+        rules = self.rules or ("cmrc" if mostly_chinese else "squad")
+        return answers([(answer, golds) for answer, golds, _ in outcomes], rules)
+
+    def records(self, batch: Batch, examples: Sequence[Question]) -> list[Record]:
+        return self.decode(self(batch), batch, examples)
+
+    def decode(self, logits: Tensor, batch: Batch, questions: Sequence[Question]) -> list[Record]:
+        passages = Passage.encode([each.context for each in questions], self.blueprint.tokenizer)
+        trained, records = self.blueprint.schema.details.get("longest_answer", 0), []
+        for question, number, windows in zip(
+            questions, batch.indices, self.windows(logits, batch), strict=True
+        ):
+            longest = max(trained, _LONGEST_ANSWER[is_chinese([question.context])])
+            best = windows.best(self.max_answer_length or longest, self.null_bias)
+            passage = passages[question.context]
+            start, end = passage.characters_of(best.first, best.last) if best.first >= 0 else (0, 0)
+            name = number if question.id is None else question.id
+            found = {"answer": question.context[start:end], "start": start, "end": end}
+            records.append({"id": name, **found, "score": best.probability})
+        return records

@@ -1,0 +1,199 @@
+"""Tagging: entities, parts of speech, and the words of Chinese."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, get_args
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from lit_bert.data.batch import Batch, Row
+from lit_bert.data.chinese import is_chinese
+from lit_bert.data.schemes import OUTSIDE, Chunk, Scheme
+from lit_bert.data.tag_rows import TagRows, chunks_over, units_of
+from lit_bert.data.tagged import Layout, Tagged, TaggedReader, from_words
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.metrics import spans
+from lit_bert.metrics.counts import Scores
+from lit_bert.model.crf import CRF
+from lit_bert.model.layers import Linear
+from lit_bert.options import check_choice
+from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.feature_task import FeatureTask
+
+
+def _by_character(schema: Schema) -> bool:
+    return bool(schema.details.get("by_character"))
+
+
+class TagData(TaskData[Tagged]):
+    of_words: ClassVar[bool] = False
+
+    def __init__(
+        self, *, layout: Layout | None = None, tag_column: int | None = None, **kwargs: Any
+    ) -> None:
+        """The input files, and how they become batches.
+
+        Args:
+            layout: Of the files. Detected by default.
+            tag_column: In a file of columns, the one with the tags, from 2. By default the last.
+        """
+        super().__init__(**kwargs)
+        if layout is not None:
+            check_choice("--data.layout", layout, get_args(Layout))
+        if tag_column is not None and tag_column < 2:
+            raise UserError(f"--data.tag_column must be at least 2, not {tag_column}")
+        self.layout, self.tag_column = layout, tag_column
+
+    def read(self, path: Path, part: Part) -> list[Tagged]:
+        column = None if part == "predict" else self.tag_column
+        reader = TaggedReader(self.encoding, self.layout, column, self.schema.labels, self.of_words)
+        return reader.read(path, labelled=part != "predict")
+
+    def parse(self, item: Any) -> Tagged:
+        if isinstance(item, str):
+            return Tagged(item)
+        if not isinstance(item, list | tuple) or not all(isinstance(w, str) and w for w in item):
+            raise UserError(f"an input must be a text or a list of its words, not {item!r}")
+        return from_words(item)
+
+    def texts(self, example: Tagged) -> Sequence[str]:
+        # Each character alone as well, which is how a Chinese model is given it.
+        return [example.text, " ".join(set(example.text))]
+
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
+        examples = self.examples("train")
+        found = [span for example in examples for span in example.spans or ()]
+        if not found:
+            raise UserError("--data.train: nothing in it is tagged")
+        by_character = is_chinese(example.text for example in examples)
+        prefixes = max((example.prefixes for example in examples), key=len)
+        if not prefixes and by_character and any(end - start > 1 for start, end, _ in found):
+            prefixes = "BMES"  # Raw Chinese has no words, so they are found along with their tags.
+        scheme = Scheme.of({kind for _, _, kind in found}, prefixes)
+        return Schema(scheme.tags, details={"by_character": by_character})
+
+    def make_rows(self, examples: list[Tagged], blueprint: Blueprint, part: Part) -> TagRows:
+        scheme, by_character = Scheme(blueprint.schema.labels), _by_character(blueprint.schema)
+        return TagRows(
+            examples,
+            blueprint.tokenizer,
+            scheme,
+            by_character,
+            blueprint.max_length,
+            part == "train",
+        )
+
+    def marked_spans(self, row: Row) -> list[Chunk]:
+        at, chunks = row.target_positions.tolist(), Scheme(self.schema.labels).decode(row.targets)
+        return [(at[start], at[end - 1] + 1, kind) for start, end, kind in chunks]
+
+
+class Tag(FeatureTask):
+    name = "tag"
+    data_class = TagData
+    base_lr = 5e-5
+    monitor = ("val/f1", "max")
+
+    classifier: Linear
+    chain: CRF
+
+    def __init__(self, *, crf: bool | None = None, crf_lr: float = 1e-2, **kwargs: Any) -> None:
+        """The model and its optimiser.
+
+        Args:
+            crf: False tags each unit on its own, by softmax. By default true, or what a trained
+                tagger has.
+            crf_lr: The CRF's own peak rate. At the encoder's, its transitions would barely move.
+        """
+        super().__init__(**kwargs)
+        if not 0 <= crf_lr < float("inf"):
+            raise UserError(f"--model.crf_lr must be 0 or more, not {crf_lr}")
+        self.crf, self.crf_lr = crf, crf_lr
+
+    def head_options(self) -> dict[str, Any]:
+        return {**super().head_options(), "crf": self.crf}
+
+    def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
+        """Keeps a trained tagger, with its own tags, where it is for the same types."""
+        own = Schema(folder.labels or (OUTSIDE,), details=folder.notes.get("details", {}))
+        schema, training = wanted or own, wanted is not None
+        is_tagger = folder.notes.get("task") == self.name or folder.use == "tag"
+        if is_tagger and Scheme(own.labels).types == Scheme(schema.labels).types:
+            self.adopt_options(folder, {"crf": training})  # A CRF can be added or left off.
+            if self.layers == folder.notes.get("options", {}).get("layers", [-1]):
+                return replace(schema, labels=own.labels), set()
+        return schema, self.replace_head(folder, "classifier", training)
+
+    def make_heads(self) -> dict[str, nn.Module]:
+        self.scheme, self.crf = Scheme(self.blueprint.schema.labels), self.crf is not False
+        features, tags, legal = self.make_features(), self.scheme.tags, self.scheme.may_follow
+        classifier = Linear(features.width, len(tags), self.blueprint.architecture)
+        heads = {"features": features, "classifier": classifier}
+        if self.crf:
+            heads["chain"] = CRF(
+                torch.tensor([legal(OUTSIDE, tag) for tag in tags]),
+                torch.tensor([[legal(before, tag) for tag in tags] for before in tags]),
+                torch.tensor([legal(tag, OUTSIDE) for tag in tags]),
+            )
+        return heads
+
+    def hub_use(self) -> str:
+        return "tag" if self.features.is_last_layer else "base"
+
+    def rate_of(self, name: str) -> tuple[str, float]:
+        return ("crf", self.crf_lr) if name.startswith("chain.") else super().rate_of(name)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Each unit's scores. An example's windows follow one another, and so make one sequence."""
+        return self.token_logits(self.classifier, batch.packed, batch.target_positions)
+
+    def terms(self, batch: Batch) -> dict[str, Term]:
+        return self._loss(self(batch), batch)
+
+    def _loss(self, emissions: Tensor, batch: Batch) -> dict[str, Term]:
+        if self.crf:
+            loss = self.chain.loss(emissions, batch.targets, batch.target_counts)
+        else:
+            loss = F.cross_entropy(emissions, batch.targets, reduction="sum")
+        return {"loss": Term(loss, per="targets")}
+
+    def _paths(self, emissions: Tensor, batch: Batch) -> list[list[int]]:
+        if self.crf:
+            return self.chain.best_paths(emissions, batch.target_counts)
+        return [path.tolist() for path in emissions.argmax(-1).split(batch.target_counts)]  # type: ignore[no-untyped-call]
+
+    def spans_of(self, example: Tagged, path: list[int]) -> list[Chunk]:
+        units = units_of(example, _by_character(self.blueprint.schema))
+        return [(units[a][0], units[b - 1][1], kind) for a, b, kind in self.scheme.decode(path)]
+
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        emissions = self(batch)
+        paths = self._paths(emissions, batch)
+        for example, path in zip(self.scored_examples(batch), paths, strict=True):
+            self.outcomes.append((example.text, self.spans_of(example, path), example.spans))
+        right = (
+            batch.targets.new_tensor([tag for path in paths for tag in path]) == batch.targets
+        ).sum()
+        return {**self._loss(emissions, batch), "accuracy": Term(right, "targets", in_loss=False)}
+
+    def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
+        return spans.entities(outcomes)
+
+    def records(self, batch: Batch, examples: Sequence[Tagged]) -> list[Record]:
+        return list(map(self.record, examples, self._paths(self(batch), batch)))
+
+    def record(self, example: Tagged, path: list[int]) -> Record:
+        found, text, words = self.spans_of(example, path), example.text, example.words
+        entities = [{"text": text[a:b], "type": kind, "start": a, "end": b} for a, b, kind in found]
+        if words is None:
+            return {"entities": entities}
+        if len(path) != len(words):  # The model tagged characters.
+            path = self.scheme.encode(chunks_over(found, words), len(words))
+        return {"text": text, "entities": entities, "tags": [self.scheme.tags[tag] for tag in path]}
