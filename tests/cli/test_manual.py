@@ -4,6 +4,8 @@ import re
 import shlex
 import shutil
 
+import pytest
+
 from tests.helpers import ROOT, SAMPLES, json_lines, lit_bert, metrics
 
 FILES = {
@@ -35,3 +37,15 @@ def test_the_examples_run(tmp_path, monkeypatch, pretrain_run):
     assert len(json_lines(tmp_path / "out.jsonl")) == 6
     assert metrics(tmp_path / "runs/tiny")["train/steps"] == 10
     assert metrics(tmp_path / "runs/python")["train/steps"] == 6
+
+
+@pytest.mark.parametrize(
+    "page", sorted((ROOT / "docs/tasks").iterdir()), ids=lambda page: page.stem
+)
+def test_each_tasks_example_runs(tmp_path, monkeypatch, pretrain_run, page):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLES, "samples")
+    for line in blocks(page, "sh", pretrain_run).replace("\\\n", "").splitlines():
+        lit_bert(*shlex.split(line)[1:], "--trainer.max_steps", 1)
+    made = "vectors.npy" if page.stem == "embed" else f"runs/{page.stem}-1/model/config.json"
+    assert (tmp_path / made).exists()
