@@ -122,8 +122,10 @@ def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
         }
         if "pretraining" in data:
             config["pretraining"] = data.pop("pretraining")
-    if command in ("test", "predict"):  # The encoding was that of other files.
-        config["data"] = {**config["data"], "encoding": None}
+    if command in ("test", "predict"):  # These were those of other files.
+        config["data"] = {
+            k: v for k, v in config["data"].items() if k not in ("encoding", "layout")
+        }
     trainer = config.get("trainer", {})
     kept = (
         trainer.keys() - {"default_root_dir"}

@@ -4,8 +4,10 @@ import itertools
 import json
 import logging
 import math
+import random
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -31,6 +33,7 @@ log = logging.getLogger(__name__)
 
 BERT_GRID = ("data.batch_size=[16,32]", "model.lr=[5e-5,3e-5,2e-5]", "trainer.max_epochs=[2,3,4]")
 _DEFAULT_TRIALS = 20
+_ASKS_PER_TRIAL = 5
 
 Space = dict[str, BaseDistribution]
 
@@ -86,10 +89,11 @@ class Sweep:
 
     def run(self, trials: int | None) -> None:
         self.study = self._open()
-        grid = self._grid()
-        if grid and (trials or len(grid)) >= len(grid):
-            for point in grid:
-                if point not in [trial.params for trial in self._trials(TrialState.COMPLETE)]:
+        if grid := self._grid():
+            if trials and trials < len(grid):  # More trials later go on in the same order.
+                random.Random(0).shuffle(grid)
+            for point in grid[:trials]:
+                if point not in self._points(TrialState.COMPLETE, TrialState.FAIL):
                     self._fit(point)
         else:
             self._sample(trials or _DEFAULT_TRIALS)
@@ -137,11 +141,21 @@ class Sweep:
         return [dict(zip(self.space, point, strict=True)) for point in points]
 
     def _sample(self, trials: int) -> None:
-        for cut_short in self._trials(TrialState.RUNNING):
-            self._fit(cut_short.params)
-        while (done := len(self._trials(TrialState.COMPLETE, TrialState.FAIL))) < trials:
-            self.study.sampler = optuna.samplers.TPESampler(seed=done)  # The same after a restart.
-            self._fit(self.study.ask(self.space).params)
+        for point in self._points(TrialState.RUNNING):
+            self._fit(point)
+        while len(tried := self._points(TrialState.COMPLETE, TrialState.FAIL)) < trials:
+            asked = len(self.study.trials)
+            if asked >= _ASKS_PER_TRIAL * trials:  # A small range of whole numbers has run out.
+                break
+            self.study.sampler = optuna.samplers.TPESampler(seed=asked)  # The same on a restart.
+            trial = self.study.ask(self.space)
+            if trial.params in tried:
+                self.study.tell(trial, state=TrialState.PRUNED)
+            else:
+                self._fit(trial.params)
+
+    def _points(self, *states: TrialState) -> list[dict[str, Any]]:
+        return [trial.params for trial in self._trials(*states)]
 
     def _trials(self, *states: TrialState) -> list[FrozenTrial]:
         return self.study.get_trials(states=states)
@@ -163,9 +177,11 @@ class Sweep:
         metrics = read_json_object(run / "metrics.json") if (run / "metrics.json").exists() else {}
         if status == 0 and "train/steps" in metrics:
             self.study.tell(number, metrics[self.score])
-        elif status == 2:  # It diverged, or these values do not go together.
+        elif status > 0 or self.study.user_attrs.get("killed") == number:
+            # It diverged, its values do not go together, or it runs out of memory each time.
             self.study.tell(number, state=TrialState.FAIL)
         else:
+            self.study.set_user_attr("killed", number if status == -signal.SIGKILL else None)
             raise UserError(
                 f"trial {number + 1} was cut short; the same command goes on from there"
             )

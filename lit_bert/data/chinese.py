@@ -33,9 +33,11 @@ def is_chinese(texts: Iterable[str]) -> bool:
 def join_words(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
     """The running text, with no space beside Chinese, and where each word lies in it."""
     parts, spans, length = [], [], 0
-    spaced = not (words and all(len(word) == 1 for word in words) and is_chinese(words))
+    chinese, are_characters = is_chinese(words), all(len(word) == 1 for word in words)
     for before, word in pairwise(["", *words]):
-        gap = " " * bool(spaced and before and not UNSPACED_CHARACTER.search(before[-1] + word[0]))
+        edge = before[-1:] + word[0]
+        spaced = bool(before) and not UNSPACED_CHARACTER.search(edge)
+        gap = " " * (spaced and (not chinese or (edge.isalnum() and not are_characters)))
         parts += [gap, word]
         length += len(gap) + len(word)
         spans.append((length - len(word), length))

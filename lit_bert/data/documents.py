@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_bert.data.files import read_text
-from lit_bert.data.records import json_records
+from lit_bert.data.records import as_offset, json_records, looks_like_json
 from lit_bert.errors import UserError
 
 Span = tuple[int, int]
@@ -22,7 +22,7 @@ class Annotated(str):
 
 def read_documents(path: Path, encoding: str | None = None) -> list[Document]:
     text = read_text(path, encoding)
-    if re.match(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:', text):
+    if looks_like_json(text):
         documents = [_parse(record, f"{path}, line {n}") for n, record in json_records(path, text)]
     elif text.lstrip().startswith("<doc "):  # WikiExtractor's, with blank lines inside articles.
         articles = re.split(r"(?m)^</?doc\b.*>\s*$", text)
@@ -60,8 +60,9 @@ def _spans(items: Any, text: str, where: str) -> list[Span] | None:
 
 
 def _span(item: Any, text: str, where: str) -> Span:
-    match item:
-        case [int(start), int(end), *_] | {"start": int(start), "end": int(end)}:
+    edges = [item.get("start"), item.get("end")] if isinstance(item, dict) else item
+    match list(map(as_offset, edges)) if isinstance(edges, list) else None:
+        case [int(start), int(end), *_]:
             if not 0 <= start < end <= len(text):
                 raise UserError(f"{where}: the span {start}-{end} is not within the text")
         case _:

@@ -1,11 +1,14 @@
 """Labelled texts: finds the text and label columns of a table, by name or else by content."""
 
+import ast
 import logging
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 
 from lit_bert.data.table import Absent, Many, Table, read_table
@@ -109,12 +112,32 @@ def read_examples(
     if labelled and label is not None:
         found += f", label in {describe(table, flags or [label])}"
     log.info("%s: %s rows, %s.", path, f"{len(examples):,}", found)
-    return examples
+    return _without_one_hot(examples)
+
+
+def _without_one_hot(examples: list[Example]) -> list[Example]:
+    """Where all labels are equally long lists of 0 and 1, each is the places of its ones."""
+    lists = [e.label.items for e in examples if isinstance(e.label, Many)]
+    sizes, values = set(map(len, lists)), {item for items in lists for item in items}
+    if len(lists) < len(examples) or len(sizes) != 1 or sizes < {0, 1} or values - _FLAGS.keys():
+        return examples
+    places = ([str(i) for i, item in enumerate(items) if _FLAGS[item]] for items in lists)
+    return [replace(e, label=Many.of(each)) for e, each in zip(examples, places, strict=True)]
+
+
+def _as_label(cell: str) -> str:
+    """A list may be written out in a cell, as pandas leaves it."""
+    if isinstance(cell, Many):
+        return cell
+    if cell.strip().startswith("["):
+        with suppress(ValueError, SyntaxError, TypeError):
+            return Many.of([str(item) for item in ast.literal_eval(cell.strip())])
+    return cell.strip()
 
 
 def _label_of(table: Table, line: int, cells: list[str], index: int, flags: list[int]) -> str:
     if not flags:
-        return cells[index] if isinstance(cells[index], Many) else cells[index].strip()
+        return _as_label(cells[index])
     values = {flag: _FLAGS.get(cells[flag].strip().lower()) for flag in flags}
     for flag in (flag for flag in flags if values[flag] is None):
         raise UserError(f"{table.path}, line {line}: {describe(table, [flag])} must be 0 or 1")
@@ -193,7 +216,15 @@ def _looks_like_labels(column: list[str], columns: list[list[str]]) -> bool:
 
 def content_columns(table: Table) -> list[int]:
     header = table.header or [""] * table.width
-    return [index for index, name in enumerate(header) if plain_name(name) not in _ID_NAMES]
+    columns = [index for index, name in enumerate(header) if plain_name(name) not in _ID_NAMES]
+    return [index for index in columns if not _counts_up(table.column(index))] or columns
+
+
+def _counts_up(column: list[str]) -> bool:
+    """As ids such as 1, 2, 3 or doc7, doc8, doc9 do."""
+    matches = [re.fullmatch(r"[A-Za-z_-]*([0-9]{1,9})", cell.strip()) for cell in column]
+    numbers = [int(match[1]) for match in matches if match]
+    return len(numbers) == len(column) > 2 and all(b == a + 1 for a, b in pairwise(numbers))
 
 
 def _guess_texts(table: Table, label: int | None) -> list[int]:

@@ -11,6 +11,8 @@ IS_NEXT, IS_RANDOM = 0, 1
 IN_ORDER, SWAPPED = 0, 1
 LABELS = {"nsp": ("next", "random"), "sop": ("in order", "swapped")}
 
+_TRIES = 30
+
 
 def check_corpus(corpus: Corpus, pairs: str) -> None:
     if pairs == "nsp" and corpus.documents < 2:
@@ -62,13 +64,18 @@ def draw_next(
     if cut < end and random.random() < 0.5:
         return [(start, cut), (cut, end)], IS_NEXT
 
-    length = max(1, end - cut)
+    length, spare = max(1, end - cut), room - (cut - start)
     own_start, own_end = corpus.document_around(start)
-    other = int(random.integers(len(corpus.tokens) - (own_end - own_start)))
-    other += (own_end - own_start) * (other >= own_start)
-    other_start, other_end = corpus.document_around(other)
-    other = max(other_start, min(other, other_end - length))
-    other = corpus.sentence_start(other) if at_sentence else corpus.unit_start(other)
-    latest = min(other + room - (cut - start), other_end)
-    stop = corpus.nearest_break(other, min(other + length, other_end), latest, whole_sentences)
+    for _ in range(_TRIES):
+        other = int(random.integers(len(corpus.tokens) - (own_end - own_start)))
+        other += (own_end - own_start) * (other >= own_start)
+        other_start, other_end = corpus.document_around(other)
+        other = max(other_start, min(other, other_end - length))
+        other = corpus.sentence_start(other) if at_sentence else corpus.unit_start(other)
+        wanted, latest = min(other + length, other_end), min(other + spare, other_end)
+        stop = corpus.nearest_break(other, wanted, latest, whole_sentences)
+        if (
+            corpus.unit_start(stop) == stop
+        ):  # Or its first unit alone was more than the row had left.
+            break
     return [(start, cut), (other, stop)], IS_RANDOM

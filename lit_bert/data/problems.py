@@ -28,6 +28,11 @@ def find_problem(examples: Sequence[Example]) -> Problem:
     has_fractions = any(number and not number.is_integer() for number in numbers)
     if has_fractions and numbers.count(None) * 10 <= len(cells) > _MOST_NUMBERED_CLASSES:
         return "regression"
+    if None not in numbers and len(cells) > max(_MOST_NUMBERED_CLASSES, len(examples) / 2):
+        raise UserError(
+            f"--data.train: {len(cells)} different numbers are the labels of {len(examples)} rows; "
+            "set --data.problem regression, or single_label if they are classes"
+        )
     # "a,b" is two labels if each is seen alone or in other company, and not a name with a comma.
     lists = [names for cell in cells if len(names := split_labels(cell)) > 1]
     counts = Counter(name for cell in cells for name in split_labels(cell))

@@ -10,7 +10,7 @@ from typing import Any
 from lit_bert.data.documents import Span
 from lit_bert.data.files import read_text
 from lit_bert.data.labelled import plain_name
-from lit_bert.data.records import json_records, looks_like_json
+from lit_bert.data.records import as_offset, json_records, looks_like_json
 from lit_bert.data.table import read_table
 from lit_bert.errors import UserError
 
@@ -121,19 +121,19 @@ def _answers(fields: dict[Any, Any], where: str) -> list[tuple[str, int | None]]
             raise UserError(
                 f"{where}: the answer is missing; an unanswerable question has an empty one"
             )
-        start = str(answer.get("answer_start"))
+        start = as_offset(answer.get("answer_start"))
         if str(text).strip():
-            found.append((str(text), int(start) if re.fullmatch("-?[0-9]+", start) else None))
+            found.append((str(text), start if isinstance(start, int) else None))
     return found
 
 
 def _locate(text: str, start: int | None, context: str) -> Span | None:
-    """The occurrence nearest to where it is said to be, in the same letter case if there is one."""
+    """The occurrence nearest to its given start, as a whole word in its case if there is one."""
     wanted = (start or 0) + len(text) - len(text.lstrip())
     pattern = re.escape(text.strip())
     if start is not None and start >= 0 and context.startswith(text, start):
         return wanted, wanted + len(text.strip())
-    for flags in (re.NOFLAG, re.IGNORECASE):
-        if spans := [match.span() for match in re.finditer(pattern, context, flags)]:
+    for each in (rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])", pattern, f"(?i){pattern}"):
+        if spans := [match.span() for match in re.finditer(each, context)]:
             return min(spans, key=lambda span: abs(span[0] - wanted))
     return None

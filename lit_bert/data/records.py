@@ -10,7 +10,14 @@ from lit_bert.errors import UserError
 
 
 def looks_like_json(text: str) -> bool:
-    return re.match(r'\s*(\[\s*)?\{\s*"', text) is not None
+    """Under a line or two of something else too, which is then refused rather than read as text."""
+    return re.match(r'(?:[^\n]*\n){0,2}?\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text) is not None
+
+
+def as_offset(value: Any) -> Any:
+    """Spreadsheets and pandas write 6 as 6.0 or "6"."""
+    match = re.fullmatch(r"(-?[0-9]+)(?:\.0)?", str(value))
+    return int(match[1]) if match else value
 
 
 def json_records(path: Path, text: str) -> list[tuple[int, dict[str, Any]]]:

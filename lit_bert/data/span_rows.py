@@ -61,7 +61,9 @@ class SpanRows:
         training: bool,
     ) -> None:
         self.tokenizer, self.stride, self.training = tokenizer, stride, training
-        self.room = tokenizer.room(max_length, 2)
+        # GPT-2 closes a row with nothing, and "no answer" needs a token of its own.
+        self.closer = np.array([] if tokenizer.opener else [tokenizer.blank_id], np.int32)
+        self.room = tokenizer.room(max_length - len(self.closer), 2)
         passages = Passage.encode([question.context for question in questions], tokenizer)
         asked = tokenizer.encode([question.question for question in questions])
         self.items: list[tuple[Ids, Passage, Span | None, int]] = []
@@ -97,6 +99,7 @@ class SpanRows:
         self, question: Ids, passage: Passage, answer: Span | None, start: int, size: int
     ) -> Row:
         ids, segments, text = self.tokenizer.join(question, passage.ids[start : start + size])
+        ids, segments = np.append(ids, self.closer), np.append(segments, self.closer * 0)
         positions, sources = text[len(question) :], np.full(len(ids), NOT_PASSAGE)
         sources[positions] = start + np.arange(len(positions))
         edges = [(at - start, edge) for at, edge in zip(answer or (), (START, END), strict=False)]

@@ -52,6 +52,8 @@ def read_pairs(
         if isinstance(cells[first], Absent) or wanted == "":
             raise UserError(f"{where}: the {'target' if wanted == '' else 'source'} is missing")
         examples.append(Example((cells[first],), wanted, where))
+    if labelled and not any(example.texts[0].strip() for example in examples):
+        raise UserError(f"{path}: {describe(table, [first])} has no text in any row")
     found = f", target in {describe(table, [second])}" if labelled else ""
     log.info(
         "%s: %s rows, source in %s%s.", path, f"{len(examples):,}", describe(table, [first]), found

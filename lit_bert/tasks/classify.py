@@ -75,6 +75,9 @@ class Classify(FeatureTask):
     def head_options(self) -> dict[str, Any]:
         return {**super().head_options(), "pooling": self.pooling}
 
+    def prediction_options(self) -> dict[str, Any]:
+        return {"threshold": self.threshold}
+
     def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
         """Keeps a trained classifier, and its order of labels, where it is for the same labels."""
         labels = folder.labels or _UNNAMED_LABELS
@@ -86,6 +89,8 @@ class Classify(FeatureTask):
         own = Schema(labels, folder.notes.get("paired"), {"problem": problem})
         if folder.notes.get("task") == self.name or folder.use == "classify":
             agree = self.adopt_options(folder, {"pooling": folder.family.pooling})
+            if self.pooling == "mix" and self.layers != "mix":
+                self.pooling = "mean"
             own = replace(own, details=own.details | folder.notes.get("details", {}))
             schema = wanted or own
             if agree and set(schema.labels) == set(labels) and problem_of(schema) == problem:

@@ -41,6 +41,7 @@ def load(path: str | os.PathLike[str]) -> Task:
     folder = ModelFolder.open(str(path))
     if not folder.notes:
         raise UserError(f"{path} was not written by lit_bert; use it as --model.pretrained")
-    task = task_named(folder.notes["task"])(pretrained=path, **folder.notes["options"])
+    options = folder.notes["options"] | folder.notes.get("prediction", {})
+    task = task_named(folder.notes["task"])(pretrained=path, **options)
     task.load_folder(folder, task.data_class(), training=False)
     return task.eval()

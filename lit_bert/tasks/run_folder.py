@@ -82,6 +82,9 @@ class RunFolder(Checkpoint):
         has_best = trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists())
         if not has_best or digest != self.scored_on:
             self.best_score, self.scored_on, self.since_best = None, digest, 0
+        if task.patience and self.since_best >= task.patience:
+            log.info("The run had stopped early; raise --model.patience to go on.")
+            trainer.should_stop = True
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":

@@ -37,15 +37,16 @@ class SegmentData(TagData):
                 those of the training data.
         """
         super().__init__(**kwargs)
-        terms = (
-            read_terms(known_words, "--data.known_words", are_words=True) if known_words else None
-        )
-        self.known_words = terms and {term.text for term in terms}
+        self.known_words = known_words
+        self.known: set[str] = set()
 
     def read(self, path: Path, part: Part) -> list[Tagged]:
         examples = super().read(path, part)
         if part == "predict":
             return examples
+        if self.known_words:  # Not before, so that a checkpoint predicts without the file.
+            terms = read_terms(self.known_words, "--data.known_words", are_words=True)
+            self.known = {term.text for term in terms}
         found = [replace(e, spans=_as_words(e.text, e.spans or []), words=None) for e in examples]
         if len(found) > 1 and all(len(e.spans or ()) <= 1 for e in found):
             raise UserError(f"{path} is not segmented: no line has spaces between its words")
@@ -67,7 +68,7 @@ class Segment(Tag):
 
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
         trained_on = set(self.blueprint.schema.details.get("words", "").split())
-        return spans.words(outcomes, getattr(self.data, "known_words", None) or trained_on or None)
+        return spans.words(outcomes, getattr(self.data, "known", None) or trained_on or None)
 
     def record(self, example: Tagged, path: list[int]) -> Record:
         return {

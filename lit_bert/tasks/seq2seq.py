@@ -87,6 +87,8 @@ class Seq2SeqData(TaskData[Example]):
         tokenizer, room = blueprint.tokenizer, _source_room(blueprint)
         sources = tokenizer.encode([example.texts[0] for example in examples])
         rows, cut = FixedRows(_prompt(source[:room], blueprint) for source in sources), 0
+        if long := sum(len(source) > room for source in sources):
+            log.info("--data.%s: %s sources are cut to %s tokens.", part, f"{long:,}", room)
         if part == "predict":
             return rows
         targets = tokenizer.encode([str(example.label) for example in examples])
@@ -113,6 +115,13 @@ class Seq2Seq(GeneratingTask):
 
     def after_building(self) -> None:
         super().after_building()
+        self._check_positions()
+
+    def prepare(self, data: TaskData[Any], stage: str) -> None:
+        super().prepare(data, stage)
+        self._check_positions()  # The rows may be longer than those it was built for.
+
+    def _check_positions(self) -> None:
         spare = _spare_positions(self.blueprint)
         if (most := self.generation.limit(0)) > spare:
             raise UserError(

@@ -25,20 +25,22 @@ from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import Part, TaskData
 from lit_bert.tasks.feature_task import FeatureTask
 
+_STRIDE = 128
 _LONGEST_ANSWER = {False: 30, True: 64}  # Tokens. In Chinese each is a single character.
 
 
 class SpanData(TaskData[Question]):
     default_max_length = 384
 
-    def __init__(self, *, stride: int = 128, **kwargs: Any) -> None:
+    def __init__(self, *, stride: int | None = None, **kwargs: Any) -> None:
         """The input files, and how they become batches.
 
         Args:
-            stride: How many tokens a passage's windows advance by, and at most half a window.
+            stride: How many tokens a passage's windows advance by, and at most half a window. By
+                default 128, or what the model was trained with.
         """
         super().__init__(**kwargs)
-        if stride < 1:
+        if stride is not None and stride < 1:
             raise UserError(f"--data.stride must be at least 1, not {stride}")
         self.stride = stride
 
@@ -59,6 +61,7 @@ class SpanData(TaskData[Question]):
         questions = self.examples("train")
         lengths = map(len, tokenizer.encode([q.answers[0] for q in questions if q.answers]))
         details = {
+            "stride": self.stride,
             "unanswerable": any(question.answers == () for question in questions),
             "longest_answer": int(np.percentile([0, *lengths], 99, method="higher")),
         }
@@ -68,8 +71,9 @@ class SpanData(TaskData[Question]):
         return "answerable", "unanswerable"
 
     def make_rows(self, examples: list[Question], blueprint: Blueprint, part: Part) -> SpanRows:
+        stride = self.stride or blueprint.schema.details.get("stride") or _STRIDE
         return SpanRows(
-            examples, blueprint.tokenizer, blueprint.max_length, self.stride, part == "train"
+            examples, blueprint.tokenizer, blueprint.max_length, stride, part == "train"
         )
 
     def marked_spans(self, row: Row) -> list[tuple[int, int, str]]:
@@ -112,6 +116,10 @@ class SpanQA(FeatureTask):
             check_choice("--model.rules", rules, ("squad", "cmrc"))
         self.max_answer_length, self.unanswerable = max_answer_length, unanswerable
         self.null_bias, self.rules = null_bias, rules
+
+    def prediction_options(self) -> dict[str, Any]:
+        names = ("max_answer_length", "unanswerable", "null_bias")
+        return {name: getattr(self, name) for name in names}
 
     def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
         schema = wanted or Schema(details=folder.notes.get("details", {}))

@@ -90,6 +90,10 @@ class StoredModel(LightningModule, ABC):
     def share_options(self, data: TaskData[Any]) -> None:
         """Passes on the settings of either that the other needs."""
 
+    def prediction_options(self) -> dict[str, Any]:
+        """The other options that predictions depend on, for `lit_bert.load` to find in `model/`."""
+        return {}
+
     def head_options(self) -> dict[str, Any]:
         """The options that the weights depend on, which `model/` must therefore hold."""
         return {}
@@ -225,6 +229,7 @@ class StoredModel(LightningModule, ABC):
         notes = {
             "task": self.name,
             "options": self.head_options(),
+            "prediction": plain(self.prediction_options()),
             "paired": blueprint.schema.paired,
             "details": blueprint.schema.details,
             "max_length": blueprint.max_length,

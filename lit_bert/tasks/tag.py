@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mode
 from typing import Any, ClassVar, get_args
 
 import torch
@@ -13,7 +14,8 @@ from lit_bert.data.batch import Batch, Row
 from lit_bert.data.chinese import is_chinese
 from lit_bert.data.schemes import OUTSIDE, Chunk, Scheme
 from lit_bert.data.tag_rows import TagRows, chunks_over, units_of
-from lit_bert.data.tagged import Layout, Tagged, TaggedReader, from_words
+from lit_bert.data.tagged import Tagged, from_words
+from lit_bert.data.tagged_files import Layout, TaggedReader
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
@@ -36,12 +38,18 @@ class TagData(TaskData[Tagged]):
     of_words: ClassVar[bool] = False
 
     def __init__(
-        self, *, layout: Layout | None = None, tag_column: int | None = None, **kwargs: Any
+        self,
+        *,
+        layout: Layout | None = None,
+        text_column: str | int | None = None,
+        tag_column: int | None = None,
+        **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
 
         Args:
             layout: Of the files. Detected by default.
+            text_column: The column of words, or of texts to predict. By default it is found.
             tag_column: In a file of columns, the one with the tags, from 2. By default the last.
         """
         super().__init__(**kwargs)
@@ -50,10 +58,13 @@ class TagData(TaskData[Tagged]):
         if tag_column is not None and tag_column < 2:
             raise UserError(f"--data.tag_column must be at least 2, not {tag_column}")
         self.layout, self.tag_column = layout, tag_column
+        self.text_column = None if text_column is None else str(text_column)
 
     def read(self, path: Path, part: Part) -> list[Tagged]:
         column = None if part == "predict" else self.tag_column
-        reader = TaggedReader(self.encoding, self.layout, column, self.schema.labels, self.of_words)
+        reader = TaggedReader(
+            self.encoding, self.layout, self.text_column, column, self.schema.labels, self.of_words
+        )
         return reader.read(path, labelled=part != "predict")
 
     def parse(self, item: Any) -> Tagged:
@@ -74,10 +85,13 @@ class TagData(TaskData[Tagged]):
             raise UserError("--data.train: nothing in it is tagged")
         by_character = is_chinese(example.text for example in examples)
         prefixes = max((example.prefixes for example in examples), key=len)
-        if not prefixes and by_character and any(end - start > 1 for start, end, _ in found):
-            prefixes = "BMES"  # Raw Chinese has no words, so they are found along with their tags.
-        scheme = Scheme.of({kind for _, _, kind in found}, prefixes)
-        return Schema(scheme.tags, details={"by_character": by_character})
+        # Raw Chinese has no words, so they are found along with their tags.
+        joint = not prefixes and by_character and any(end - start > 1 for start, end, _ in found)
+        scheme = Scheme.of({kind for _, _, kind in found}, "BMES" if joint else prefixes)
+        return Schema(scheme.tags, details={"by_character": by_character, "joint": joint})
+
+    def label_names(self) -> Sequence[str]:
+        return ()
 
     def make_rows(self, examples: list[Tagged], blueprint: Blueprint, part: Part) -> TagRows:
         scheme, by_character = Scheme(blueprint.schema.labels), _by_character(blueprint.schema)
@@ -191,9 +205,16 @@ class Tag(FeatureTask):
 
     def record(self, example: Tagged, path: list[int]) -> Record:
         found, text, words = self.spans_of(example, path), example.text, example.words
+        given: Record = {}
+        if words is not None and self.blueprint.schema.details.get("joint"):
+            # The words are known, so each takes the type of most of its characters.
+            kinds = {i: kind for start, end, kind in found for i in range(start, end)}
+            tags = [mode(kinds.get(i, OUTSIDE) for i in range(*word)) for word in words]
+            found = [(*word, tag) for word, tag in zip(words, tags, strict=True) if tag != OUTSIDE]
+            given = {"text": text, "tags": tags}
+        elif words is not None:
+            if len(path) != len(words):  # The model tagged characters.
+                path = self.scheme.encode(chunks_over(found, words), len(words))
+            given = {"text": text, "tags": [self.scheme.tags[tag] for tag in path]}
         entities = [{"text": text[a:b], "type": kind, "start": a, "end": b} for a, b, kind in found]
-        if words is None:
-            return {"entities": entities}
-        if len(path) != len(words):  # The model tagged characters.
-            path = self.scheme.encode(chunks_over(found, words), len(words))
-        return {"text": text, "entities": entities, "tags": [self.scheme.tags[tag] for tag in path]}
+        return {"entities": entities, **given}

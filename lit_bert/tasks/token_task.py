@@ -60,6 +60,9 @@ class GeneratingTask(TokenTask):
         super().__init__(**kwargs)
         self.generation = as_group(Generation, generation)
 
+    def prediction_options(self) -> dict[str, Any]:
+        return {"generation": self.generation}
+
     def terms(self, batch: Batch) -> dict[str, Term]:
         return self.token_terms(
             self.encoder(batch.packed, at=batch.target_positions), batch.targets

@@ -98,6 +98,16 @@ def test_a_range_is_sampled_and_can_be_extended(tmp_path, fits):
     assert len({row["model.lr"] for row in more}) == len(fits.commands) == 3
 
 
+def test_part_of_a_grid_repeats_no_point_and_a_trial_killed_twice_has_failed(tmp_path, fits):
+    options, fits.killed_at = ["--trainer.max_steps", 1, "--trials", 4], 1
+    with pytest.raises(SystemExit):
+        sweep(tmp_path, *options)
+    fits.killed_at = 2
+    table = sweep(tmp_path, *options)
+    assert len({(row["model.lr"], row["data.batch_size"]) for row in table}) == 4
+    assert (table[-1]["trial"], table[-1]["val/accuracy"]) == (1, None)
+
+
 def test_a_trial_is_a_real_process(tmp_path):
     sweep(tmp_path, "--search", "model.pooling=[max]", "--trainer.max_steps", 1)
     assert yaml.safe_load((tmp_path / "best.yaml").read_text())["model"]["pooling"] == "max"

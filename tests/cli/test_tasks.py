@@ -201,6 +201,38 @@ def test_every_task_runs_on_other_architectures_in_bf16(tmp_path, task, variant)
     )
 
 
+@pytest.mark.parametrize(
+    ("task", "options", "item"),
+    [
+        ("seq2seq", "--model.generation.max_new_tokens 2 --model.generation.beams 2", "在北京"),
+        (
+            "span",
+            "--model.max_answer_length 1 --data.stride 3 --data.max_length 32",
+            {"question": "哪里", "context": "我们在北京吃了火锅。" * 9},
+        ),
+        ("tag", "--data.layout columns", "我们 在北京"),
+    ],
+)
+def test_load_predicts_as_the_command_does(tmp_path, task, options, item):
+    run = fit(tmp_path / "run", task, *options.split(), "--trainer.max_steps", 1)
+    records = predict(run, tmp_path, item if isinstance(item, str) else json.dumps(item))
+    assert (
+        records == load(run).predict([item]) == load(run / "checkpoints/best.ckpt").predict([item])
+    )
+
+
+def test_chinese_parts_of_speech_on_raw_and_on_split_text(tmp_path):
+    (tmp_path / "data").write_text("北京/ns 很/d 大/a\n我们/r 去/v 上海/ns\n" * 16, "utf-8")
+    run = fit(tmp_path / "run", "tag", train=tmp_path / "data", val=tmp_path / "data", epochs=20)
+    raw, split = load(run).predict(["北京很大", ["北", "京", "很", "大"]])
+    assert [(e["text"], e["type"]) for e in raw["entities"]] == [
+        ("北京", "ns"),
+        ("很", "d"),
+        ("大", "a"),
+    ]
+    assert split["tags"] == ["ns", "ns", "d", "a"]
+
+
 def test_softmax_tagging_and_the_crfs_own_rate(tmp_path):
     fit(tmp_path / "plain", "tag", "--model.crf", "false", epochs=12)
     assert metrics(tmp_path / "plain")["val/f1"] >= 0.95

@@ -6,7 +6,7 @@ import pytest
 
 from lit_bert.data.problems import find_problem
 from lit_bert.errors import UserError
-from lit_bert.tasks import ClassifyData, SegmentData, Seq2SeqData, TagData
+from lit_bert.tasks import ClassifyData, PretrainData, SegmentData, Seq2SeqData, TagData
 
 TEXT, SPANS = "张三李四去北京", [(0, 2, "PER"), (2, 4, "PER"), (5, 7, "LOC")]
 
@@ -28,8 +28,12 @@ def columns(tags, middle=" "):
         columns("B-PER E-PER B-PER E-PER O B-LOC E-LOC", "\t") + "\n \n",
         columns("B-PER L-PER B-PER L-PER O B-LOC L-LOC"),
         "张三 S-PER\n李四 S-PER\n去 O\n北京 S-LOC\n",
+        "word\ttag\n" + columns("PER-B PER-I PER-B PER-I o LOC-B LOC-I", "\t"),
+        columns("b-PER i-PER b-PER i-PER o b-LOC i-LOC"),
+        "# text = 张三\n1 张三 B-PER\n2 李四 B-PER\n3 去 O\n4 北京 B-LOC\n",
         "张三/PER 李四/PER 去/O 北京/LOC",
         {"text": TEXT, "entities": SPANS},
+        {"text": TEXT, "entities": [[float(a), str(b), kind] for a, b, kind in SPANS]},
         [{"text": TEXT, "spans": [{"start": a, "end": b, "label": kind} for a, b, kind in SPANS]}],
         {
             "text": TEXT,
@@ -40,7 +44,7 @@ def columns(tags, middle=" "):
             "ner_tags": ["B-PER", "B-PER", "O", "B-LOC", "I-LOC"],
         },
     ],
-    ids=range(10),
+    ids=range(14),
 )
 def test_every_layout_gives_the_same_spans(tmp_path, text):
     (example,) = read(tmp_path, TagData, text)
@@ -67,6 +71,8 @@ def test_a_space_among_characters_keeps_its_tag(tmp_path):
     [
         "我  去 北京\u3000了 \r\n\r\n",
         "19980101-01-001-001/m  我/r  [去/v  北京/ns]nt  了/y",
+        "我 s\n去 s\n北 b\n京 e\n了 s\n",
+        {"words": ["我", "去", "北京", "了"]},
         "我 S\n去 S\n北 B\n京 E\n了 S\n",
     ],
 )
@@ -85,6 +91,8 @@ def test_layouts_of_segmented_text(tmp_path, text):
     [
         ("我去北京\n\nI am in Rome\n", [None, None, None]),
         ("我 O\n去 O\n\n京 B-LOC\n", [2, 1]),
+        ("Vitamin B\n", [None]),
+        ("我/r 去/v 北京/ns\n", [3]),
         ("I\nam\nhere\n\nso\nis\nhe\n", [3, 3]),
         ('{"tokens": ["a", "b"]}\n{"text": "a b"}', [2, None]),
     ],
@@ -99,6 +107,7 @@ def test_input_to_predict_is_raw_or_already_split(tmp_path, text, expected):
     [
         (TagData, "我 O\n" * 20 + "去\n", "line 21: expected 2 columns, found 1"),
         (TagData, "北 B-LOC\n京 I-LOC\n" * 9 + "我 0\n", "line 19: '0' is not O or a tag"),
+        (TagData, "房间很干净，服务也非常热情\tpositive\n" * 9, "has no tags"),
         (TagData, "我去北京\n今天很好\n", "has no tags"),
         (TagData, "我/r 去/v 北京", "line 1: '北京' is not of the form word/tag"),
         (TagData, {"text": "北京", "entities": [[0, 3, "LOC"]]}, "runs past"),
@@ -108,6 +117,8 @@ def test_input_to_predict_is_raw_or_already_split(tmp_path, text, expected):
         (TagData, {"tokens": ["a"], "tags": ["O", "O"]}, "1 tokens, but 2 tags"),
         (SegmentData, "我去北京\n今天很好\n", "is not segmented"),
         (Seq2SeqData, "a\tb\tc\nd\te\tf\n", "set --data.source_column"),
+        (Seq2SeqData, "text\ttitle\n\ta\n\tb\n", "'text' has no text in any row"),
+        (PretrainData, '```json\n{"text": "好"}\n```', "line 1: not valid JSON"),
         (Seq2SeqData, "a\tb\nc\t\n", "line 2: the target is missing"),
     ],
 )
@@ -137,15 +148,33 @@ def test_sources_and_targets(tmp_path, text):
     ("labels", "problem"),
     [
         (["a", "b", "a,b", "b|c", "c"], "multi_label"),
+        (["['a', 'b c']", "[]", "['a']"], "multi_label"),
         (["Food, Drink", "Travel", "Art, Music"], "single_label"),
         ([f"{n / 4}" for n in range(20)], "regression"),
         (["0.0", "0.5", "1.0"], "single_label"),
-        ([f"{n}" for n in range(100, 117)], "single_label"),
+        ([f"{n}" for n in range(100, 117)] * 2, "single_label"),
     ],
 )
 def test_what_the_labels_are(tmp_path, labels, problem):
     text = "text\tlabel\n" + "".join(f"文本\t{label}\n" for label in labels)
     assert find_problem(read(tmp_path, ClassifyData, text)) == problem
+
+
+def test_one_hot_lists(tmp_path):
+    records = [{"text": "甲", "labels": [1, 0, 1]}, {"text": "乙", "labels": [0, 0, 0]}]
+    assert [e.label.items for e in read(tmp_path, ClassifyData, records)] == [["0", "2"], []]
+
+
+def test_whole_numbers_that_hardly_repeat_are_not_taken_as_classes(tmp_path):
+    text = "text\tlabel\n" + "".join(f"文本\t{n * n}\n" for n in range(30))
+    with pytest.raises(UserError, match=r"--data\.problem regression"):
+        find_problem(read(tmp_path, ClassifyData, text))
+
+
+@pytest.mark.parametrize("kind", [TagData, Seq2SeqData])
+def test_a_column_of_ids_is_not_the_text_to_predict(tmp_path, kind):
+    examples = read(tmp_path, kind, "doc1\t甲\ndoc2\t乙\ndoc3\t丙\n", "predict")
+    assert [kind().texts(example)[0] for example in examples] == list("甲乙丙")
 
 
 def test_a_column_for_each_label(tmp_path):

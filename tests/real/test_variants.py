@@ -31,7 +31,11 @@ NEWS, WIKI = "pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "wikitext2/val
 def test_masking(data, hub, file, model, unit):
     masking = Masking(unit=unit, lexicon=data / "thuocl" if unit == "entity" else None)
     tokenizer = read_tokenizer(hub(model))
-    corpus = Corpus(read_documents(data / file)[:1000], tokenizer, UnitFinder(masking))
+    corpus = Corpus(
+        read_documents(data / file)[:1000],
+        tokenizer,
+        None if unit == "token" else UnitFinder(masking),
+    )
     shares = check_masking(corpus, tokenizer, Pretraining(masking), max_length=128, epochs=1)
     print(model, unit, *(f"{share:.2%}" for share in shares))
 

@@ -77,3 +77,6 @@ def test_rates_fall_by_layer_and_may_change_on_resuming(tmp_path):
 def test_patience(tmp_path):
     trainer(tmp_path, max_epochs=9).fit(*prepared(lr=0.0, patience=2))
     assert metrics(tmp_path)["train/steps"] == 3 * 4
+    again = trainer(tmp_path, max_epochs=9)
+    again.fit(*prepared(lr=0.0, patience=2), ckpt_path=tmp_path / "checkpoints/last.ckpt")
+    assert again.global_step == 3 * 4
