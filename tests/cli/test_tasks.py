@@ -280,16 +280,8 @@ def test_multi_label(tmp_path):
 
 def test_regression_on_large_values_opens_in_transformers(tmp_path):
     files = labelled(tmp_path, lambda text: 5e5 + 1e4 * text.count("甲"))
-    run = fit(
-        tmp_path / "run",
-        "classify",
-        "--data.problem",
-        "regression",
-        "--model.dropout",
-        0,
-        **files,
-        epochs=15,
-    )
+    options = ["--data.problem", "regression", "--model.dropout", 0, "--model.lr", 2e-3]
+    run = fit(tmp_path / "run", "classify", *options, **files, epochs=15)
     assert metrics(run)["val/pearson"] >= 0.95
     model = transformers.AutoModelForSequenceClassification.from_pretrained(run / "model")
     theirs = model(

@@ -58,7 +58,7 @@ def test_a_unit_longer_than_a_row_is_split_and_not_lost():
 
 def test_a_false_second_text_ends_with_a_whole_unit_however_little_room_is_left():
     corpus, tokenizer = numbered_corpus([[12, 1, 3]] * 12)
-    corpus.marks[:] = np.tile([1, 0, 0] * 4 + [1] + [1, 0, 0], 12)
+    corpus.marks[:] = np.tile([1, 0, 0] * 4 + [1] + [1, 1, 0], 12)
     for row in draw_all(PretrainingRows(corpus, tokenizer, 16, Pretraining()), epochs=20):
         assert corpus.unit_start(row.unmasked[-2] - 4) == row.unmasked[-2] - 4
 
