@@ -36,6 +36,7 @@ _NOT_FOR_USERS = (
     "will be removed in v5",
     "GPU available but not used",
     "smaller than the logging interval",
+    "in eval mode at the start of training",  # What is frozen.
     "was called before the ``update`` method",  # On a rank whose share of a small set is empty.
 )
 

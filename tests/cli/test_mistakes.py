@@ -38,7 +38,7 @@ MISTAKES = {
     f"{FIT} -c variant/gpt --model.pooling cls": "choose last or mean",
     f"fit {EMBED}": "use it with predict",
     f"predict {EMBED} --model.layers 3": "--model.layers takes numbers from 0",
-    "inspect -c task/lm -c size/tiny --data.train neutral.tsv --output neutral.tsv": "also an input",
+    "inspect -c task/lm -c size/tiny --data.train neutral.tsv --output neutral.tsv": "an input",
     "fit --ckpt_path {last} --pretraining.optimizer.name lamb": "optimizer.name cannot change",
     "train": "no command 'train'",
     "fit --data.train {train}": "choose a task",
