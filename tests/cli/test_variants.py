@@ -75,8 +75,8 @@ def test_pretrains_opens_elsewhere_and_fine_tunes(tmp_path, variant):
         assert [len(record["masks"]) for record in records] == [2, 0, 1]
 
     lit_bert(
-        *("fit", "-c", "task/classify", "--model.pretrained", base, *REVIEWS, "--model.lr", 3e-3),
-        *("--trainer.max_epochs", 4, "--trainer.default_root_dir", tuned),
+        *("fit", "-c", "task/classify", "--model.pretrained", base, *REVIEWS, "--model.lr", 1e-3),
+        *("--trainer.max_epochs", 8, "--trainer.default_root_dir", tuned),
     )
     assert metrics(tuned)["val/accuracy"] >= 0.8
 
