@@ -54,9 +54,7 @@ class Batch:
     sources: Tensor  # [tokens], or empty
     target_positions: Tensor  # [targets], rising indices of the tokens that predict them
     targets: Tensor  # [targets]
-    step_counts: (
-        Tensor  # The labelled rows, targets and tokens of this rank's whole optimiser step.
-    )
+    step_counts: Tensor  # Labelled rows, targets and tokens, of this rank's whole optimiser step.
     rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
 
 

@@ -36,10 +36,6 @@ class Corpus:
     def documents(self) -> int:
         return len(self.document_starts) - 1
 
-    @property
-    def sentences(self) -> int:
-        return len(self.sentence_starts) - 1
-
     def document_around(self, offset: int) -> Span:
         index = np.searchsorted(self.document_starts, offset, side="right")
         return int(self.document_starts[index - 1]), int(self.document_starts[index])

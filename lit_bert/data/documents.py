@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_bert.data.files import read_text
-from lit_bert.data.records import as_offset, json_records, looks_like_json
+from lit_bert.data.records import as_offset, check_mention, json_records, looks_like_json
 from lit_bert.errors import UserError
 
 Span = tuple[int, int]
@@ -69,11 +69,8 @@ def _span(item: Any, text: str, where: str) -> Span:
             raise UserError(
                 f'{where}: a span is [start, end] or has "start" and "end", not {item!r}'
             )
-    if isinstance(item, dict) and item.get("text", text[start:end]) != text[start:end]:
-        raise UserError(
-            f"{where}: the span {start}-{end} holds {text[start:end]!r}, not {item['text']!r}; "
-            "offsets count characters, and the end is exclusive"
-        )
+    if isinstance(item, dict):
+        check_mention(item, text, start, end, where)
     return start, end
 
 

@@ -139,8 +139,8 @@ def _label_of(table: Table, line: int, cells: list[str], index: int, flags: list
     if not flags:
         return _as_label(cells[index])
     values = {flag: _FLAGS.get(cells[flag].strip().lower()) for flag in flags}
-    for flag in (flag for flag in flags if values[flag] is None):
-        raise UserError(f"{table.path}, line {line}: {describe(table, [flag])} must be 0 or 1")
+    if wrong := [flag for flag in flags if values[flag] is None]:
+        raise UserError(f"{table.path}, line {line}: {describe(table, wrong[:1])} must be 0 or 1")
     names = table.header or [str(number + 1) for number in range(table.width)]
     return Many.of([names[flag] for flag in flags if values[flag]])
 

@@ -7,10 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from lit_bert.data.files import read_text, split_lines
+from lit_bert.data.records import mend_text, parse_json
 from lit_bert.errors import UserError
 
 Record = tuple[int, list[str]]  # The line that it starts on, and its cells.
@@ -186,14 +188,8 @@ def _usual_width(records: list[Record]) -> int:
 
 
 def _json_table(path: Path, text: str, is_name: NameTest) -> Table:
-    def parse(source: str, first_line: int) -> Any:
-        try:
-            # Numbers stay as they were written, so that the label 1.0 does not become 1.
-            return json.loads(source, parse_int=str, parse_float=str, parse_constant=lambda _: None)
-        except json.JSONDecodeError as error:
-            line = first_line + error.lineno - 1
-            raise UserError(f"{path}, line {line}: not valid JSON ({error.msg})") from None
-
+    # Numbers stay as they were written, so that the label 1.0 does not become 1.
+    parse = partial(parse_json, path, parse_int=str, parse_float=str, parse_constant=lambda _: None)
     if text.lstrip().startswith("["):
         objects = list(enumerate(parse(text, 1), 1))
     else:
@@ -224,4 +220,4 @@ def _as_text(value: str | bool | None) -> str:
         return json.dumps(value)
     if isinstance(value, Many):
         return value
-    return re.sub("[\ud800-\udfff]", "\ufffd", value)  # Half an emoji, from a text cut short.
+    return mend_text(value)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from lit_bert.data.records import as_offset, json_records
+from lit_bert.data.records import as_offset, check_mention, json_records
 from lit_bert.data.schemes import Chunk
 from lit_bert.data.tagged import Sentence, Tagged, from_sentences
 from lit_bert.errors import UserError
@@ -70,9 +70,5 @@ def _span(item: dict[str, Any], text: str, where: str) -> Chunk:
         raise TypeError
     if not (0 <= start < end <= len(text) and mention.strip()):
         raise UserError(f"{where}: the span {start}-{end} holds none of the text, or runs past it")
-    if item.get("text", mention) != mention:
-        raise UserError(
-            f"{where}: the span {start}-{end} holds {mention!r}, not {item['text']!r}; offsets "
-            "count characters, and the end is exclusive"
-        )
+    check_mention(item, text, start, end, where)
     return end - len(mention.lstrip()), start + len(mention.rstrip()), kind

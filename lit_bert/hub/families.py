@@ -2,13 +2,12 @@
 
 from dataclasses import fields, replace
 
-from lit_bert.hub.family import ACTIVATIONS, Family, Names
+from lit_bert.hub.family import ACTIVATIONS, TASK_CLASSES, Family, Names
 from lit_bert.model.architecture import Architecture
 
 
 def _classes(stem: str, **others: str) -> dict[str, str]:
-    usual = {"base": "Model", "masked_lm": "ForMaskedLM", "classify": "ForSequenceClassification"}
-    usual |= {"tag": "ForTokenClassification", "span": "ForQuestionAnswering"}
+    usual = {"base": "Model", "masked_lm": "ForMaskedLM", **TASK_CLASSES}
     return {use: stem + ending for use, ending in (usual | others).items()}
 
 

@@ -6,6 +6,12 @@ from typing import Any
 
 Names = Mapping[str, str | tuple[str, ...]]
 
+# How the name of transformers' class for each fine-tuning task ends.
+TASK_CLASSES = {
+    "classify": "ForSequenceClassification",
+    "tag": "ForTokenClassification",
+    "span": "ForQuestionAnswering",
+}
 # A config's names for each activation. We write the first.
 ACTIVATIONS = {
     "gelu": ("gelu", "gelu_python"),

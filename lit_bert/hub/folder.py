@@ -16,17 +16,11 @@ from lit_bert.hub.config import (
     read_architecture,
     write_architecture,
 )
-from lit_bert.hub.family import Family
+from lit_bert.hub.family import TASK_CLASSES, Family
 from lit_bert.hub.locate import find_config, locate_model
 from lit_bert.hub.weights import WeightMap, read_weights, write_weights
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing
-
-_ENDINGS = {
-    "classify": "ForSequenceClassification",
-    "tag": "ForTokenClassification",
-    "span": "ForQuestionAnswering",
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +61,9 @@ class ModelFolder:
     @property
     def use(self) -> str | None:
         """Which of the fine-tuning tasks its class is for."""
-        return next((use for use, end in _ENDINGS.items() if self.hub_class.endswith(end)), None)
+        return next(
+            (use for use, end in TASK_CLASSES.items() if self.hub_class.endswith(end)), None
+        )
 
     @property
     def weight_map(self) -> WeightMap:
@@ -104,7 +100,9 @@ def write_folder(
     if labels:
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
-    weight_map = WeightMap(family, architecture.blocks, hub_class.endswith(_ENDINGS["classify"]))
+    weight_map = WeightMap(
+        family, architecture.blocks, hub_class.endswith(TASK_CLASSES["classify"])
+    )
     with replacing(path) as draft:
         draft.mkdir()
         text = json.dumps(config, indent=2, ensure_ascii=False)

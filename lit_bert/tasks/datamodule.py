@@ -158,15 +158,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             return read_tokenizer(locate_tokenizer(str(self.tokenizer_name)), self.lowercase)
         texts = [text for example in self.examples("train") for text in self.texts(example)]
         if self.new_tokenizer == "bpe":
-            kind, tokenizer = (
-                "byte-level BPE",
-                train_bpe(texts, self.vocab_size, bool(self.lowercase)),
-            )
+            kind, train, lowercase = "byte-level BPE", train_bpe, bool(self.lowercase)
         else:
-            kind, tokenizer = (
-                "WordPiece",
-                train_tokenizer(texts, self.vocab_size, self.lowercase is not False),
-            )
+            kind, train, lowercase = "WordPiece", train_tokenizer, self.lowercase is not False
+        tokenizer = train(texts, self.vocab_size, lowercase)
         log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
         return tokenizer
 

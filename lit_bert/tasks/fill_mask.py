@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_bert import ops
 from lit_bert.data.batch import Row
-from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.tasks.blueprint import Blueprint
 
@@ -43,15 +43,15 @@ def prompt_row(prompt: str, blueprint: Blueprint, generating: bool) -> Row:
 
 def best_tokens(logits: Tensor, tokenizer: Tokenizer) -> list[dict[int, float]]:
     """For each blank, the likeliest ordinary tokens in order, with their probabilities."""
-    ordinary = token_mask(tokenizer.ordinary_ids.tolist(), logits.shape[1], logits.device)
+    ordinary = token_mask(tokenizer.ordinary_ids, logits.shape[1], logits.device)
     best = ops.masked_softmax(logits.float(), ordinary).topk(min(CANDIDATES, int(ordinary.sum())))
     blanks = zip(best.indices.tolist(), best.values.tolist(), strict=True)
     return [dict(zip(ids, scores, strict=True)) for ids, scores in blanks]
 
 
-def token_mask(ids: Sequence[int], size: int, device: torch.device) -> Tensor:
+def token_mask(ids: Ids, size: int, device: torch.device) -> Tensor:
     mask = torch.zeros(size, dtype=torch.bool, device=device)
-    mask[list(ids)] = True
+    mask[torch.from_numpy(ids).long()] = True
     return mask
 
 

@@ -79,16 +79,14 @@ class WarmupDecay(LRScheduler):
             group["lr"] = lr
         self._last_lr = self.get_lr()
 
-    def share(self) -> float:
-        """Of each group's peak rate, at this step."""
+    def get_lr(self) -> list[Any]:
         past_warmup = self.last_epoch - self.warmup_steps
         if past_warmup < 0:
-            return (self.last_epoch + 1) / self.warmup_steps
-        share = max(0, 1 - past_warmup / max(1, self.total_steps - self.warmup_steps))
-        return (1 - math.cos(math.pi * share)) / 2 if self.cosine else share
-
-    def get_lr(self) -> list[Any]:
-        return [lr * self.share() for lr in self.base_lrs]
+            share = (self.last_epoch + 1) / self.warmup_steps
+        else:
+            share = max(0, 1 - past_warmup / max(1, self.total_steps - self.warmup_steps))
+            share = (1 - math.cos(math.pi * share)) / 2 if self.cosine else share
+        return [lr * share for lr in self.base_lrs]
 
     def state_dict(self) -> dict[str, Any]:
         return {"last_epoch": self.last_epoch}

@@ -10,7 +10,7 @@ import numpy as np
 from lit_bert.data.batch import Batch, FixedRows, Row, collate
 from lit_bert.data.labelled import Example
 from lit_bert.data.text_pairs import read_pairs
-from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.counts import Scores
@@ -42,9 +42,13 @@ def _spare_positions(blueprint: Blueprint) -> float:
     return blueprint.architecture.longest_row - len(longest)
 
 
-def _prompt(source: Ids, blueprint: Blueprint) -> Row:
-    ids, segments = blueprint.tokenizer.prompt(source)
-    return Row(ids, segments, prefix=0 if blueprint.architecture.causal else len(ids))
+def _prompts(examples: Sequence[Example], blueprint: Blueprint) -> tuple[FixedRows, int]:
+    """Each row up to where its target begins, and how many sources were cut."""
+    tokenizer, room, rows = blueprint.tokenizer, _source_room(blueprint), FixedRows()
+    sources = tokenizer.encode([example.texts[0] for example in examples])
+    for ids, segments in (tokenizer.prompt(source[:room]) for source in sources):
+        rows.append(Row(ids, segments, prefix=0 if blueprint.architecture.causal else len(ids)))
+    return rows, sum(len(source) > room for source in sources)
 
 
 class Seq2SeqData(TaskData[Example]):
@@ -84,13 +88,13 @@ class Seq2SeqData(TaskData[Example]):
         return Schema(details={"longest_target": max(map(len, targets)) + 1})
 
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> FixedRows:
-        tokenizer, room = blueprint.tokenizer, _source_room(blueprint)
-        sources = tokenizer.encode([example.texts[0] for example in examples])
-        rows, cut = FixedRows(_prompt(source[:room], blueprint) for source in sources), 0
-        if long := sum(len(source) > room for source in sources):
+        rows, long = _prompts(examples, blueprint)
+        if long:
+            room = _source_room(blueprint)
             log.info("--data.%s: %s sources are cut to %s tokens.", part, f"{long:,}", room)
         if part == "predict":
             return rows
+        tokenizer, cut = blueprint.tokenizer, 0
         targets = tokenizer.encode([str(example.label) for example in examples])
         for row, target in zip(rows, targets, strict=True):
             start = len(row.ids)
@@ -133,9 +137,8 @@ class Seq2Seq(GeneratingTask):
         return "lm" if self.blueprint.architecture.causal else "masked_lm"
 
     def evaluate(self, batch: Batch) -> dict[str, Term]:
-        examples, blueprint = self.scored_examples(batch), self.blueprint
-        sources = blueprint.tokenizer.encode([example.texts[0] for example in examples])
-        rows = [_prompt(source[: _source_room(blueprint)], blueprint) for source in sources]
+        examples = self.scored_examples(batch)
+        rows, _ = _prompts(examples, self.blueprint)
         prompts = self.transfer_batch_to_device(collate(rows, batch.indices), self.device, 0)
         for record, example in zip(self.records(prompts, examples), examples, strict=True):
             self.outcomes.append((record["text"], example.label))

@@ -77,10 +77,9 @@ class GeneratingTask(TokenTask):
         decoder = Decoder(
             self.encoder, self.token_logits, prompts.packed, segment, most, options.cache
         )
-        ends = [] if tokenizer.end_id is None else [tokenizer.end_id]
-        allowed = token_mask(
-            [*tokenizer.ordinary_ids.tolist(), *ends], blueprint.vocab_size, self.device
-        )
+        allowed = token_mask(tokenizer.ordinary_ids, blueprint.vocab_size, self.device)
+        if tokenizer.end_id is not None:
+            allowed[tokenizer.end_id] = True
         return Search(decoder, options, allowed, tokenizer.end_id, prompt_repeats).run(
             prompts.indices
         )

@@ -11,6 +11,7 @@ from tests.helpers import SAMPLES
 FIT = "fit -c task/classify -c size/tiny --data.train {train} --trainer.default_root_dir out"
 PRETRAIN = "fit -c task/pretrain -c size/tiny --data.train {corpus}"
 LM = "fit -c task/lm -c size/tiny --data.train {corpus}"
+INSPECT = "inspect -c task/lm -c size/tiny --data.train neutral.tsv"
 EMBED = "-c task/embed --model.pretrained {base} --data.predict {train}"
 MISTAKES = {
     f"{PRETRAIN} -c variant/gpt2": "train it with -c task/lm",
@@ -38,7 +39,7 @@ MISTAKES = {
     f"{FIT} -c variant/gpt --model.pooling cls": "choose last or mean",
     f"fit {EMBED}": "use it with predict",
     f"predict {EMBED} --model.layers 3": "--model.layers takes numbers from 0",
-    "inspect -c task/lm -c size/tiny --data.train neutral.tsv --output neutral.tsv": "an input",
+    f"{INSPECT} --output neutral.tsv": "also an input",
     "fit --ckpt_path {last} --pretraining.optimizer.name lamb": "optimizer.name cannot change",
     "train": "no command 'train'",
     "fit --data.train {train}": "choose a task",
