@@ -11,14 +11,34 @@ find_package(pybind11 CONFIG REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
 
 include_directories(csrc)
-add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=fast -fno-math-errno)
+set(warnings -Wall -Wextra -Wshadow)
+
+# setup.py sets the compiler and CMAKE_CUDA_ARCHITECTURES if it finds nvcc.
+if(CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_STANDARD 17)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)  # So that the module imports without a driver or toolkit.
+  enable_language(CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_library(cuda_kernels STATIC ${cuda_sources})
+  list(TRANSFORM warnings PREPEND -Xcompiler= OUTPUT_VARIABLE host_warnings)
+  target_compile_options(cuda_kernels PRIVATE ${host_warnings} --threads=0)
+endif()
+
+add_compile_options(${warnings} -ffp-contract=fast -fno-math-errno)
 if(OpenMP_CXX_FOUND)
   link_libraries(OpenMP::OpenMP_CXX)
 else()
   message(WARNING "No OpenMP was found, so the kernels will run on one thread.")
 endif()
 
-pybind11_add_module(_C NO_EXTRAS csrc/bindings.cpp csrc/cpu/dispatch.cpp)
+pybind11_add_module(_C NO_EXTRAS csrc/module.cpp csrc/bindings.cpp csrc/cpu/dispatch.cpp)
+if(TARGET cuda_kernels)
+  target_compile_definitions(_C PRIVATE LIT_CUDA)
+  target_link_libraries(_C PRIVATE cuda_kernels)
+  # Our copy of the CUDA runtime stays private, as torch has loaded its own, perhaps of another age.
+  target_link_options(_C PRIVATE LINKER:--exclude-libs,ALL)
+endif()
 
 # Only these objects get wider instructions, and dispatch.cpp picks among them at run time.
 function(add_instruction_set name)

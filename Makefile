@@ -1,10 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
+NATIVE_TESTS := $(shell find tests/cuda -name '*.h' -o -name '*.cpp' -o -name '*.cu*')
 BUILD := $(NATIVE) CMakeLists.txt setup.py pyproject.toml constraints.txt
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: setup test test-real lint format bench demo clean
+CMAKE = PATH="$(CURDIR)/$(BIN):$$PATH" cmake
+CONFIGURE = $(CMAKE) -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" \
+	-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)"
+STRICT := -DCMAKE_BUILD_TYPE=Release -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+NVCC = $(shell $(BIN)/python -c "import setup; print(setup.find_nvcc() or '')")
+
+.PHONY: setup test test-cuda test-gpu test-real lint format bench bench-gpu demo clean
 
 setup: .venv/.extras
 
@@ -23,6 +30,26 @@ setup: .venv/.extras
 
 test: setup
 	$(BIN)/pytest $(ARGS)
+	$(if $(ARGS),,$(if $(NVCC),$(MAKE) test-cuda,@echo "There is no nvcc, so make test-cuda is left out."))
+
+# Only its headers are used, so it is kept out of the environment along with what it depends on.
+build/cutlass: | setup
+	$(PIP) --no-deps --target $@ nvidia-cutlass==4.2.0.0
+
+test-cuda: setup build/cutlass
+	$(if $(NVCC),,$(error make test-cuda needs nvcc, in CUDA_HOME or on the PATH))
+	$(BIN)/python -m tests.cuda.faults build/faulty
+	$(CONFIGURE) -S tests/cuda/emulator -B build/emulator \
+		-DCUDAToolkit_NVCC_EXECUTABLE="$(NVCC)" -DFAULTY_CSRC="$(CURDIR)/build/faulty"
+	$(CMAKE) --build build/emulator
+	$(BIN)/pytest -m nvcc tests/cuda
+	$(BIN)/pytest tests/ops --gpu sm_75
+	$(BIN)/pytest tests/ops --gpu sm_80
+	$(BIN)/python -m tests.cuda.sanitized tests/ops --gpu sm_80_asan --ignore tests/ops/test_registration.py
+
+test-gpu: setup
+	$(BIN)/pytest tests/ops --gpu cuda $(ARGS)
+	$(BIN)/pytest tests/tasks/test_gpu.py $(ARGS)
 
 test-real: setup
 	$(BIN)/pytest -m real -rP $(ARGS)
@@ -32,19 +59,20 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
-	PATH="$(CURDIR)/$(BIN):$$PATH" cmake -G Ninja -S . -B build/lint --log-level=WARNING \
-		-DCMAKE_BUILD_TYPE=Release -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
-		-DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" -Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)"
-	$(BIN)/cmake --build build/lint
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(NATIVE_TESTS)
+	$(CONFIGURE) $(STRICT) -S . -B build/lint
+	$(CMAKE) --build build/lint
 
 format: setup
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
-	$(BIN)/clang-format -i $(NATIVE)
+	$(BIN)/clang-format -i $(NATIVE) $(NATIVE_TESTS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-gpu: setup
+	$(BIN)/python -m benchmarks --device cuda $(ARGS)
 
 DEMO := runs/demo
 

@@ -1,37 +1,69 @@
 """Attention and the masked-LM loss alone, forward and backward."""
 
+import statistics
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.attention.varlen import varlen_attn
 
 from benchmarks.timing import report, take_turns
 from lit_bert import ops
 from lit_bert.model.embeddings import relative_table
+from lit_bert.ops.backend import has_bf16
 
 HEADS, DIM, VOCABULARY = 12, 64, 21128
-NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16"}
+NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
-def attention(rows: int, length: int, dtype: torch.dtype, dropout: float) -> None:
-    """Rows are full, so skipping padding gains nothing. Each side has its own best layout."""
+def autocast_to(dtype: torch.dtype, device: str) -> torch.autocast:
+    mixed = dtype != torch.float32
+    return torch.autocast(device, dtype if mixed else None, enabled=mixed, cache_enabled=False)
+
+
+def attention(rows: int, length: int, dtype: torch.dtype, dropout: float, mask: str = "") -> None:
+    """Rows are full, so skipping padding gains nothing. Each side has its own best layout.
+
+    The mask is none, `causal`, or `UniLM` with a source of half the row.
+    """
     qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, requires_grad=True)
     cu_seqlens = torch.arange(rows + 1, dtype=torch.int32) * length
-    q, k, v = (
-        torch.randn(rows, HEADS, length, DIM, dtype=dtype, requires_grad=True) for _ in "qkv"
-    )
     grad = torch.randn(rows * length, HEADS, DIM, dtype=dtype)
+    prefix, positions = {"": length, "causal": 0, "UniLM": length // 2}[mask], torch.arange(length)
+    prefixes = torch.full((rows,), prefix, dtype=torch.int32) if mask else None
+    visible = positions < (positions[:, None] + 1).clamp(min=prefix)
+    padded, packed = (
+        [torch.randn(*shape, DIM, dtype=dtype, requires_grad=True) for _ in "qkv"]
+        for shape in ((rows, HEADS, length), (rows * length, HEADS))
+    )
 
     def ours() -> None:
-        torch.autograd.grad(ops.attention(qkv, cu_seqlens, length, dropout=dropout), qkv, grad)
+        torch.autograd.grad(ops.attention(qkv, cu_seqlens, length, prefixes, dropout), qkv, grad)
 
     def sdpa() -> None:
-        out = F.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
-        torch.autograd.grad(out, (q, k, v), grad.view(out.shape))
+        q, k, v = padded
+        given = visible if mask == "UniLM" else None
+        out = F.scaled_dot_product_attention(q, k, v, given, dropout, is_causal=mask == "causal")
+        torch.autograd.grad(out, padded, grad.view(out.shape))
 
-    work = f"Attention, {rows} x {length}, {NAMES[dtype]}, dropout {dropout:g}"
-    report(work, "SDPA", *take_turns([ours, sdpa], rounds=11))
+    def varlen() -> None:
+        q, k, v = packed
+        out = varlen_attn(q, k, v, cu_seqlens, cu_seqlens, length, length)
+        torch.autograd.grad(out, packed, grad)
+
+    peers = {"SDPA": sdpa}
+    # It is FlashAttention, which needs Ampere and 16 bits, and here has no dropout.
+    if qkv.is_cuda and has_bf16("cuda") and dtype != torch.float32 and not (dropout or mask):
+        peers["`varlen_attn`"] = varlen
+    ours_times, *peer_times = take_turns([ours, *peers.values()], rounds=11)
+    work = f"{mask} attention".strip()
+    work = f"{work[0].upper()}{work[1:]}, {rows} x {length}, {NAMES[dtype]}, dropout {dropout:g}"
+    if qkv.is_cuda:  # As FlashAttention counts: 2 products forward and 5 backward, of what is seen.
+        flops = 7 * 2 * rows * HEADS * DIM * int(visible.sum())
+        work += f", {flops / statistics.median(ours_times) / 1e12:.0f} TFLOP/s"
+    for name, times in zip(peers, peer_times, strict=True):
+        report(work, name, ours_times, times)
 
 
 def relative_attention(rows: int, length: int, dtype: torch.dtype, dropout: float) -> None:
@@ -50,22 +82,25 @@ def relative_attention(rows: int, length: int, dtype: torch.dtype, dropout: floa
 
 
 def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> None:
-    """As in training: fp32 parameters, under autocast for bf16."""
+    """As in training: fp32 parameters, under autocast for 16 bits."""
     hidden = torch.randn(tokens, HEADS * DIM, dtype=dtype, requires_grad=True)
     weight = (torch.randn(VOCABULARY, HEADS * DIM) * 0.02).requires_grad_()
     bias = torch.zeros(VOCABULARY, requires_grad=True)
     labels = torch.randint(VOCABULARY, (tokens,))
     labels[torch.randperm(tokens)[round(tokens * 0.15) :]] = -100
-    autocast = torch.autocast("cpu", enabled=dtype == torch.bfloat16, cache_enabled=False)
+    autocast = autocast_to(dtype, hidden.device.type)
+    positions = (labels != -100).nonzero()[:, 0]
 
     def ours() -> Tensor:
+        if hidden.is_cuda:  # The loader knows the positions, so neither side has to wait for them.
+            return ops.mlm_loss(hidden[positions], weight, bias, labels[positions])
         return ops.mlm_loss(hidden, weight, bias, labels)
 
     def dense() -> Tensor:
         return F.cross_entropy(F.linear(hidden, weight, bias), labels)
 
     def gathered() -> Tensor:
-        labelled = labels != -100
+        labelled = positions if hidden.is_cuda else labels != -100
         return F.cross_entropy(F.linear(hidden[labelled], weight, bias), labels[labelled])
 
     for name, peer, rounds in (("dense", dense, 5), ("gathered", gathered, 15)):

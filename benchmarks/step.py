@@ -1,7 +1,6 @@
 """A whole BERT-base training step, in Lightning's loop, beside transformers on the same batch."""
 
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,19 @@ from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.kernels import NAMES, VOCABULARY
-from benchmarks.timing import report, seconds
+from benchmarks.kernels import NAMES, VOCABULARY, autocast_to
+from benchmarks.timing import now, report, seconds
 from lit_bert.data.batch import Batch
 from lit_bert.packed import IGNORE
 from lit_bert.tasks import Classify, ClassifyData, Pretrain, PretrainData
 
-WARM_UP, ROUNDS = 1, 7
+# Rows in a batch, steps of warming up, and timed steps.
+SIZES = {"cpu": (16, 1, 7), "cuda": (64, 5, 31)}
+PRECISIONS: dict[torch.dtype, Any] = {
+    torch.float32: "32-true",
+    torch.bfloat16: "bf16-mixed",
+    torch.float16: "16-mixed",
+}
 
 
 def padded(batch: Batch) -> dict[str, Tensor]:
@@ -43,52 +48,58 @@ def padded(batch: Batch) -> dict[str, Tensor]:
 class Race(Callback):
     """Times each of our steps, its loading included, and then has the peer take the same one."""
 
-    def __init__(self, peer_step: Callable[[dict[str, Tensor]], None]) -> None:
-        self.peer_step = peer_step
+    def __init__(self, peer_step: Callable[[dict[str, Tensor]], None], warm_up: int) -> None:
+        self.peer_step, self.warm_up = peer_step, warm_up
         self.ours: list[float] = []
         self.theirs: list[float] = []
         self.real_tokens = self.padded_tokens = 0
-        self.began = time.perf_counter()
+        self.began = now()
 
     def on_train_batch_end(
         self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Batch, batch_idx: int
     ) -> None:
-        ours, inputs = time.perf_counter() - self.began, padded(batch)
+        ours, inputs = now() - self.began, padded(batch)
         theirs = seconds(lambda: self.peer_step(inputs))
-        if trainer.global_step > WARM_UP:
+        if trainer.global_step > self.warm_up:
             self.ours.append(ours)
             self.theirs.append(theirs)
             self.real_tokens += len(batch.packed.ids)
             self.padded_tokens += inputs["input_ids"].numel()
-        self.began = time.perf_counter()
+        self.began = now()
 
 
-def training_step(task_name: str, file: Path, dtype: torch.dtype) -> None:
+def training_step(task_name: str, file: Path, dtype: torch.dtype, device: str) -> None:
     """Both start from the same random weights, and use dropout, clipping and fused AdamW."""
     task_class, data_class, peer_class = {
         "pretrain": (Pretrain, PretrainData, transformers.BertForPreTraining),
         "classify": (Classify, ClassifyData, transformers.BertForSequenceClassification),
     }[task_name]
-    peer = peer_class(transformers.BertConfig(vocab_size=VOCABULARY))
+    peer = peer_class(transformers.BertConfig(vocab_size=VOCABULARY)).to(device)
     peer.set_attn_implementation("sdpa")
     optimizer = torch.optim.AdamW(peer.train().parameters(), lr=3e-5, fused=True)
+    scaler = torch.GradScaler(device, enabled=dtype == torch.float16)
 
     def peer_step(inputs: dict[str, Tensor]) -> None:
-        with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        with autocast_to(dtype, device):
             loss = peer(**inputs).loss
-        loss.backward()
+        scaler.scale(loss).backward()
+        scaler.unscale_(optimizer)
         torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
-        optimizer.step()
+        scaler.step(optimizer)
+        scaler.update()
         optimizer.zero_grad()
 
-    race, data = Race(peer_step), data_class(train=file, batch_size=16, vocab_size=VOCABULARY)
+    rows, warm_up, rounds = SIZES[device]
+    race = Race(peer_step, warm_up)
+    data = data_class(train=file, batch_size=rows, vocab_size=VOCABULARY)
     with tempfile.TemporaryDirectory() as folder:
         peer.save_pretrained(folder)
         data.choose_tokenizer(None).save(Path(folder), peer.config.max_position_embeddings)
         Trainer(
-            accelerator="cpu",
-            precision="bf16-mixed" if dtype == torch.bfloat16 else "32-true",
-            max_steps=WARM_UP + ROUNDS,
+            accelerator=device,
+            devices=1,
+            precision=PRECISIONS[dtype],
+            max_steps=warm_up + rounds,
             limit_val_batches=0,
             callbacks=[race],
             logger=False,
@@ -97,5 +108,5 @@ def training_step(task_name: str, file: Path, dtype: torch.dtype) -> None:
             enable_model_summary=False,
         ).fit(task_class(pretrained=folder, lr=3e-5), data)
     padding = 1 - race.real_tokens / race.padded_tokens
-    work = f"Step of `{task_name}`, {NAMES[dtype]}, {race.real_tokens / ROUNDS:,.0f} tokens"
+    work = f"Step of `{task_name}`, {NAMES[dtype]}, {race.real_tokens / rounds:,.0f} tokens"
     report(work, f"transformers, {padding:.0%} padding", race.ours, race.theirs)

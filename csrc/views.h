@@ -25,58 +25,68 @@ inline DType dtype_of(py::handle tensor, const char* name) {
   const std::string dtype = py::str(tensor.attr("dtype"));
   if (dtype == "torch.float32") return DType::kFloat32;
   if (dtype == "torch.bfloat16") return DType::kBFloat16;
+  if (dtype == "torch.float16") return DType::kFloat16;
   if (dtype == "torch.int32") return DType::kInt32;
   if (dtype == "torch.int64") return DType::kInt64;
   require(dtype == "torch.bool", name, "has a dtype that no kernel takes");
   return DType::kBool;
 }
 
-// The dtype of a kernel's main input, which its other inputs must share.
-inline DType input_dtype(py::handle tensor, const char* name) {
-  const DType dtype = dtype_of(tensor, name);
-  require(dtype == DType::kFloat32 || dtype == DType::kBFloat16, name, "must be fp32 or bf16");
-  return dtype;
-}
-
 inline Shape shape_of(const Tensor& tensor) { return {tensor.shape, tensor.shape + tensor.dims}; }
 
-// A view with any strides.
-inline Tensor strided_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
-  require(tensor.attr("is_cpu").cast<bool>(), name, "must be on the CPU");
-  require(dtype_of(tensor, name) == dtype, name, "has the wrong dtype");
-  const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
-  require(sizes.size() == shape.size() && !shape.empty() && shape.size() <= Tensor::kMaxDims, name,
-          "has the wrong number of dimensions");
-  Tensor view{};
-  view.data = reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
-  view.dtype = dtype;
-  view.dims = static_cast<int>(shape.size());
-  for (size_t dim = 0; dim < shape.size(); ++dim) {
-    view.shape[dim] = sizes[dim].cast<int64_t>();
-    view.strides[dim] = strides[dim].cast<int64_t>();
-    require(shape[dim] == kAny || shape[dim] == view.shape[dim], name, "has the wrong shape");
+class Views {
+ public:
+  virtual ~Views() = default;
+  virtual bool is_host() const = 0;  // So that values can be read without waiting.
+  virtual bool holds(py::handle tensor) const = 0;
+
+  // The dtype of a kernel's main input, which its other inputs must share.
+  DType input_dtype(py::handle tensor, const char* name) const {
+    const DType dtype = dtype_of(tensor, name);
+    require(dtype == DType::kFloat32 || dtype == DType::kBFloat16 ||
+                (dtype == DType::kFloat16 && !is_host()),
+            name, "has a dtype that this device's kernels do not take");
+    return dtype;
   }
-  require(view.data || view.rows() * view.cols() == 0, name, "has no storage");
-  return view;
-}
 
-inline Tensor view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
-  const Tensor result = strided_view(tensor, name, dtype, shape);
-  require(result.strides[result.dims - 1] == 1 || result.cols() <= 1 || result.rows() == 0, name,
-          "must be dense in its last dimension");
-  return result;
-}
+  // A view with any strides.
+  Tensor strided_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) const {
+    require(holds(tensor), name, "is on the wrong device");
+    require(dtype_of(tensor, name) == dtype, name, "has the wrong dtype");
+    const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+    require(sizes.size() == shape.size() && !shape.empty() && shape.size() <= Tensor::kMaxDims,
+            name, "has the wrong number of dimensions");
+    Tensor result{};
+    result.data = reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+    result.dtype = dtype;
+    result.dims = static_cast<int>(shape.size());
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      result.shape[dim] = sizes[dim].cast<int64_t>();
+      result.strides[dim] = strides[dim].cast<int64_t>();
+      require(shape[dim] == kAny || shape[dim] == result.shape[dim], name, "has the wrong shape");
+    }
+    require(result.data || result.rows() * result.cols() == 0, name, "has no storage");
+    return result;
+  }
 
-inline Tensor optional_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) {
-  return tensor.is_none() ? Tensor{} : view(tensor, name, dtype, shape);
-}
+  Tensor view(py::handle tensor, const char* name, DType dtype, const Shape& shape) const {
+    const Tensor result = strided_view(tensor, name, dtype, shape);
+    require(result.strides[result.dims - 1] == 1 || result.cols() <= 1 || result.rows() == 0, name,
+            "must be dense in its last dimension");
+    return result;
+  }
 
-inline Tensor input_view(py::handle tensor, const char* name, size_t dims) {
-  return view(tensor, name, input_dtype(tensor, name), Shape(dims, kAny));
-}
+  Tensor optional_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) const {
+    return tensor.is_none() ? Tensor{} : view(tensor, name, dtype, shape);
+  }
 
-inline Tensor view_like(py::handle tensor, const char* name, const Tensor& model) {
-  return view(tensor, name, model.dtype, shape_of(model));
-}
+  Tensor input_view(py::handle tensor, const char* name, size_t dims) const {
+    return view(tensor, name, input_dtype(tensor, name), Shape(dims, kAny));
+  }
+
+  Tensor view_like(py::handle tensor, const char* name, const Tensor& model) const {
+    return view(tensor, name, model.dtype, shape_of(model));
+  }
+};
 
 }  // namespace lit_bert

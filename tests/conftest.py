@@ -4,6 +4,25 @@ import torch
 from tests.helpers import REVIEWS, SAMPLES, SMALL, lit_bert
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--gpu",
+        choices=["cuda", "sm_75", "sm_80", "sm_80_asan", "faulty"],
+        help="run tests/ops on the CUDA kernels: on a real GPU, or in a build of the emulator",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("gpu") == "cuda" and not torch.cuda.is_available():
+        raise pytest.UsageError(f"--gpu cuda: torch {torch.__version__} sees no GPU")
+
+
+def pytest_collection_modifyitems(config, items):
+    others = "cpu_only" if config.getoption("gpu") else "gpu_only"
+    config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker(others)])
+    items[:] = [x for x in items if not x.get_closest_marker(others)]
+
+
 @pytest.fixture(autouse=True)
 def clean_slate(monkeypatch):
     """Seeded, and on the kernels: a test that fell back to the reference would prove nothing."""

@@ -1,5 +1,6 @@
 // What each kernel is given. The bindings have checked all of it, and every last dimension is
-// dense unless a comment says otherwise. "Input" tensors share one dtype, fp32 or bf16.
+// dense unless a comment says otherwise. "Input" tensors share one dtype: fp32, bf16 or, on a GPU,
+// fp16. On a GPU the values of lengths, indices and labels are unchecked.
 #pragma once
 
 #include "common/dropout.h"
@@ -16,6 +17,8 @@ struct Attention {
   Tensor relative;    // [2 reach + 1, dim], optional: added to keys and values by distance
   Tensor out;         // [queries, heads, dim]
   Tensor stats;       // [queries, heads, 2] fp32: the largest score, 1 / the softmax denominator
+  Tensor scratch;     // [queries, heads, Device::attention_scratch] fp32
+  float scale;        // Of the scores.
   Dropout dropout;
 };
 
@@ -33,17 +36,21 @@ struct SoftmaxGrads {
   float scale;
 };
 
+// A row with this label has no loss and no gradient. Only a GPU is given such rows.
+constexpr int64_t kIgnoredLabel = -100;
+
 struct CrossEntropy {
   Tensor logits;       // [rows, vocabulary], overwritten by its gradient if `differentiate`
   Tensor labels;       // [rows] int64
   Tensor losses;       // [rows] fp32
   Tensor predictions;  // [rows] int64
   float smoothing;
+  float gain;  // Of the gradient.
   bool differentiate;
 };
 
 // Parameter gradients leave a kernel as one partial sum for each block of this many rows, so that
-// they do not depend on the number of threads.
+// they do not depend on the number of threads. A CPU adds to them, and a GPU overwrites them.
 constexpr int64_t kRowsPerPartial = 32;
 
 struct LayerNorm {

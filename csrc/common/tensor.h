@@ -5,11 +5,17 @@
 
 // Code in common/ is compiled once per instruction set. An out-of-line copy could be merged by the
 // linker with one that uses wider instructions, so none may exist.
+#ifdef __CUDACC__
+#define LIT_INLINE __host__ __device__ __forceinline__
+#else
 #define LIT_INLINE inline __attribute__((always_inline))
+#endif
 
 namespace lit_bert {
 
-enum class DType { kFloat32, kBFloat16, kInt32, kInt64, kBool };
+enum class DType { kFloat32, kBFloat16, kFloat16, kInt32, kInt64, kBool };
+
+LIT_INLINE constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 struct BFloat16 {
   uint16_t bits;

@@ -93,10 +93,6 @@ struct QueryBlock {
   }
 };
 
-inline float score_scale(const Attention& args) {
-  return 1 / __builtin_sqrtf(static_cast<float>(args.q.cols()));
-}
-
 // The words of a left operand that hold `count` keys from `first`, which is even.
 template <class Engine>
 Floats key_columns(Floats packed, int64_t first, int64_t count) {

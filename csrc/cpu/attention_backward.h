@@ -105,7 +105,7 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       relative.spread(table_q, probs, key);
       relative.spread(table_grad_out, grad_scores, key);
       block.mask(probs, key);
-      softmax.apply(probs, grad_scores, key, block, score_scale(args), args.dropout);
+      softmax.apply(probs, grad_scores, key, block, args.scale, args.dropout);
       relative.collect(grad_scores, key);
       multiply<Engine>(Engine::across_in_place(probs, buffers.packed), grad_out,
                        grad_v.row_block(key, keys), true, next);

@@ -79,7 +79,7 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
       multiply<Engine>(k.row_block(key, keys), q_t, scores, false, next);
       relative.spread(table_q, scores, key);
       block.mask(scores, key);
-      softmax.absorb(scores, key, out_t, relative.sums, block, score_scale(args), args.dropout);
+      softmax.absorb(scores, key, out_t, relative.sums, block, args.scale, args.dropout);
       relative.collect(scores, key);
       multiply<Engine>(key_columns<Engine>(v_t, key, keys),
                        Engine::down_in_place(scores, buffers.probs), out_t, key > 0, next);

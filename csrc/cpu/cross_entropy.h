@@ -49,10 +49,10 @@ void cross_entropy(const CrossEntropy& args) {
 
     const float normaliser = 1 / total;
     for_each_vector(cols, [&](int64_t col, auto count) {
-      store(logits + col, exp(load(logits + col, count) - peak.value) * normaliser - on_each,
-            count);
+      const Vec probs = exp(load(logits + col, count) - peak.value) * normaliser;
+      store(logits + col, (probs - on_each) * args.gain, count);
     });
-    store(logits + label, exp(splat(label_gap)) * normaliser - on_each - on_label, 1);
+    store(logits + label, (exp(splat(label_gap)) * normaliser - on_each - on_label) * args.gain, 1);
   });
 }
 

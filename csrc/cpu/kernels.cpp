@@ -22,11 +22,12 @@ namespace LIT_ISA {
 
 constexpr Kernels table() {
   return {
-      LIT_BY_DTYPE(attention_forward, q),     LIT_BY_DTYPE(attention_backward, q),
-      LIT_BY_DTYPE(softmax_forward, probs),   LIT_BY_DTYPE(softmax_backward, probs),
-      LIT_BY_DTYPE(cross_entropy, logits),    LIT_BY_DTYPE(layer_norm_forward, sum),
-      LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
-      LIT_BY_DTYPE(activation_backward, x),   LIT_BY_DTYPE(matmul, a),
+      {LIT_BY_DTYPE(attention_forward, q), LIT_BY_DTYPE(attention_backward, q),
+       LIT_BY_DTYPE(softmax_forward, probs), LIT_BY_DTYPE(softmax_backward, probs),
+       LIT_BY_DTYPE(cross_entropy, logits), LIT_BY_DTYPE(layer_norm_forward, sum),
+       LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
+       LIT_BY_DTYPE(activation_backward, x)},
+      LIT_BY_DTYPE(matmul, a),
   };
 }
 

@@ -1,20 +1,11 @@
 // The CPU kernels of one instruction set, and the choice between sets.
 #pragma once
 
-#include "common/arguments.h"
+#include "common/kernels.h"
 
 namespace lit_bert::cpu {
 
-struct Kernels {
-  void (*attention_forward)(const Attention&);
-  void (*attention_backward)(const Attention&, const AttentionGrads&);
-  void (*softmax_forward)(const Softmax&);
-  void (*softmax_backward)(const SoftmaxGrads&);
-  void (*cross_entropy)(const CrossEntropy&);
-  void (*layer_norm_forward)(const LayerNorm&);
-  void (*layer_norm_backward)(const LayerNormGrads&);
-  void (*activation_forward)(const Activation&);
-  void (*activation_backward)(const Activation&, const ActivationGrads&);
+struct Kernels : lit_bert::Kernels {
   void (*matmul)(const Matmul&);
 };
 

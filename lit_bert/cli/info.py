@@ -18,7 +18,7 @@ def describe() -> str:
     lines["cpu threads"] = str(torch.get_num_threads())
     if torch.cuda.is_available():
         lines["gpu"] = f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
-        lines["gpu kernels"] = "reference"
+        lines["gpu kernels"] = backend.describe_gpu()
     lines["precision"] = default_precision("auto")
     for name in built_in_configs():
         group, _, member = name.partition("/")

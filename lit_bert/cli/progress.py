@@ -149,7 +149,7 @@ class RunProgress(ProgressBar):
 
     def _line(self, trainer: Trainer) -> str:
         meter = self.meters[-1]
-        loss = trainer.callback_metrics.get("train/loss") if meter.name == "train" else None
+        loss = trainer.progress_bar_metrics.get("train/loss") if meter.name == "train" else None
         return f"{meter.name} {meter.status()}" + ("" if loss is None else f"  loss {loss:.3f}")
 
     def _end(self) -> None:

@@ -56,6 +56,9 @@ class Batch:
     targets: Tensor  # [targets]
     step_counts: Tensor  # Labelled rows, targets and tokens, of this rank's whole optimiser step.
     rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
+    # What a step may read without waiting for a GPU:
+    host_labels: list[int] = field(default_factory=list)
+    row_counts: list[int] = field(default_factory=list)  # Of each example.
 
 
 def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
@@ -90,6 +93,8 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
         ),
         targets=targets,
         step_counts=torch.tensor([labelled, len(targets), len(packed.ids)]),
+        host_labels=[row.label for row in examples],
+        row_counts=[len(each) for each in windows],
     )
 
 

@@ -32,8 +32,8 @@ class Windows:
         """The mean of the start's and the end's. With no positions, there is no answer."""
         logits, possible = self._choices()
         right = torch.zeros_like(possible)
-        right[edges, positions] = True
-        right[:, -1] = len(positions) == 0
+        right[edges, positions] = right.new_ones(())  # A plain True would be copied over.
+        right[:, -1].fill_(len(positions) == 0)
         totals = [logits.masked_fill(~mask, -math.inf).logsumexp(1) for mask in (possible, right)]
         return (totals[0] - totals[1]).mean()
 
@@ -66,7 +66,7 @@ class Windows:
         null = (
             self.logits.new_zeros(1, 2)
             if self.null is None
-            else self.null[self.null.sum(1).argmin()][None]
+            else self.null[self.null.sum(1).argmin(0, keepdim=True)]
         )
         possible = F.pad(self.sources >= 0, (0, 1), value=self.null is not None)
         return torch.cat([self.logits, null]).T, possible.expand(2, -1).clone()

@@ -37,19 +37,44 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         return [next(paths) if length else [] for length in lengths]
 
     def forward(self, emissions: Tensor, tags: Tensor | None, mask: Tensor) -> Any:
-        return (
-            self.decode(emissions, mask) if tags is None else super().forward(emissions, tags, mask)
-        )
+        if tags is None:
+            return self.decode(emissions, mask)
+        # Not pytorch-crf's likelihood, which waits for a GPU at every position of the rows.
+        return (self._score(emissions, tags, mask) - self._log_total(emissions, mask)).sum()
+
+    def _score(self, emissions: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
+        """Of each row's given path."""
+        emitted = emissions.gather(2, tags[..., None])[..., 0] * mask
+        steps = _look_up(self.transitions, tags[:, :-1] * self.num_tags + tags[:, 1:]) * mask[:, 1:]
+        last = tags.gather(1, mask.sum(1, keepdim=True) - 1)[:, 0]
+        ends = _look_up(self.start_transitions, tags[:, 0]) + _look_up(self.end_transitions, last)
+        return emitted.sum(1) + steps.sum(1) + ends
+
+    def _log_total(self, emissions: Tensor, mask: Tensor) -> Tensor:
+        """Of all of each row's paths."""
+        first, *rest = emissions.unbind(1)
+        totals: Tensor = self.start_transitions + first
+        for emitted, goes_on in zip(rest, mask[:, 1:, None].unbind(1), strict=True):
+            following = (totals[:, :, None] + self.transitions).logsumexp(1) + emitted
+            totals = torch.where(goes_on, following, totals)
+        return torch.logsumexp(totals + self.end_transitions, 1)
 
     def _run(self, emissions: Tensor, tags: Tensor | None, lengths: Sequence[int]) -> Any:
         def pad(x: Tensor) -> Tensor:
             return pad_sequence(x.split([n for n in lengths if n]), batch_first=True)  # type: ignore[no-untyped-call]
 
         weights = {
-            name: weight.float().masked_fill(~self.legal[name].to(weight.device), _FORBIDDEN)
+            name: weight.float().masked_fill(
+                ~self.legal[name].to(weight.device, non_blocking=True), _FORBIDDEN
+            )
             for name, weight in self.named_parameters()
         }
         mask = pad(emissions.new_ones(len(emissions), dtype=torch.bool))
         inputs = (pad(emissions.float()), None if tags is None else pad(tags), mask)
         with torch.autocast(emissions.device.type, enabled=False):
             return torch.func.functional_call(self, weights, inputs)
+
+
+def _look_up(table: Tensor, index: Tensor) -> Tensor:
+    """`table.take(index)`, whose gradient on a CPU would depend on the threads."""
+    return table.flatten().gather(0, index.flatten()).view(index.shape)

@@ -1,24 +1,20 @@
-"""Decides, call by call, between the compiled kernels and the reference."""
+"""Decides, call by call, between the compiled kernels and plain PyTorch."""
 
-import importlib
 import logging
 import os
 from functools import cache
-from typing import Any
+from types import ModuleType
 
-import torch  # Before the extension, which must find torch's OpenMP runtime already loaded.
+import torch
 from torch import Tensor
 
 from lit_bert.errors import UserError
+from lit_bert.ops import devices, reference, self_check, stock
+from lit_bert.ops.devices import extension, is_gpu, load_failure
 
 log = logging.getLogger(__name__)
 
-extension: Any = None
-_load_failure = ""
-try:
-    extension = importlib.import_module("lit_bert._C")
-except ImportError as error:
-    _load_failure = f"the extension did not load ({error}); rebuild it with `pip install .`"
+MOST_GPU_HEAD_SIZE = 128
 
 
 def requested() -> str:
@@ -29,12 +25,12 @@ def requested() -> str:
     return choice
 
 
-def use_kernels(x: Tensor) -> bool:
-    """Whether an op on `x` runs a compiled kernel. Says so, once for each reason, if it cannot."""
+def use_kernels(x: Tensor, op: str = "") -> bool:
+    """Whether `op` on `x` runs a compiled kernel. Says so, once for each reason, if it cannot."""
     choice = requested()
     if choice == "reference":
         return False
-    obstacle = find_obstacle(x.device, x.dtype)
+    obstacle = find_obstacle(x.device, x.dtype, op, int(x.shape[-1]) if op == "attention" else 0)
     if obstacle and choice == "native":
         raise UserError(f"LIT_BERT_BACKEND=native, but {obstacle}")
     if obstacle and not torch.compiler.is_compiling():
@@ -42,10 +38,19 @@ def use_kernels(x: Tensor) -> bool:
     return not obstacle
 
 
-def find_obstacle(device: torch.device, dtype: torch.dtype) -> str:
+def fallback(x: Tensor) -> ModuleType:
+    """The ops that `x` gets in place of the kernels."""
+    return stock if is_gpu(x.device) and requested() != "reference" else reference
+
+
+def find_obstacle(
+    device: torch.device, dtype: torch.dtype, op: str = "", head_size: int = 0
+) -> str:
     """Why there is no kernel for such a tensor, or nothing if there is one."""
     if extension is None:
-        return _load_failure
+        return load_failure
+    if is_gpu(device):
+        return _find_gpu_obstacle(device, dtype, op, head_size)
     if device.type != "cpu":
         return f"there are no kernels for {device.type} devices"
     if dtype not in (torch.float32, torch.bfloat16):
@@ -53,9 +58,42 @@ def find_obstacle(device: torch.device, dtype: torch.dtype) -> str:
     return ""
 
 
+# torch.compile is to run this, not trace it. The public `assume_constant_result` sets the same
+# mark, but imports the compiler, which takes over a second.
+find_obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _find_gpu_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_size: int) -> str:
+    if devices.Gpu is None:
+        return (
+            "the CUDA kernels were not built; with nvcc on the PATH, install again with "
+            "`LIT_BERT_CUDA=1 pip install .`"
+        )
+    try:
+        architecture = devices.current_gpu(device).architecture()
+    except RuntimeError as error:
+        return (
+            f"the CUDA kernels cannot run on this GPU ({error}); they must be built for it, by an "
+            "nvcc that its driver supports"
+        )
+    if dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        return f"there are no kernels for {dtype}"
+    if dtype == torch.bfloat16 and architecture < 80:
+        return "the CUDA kernels for bf16 need compute capability 8.0; use fp16"
+    if head_size > MOST_GPU_HEAD_SIZE:
+        return f"there is no CUDA kernel for attention heads wider than {MOST_GPU_HEAD_SIZE}"
+    if op and (fault := self_check.find_fault(op, device, dtype, head_size)):
+        return (
+            f"THE CUDA KERNEL FOR {op} FAILED ITS SELF-CHECK in {dtype} on {device} ({fault}). "
+            "It is not used. Please report this, with the output of `lit-bert info`"
+        )
+    return ""
+
+
 @cache
 def _announce(obstacle: str) -> None:
-    log.warning("Using the slower PyTorch reference ops: %s.", obstacle)
+    log.warning("Using the slower PyTorch ops: %s.", obstacle)
 
 
 def describe() -> str:
@@ -63,9 +101,19 @@ def describe() -> str:
     if requested() == "reference":
         return "reference (LIT_BERT_BACKEND=reference)"
     if extension is None:
-        return f"reference ({_load_failure})"
+        return f"reference ({load_failure})"
     available = ", ".join(extension.instruction_sets())
     return f"native, {extension.instruction_set()} (available: {available})"
+
+
+def describe_gpu() -> str:
+    """The same for the current GPU."""
+    device = torch.device(devices.GPU_TYPE)
+    if requested() == "reference":
+        return describe()
+    if obstacle := find_obstacle(device, torch.float16):
+        return f"PyTorch's ({obstacle})"
+    return f"native, compiled for sm_{devices.current_gpu(device).architecture()}"
 
 
 def has_bf16(device_type: str) -> bool:

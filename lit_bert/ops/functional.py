@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_bert.ops import checks, native, reference
-from lit_bert.ops.backend import use_kernels
+from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.checks import check_tensor
 from lit_bert.ops.dropout import draw_seed
 from lit_bert.ops.linear import autocast
@@ -56,9 +56,10 @@ def attention(
 
     qkv, seed = autocast(qkv), draw_seed(dropout)
     relative = None if relative is None else relative.to(qkv.dtype)
-    if use_kernels(qkv):
+    if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, prefix, queries, relative, dropout, seed)[0]  # type: ignore[no-any-return]
-    return reference.attention(qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, seed)
+    plain = fallback(qkv).attention
+    return plain(qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, seed)  # type: ignore[no-any-return]
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
@@ -70,7 +71,7 @@ def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
     if not 1 <= scores.dim() <= 8:
         raise ValueError(f"scores must have 1 to 8 dimensions, not {scores.dim()}")
     checks.check_mask(mask, scores)
-    backend = native if use_kernels(scores) else reference
+    backend = native if use_kernels(scores, "masked_softmax") else fallback(scores)
     return backend.masked_softmax(scores, mask, scale)  # type: ignore[no-any-return]
 
 
@@ -109,7 +110,8 @@ def mlm_loss(
 ) -> Tensor | tuple[Tensor, Tensor]:
     """The mean cross-entropy of `hidden @ weight.T + bias` over labels other than -100.
 
-    With no such label the loss is 0, and so are its gradients.
+    With no such label the loss is 0, and so are its gradients. A GPU cannot skip the other rows
+    without waiting for the labels, so there it pays to pass only the labelled ones.
 
     Args:
         hidden: `[..., width]`.
@@ -132,7 +134,7 @@ def mlm_loss(
         _check_parameter("weight", weight, hidden)
 
     hidden, labels = autocast(_as_rows(hidden)), labels.reshape(-1)
-    if use_kernels(hidden):
+    if use_kernels(hidden, "mlm_loss"):
         differentiate = torch.is_grad_enabled() and any(
             x is not None and x.requires_grad for x in (hidden, weight, bias)
         )
@@ -140,7 +142,7 @@ def mlm_loss(
             hidden, weight, bias, labels, label_smoothing, differentiate
         )
     else:
-        total, correct = reference.mlm_loss(hidden, weight, bias, labels, label_smoothing)
+        total, correct = fallback(hidden).mlm_loss(hidden, weight, bias, labels, label_smoothing)
     count = (labels != IGNORE).sum().clamp(min=1)
     return (total / count, correct / count) if return_accuracy else total / count
 
@@ -179,7 +181,8 @@ def add_layer_norm_and_sum(
         residual = autocast(_as_rows(residual))
         check_tensor("residual", residual, dtype=rows.dtype)
     arguments = (rows, bias, residual, gamma, beta, eps, dropout, draw_seed(dropout))
-    out, total, *_ = (native if use_kernels(rows) else reference).add_layer_norm(*arguments)
+    backend = native if use_kernels(rows, "add_layer_norm") else fallback(rows)
+    out, total, *_ = backend.add_layer_norm(*arguments)
     return out.view(x.shape), total.view(x.shape)
 
 
@@ -191,7 +194,7 @@ def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") ->
         known = ", ".join(reference.ACTIVATIONS)
         raise ValueError(f"activation must be one of {known}, not {activation!r}")
     rows = autocast(_as_rows(x))
-    backend = native if use_kernels(rows) else reference
+    backend = native if use_kernels(rows, "bias_activation") else fallback(rows)
     return backend.bias_activation(rows, bias, activation).view(x.shape)  # type: ignore[no-any-return]
 
 

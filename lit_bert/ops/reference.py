@@ -69,12 +69,18 @@ def mlm_loss(
 ) -> tuple[Tensor, Tensor]:
     """The summed loss and the number of right predictions."""
     labelled = labels != IGNORE
+    return dense_loss(hidden[labelled], weight, bias, labels[labelled], label_smoothing)
+
+
+def dense_loss(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, label_smoothing: float
+) -> tuple[Tensor, Tensor]:
+    """The same, from the logits of every row."""
     bias = None if bias is None else bias.to(hidden.dtype)
-    logits = F.linear(hidden[labelled], weight.to(hidden.dtype), bias)
+    logits = F.linear(hidden, weight.to(hidden.dtype), bias)
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    targets = labels[labelled]
-    loss = F.cross_entropy(logits, targets, reduction="sum", label_smoothing=label_smoothing)
-    return loss, (logits.argmax(-1) == targets).sum()
+    loss = F.cross_entropy(logits, labels, reduction="sum", label_smoothing=label_smoothing)
+    return loss, (logits.argmax(-1) == labels).sum()
 
 
 def add_layer_norm(

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
@@ -127,6 +128,13 @@ class Task(OptimizedModel):
                 config.scheduler.plan(self.optimization.warmup, self._last_step)
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
 
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if device.type == "cuda":  # A copy from memory that is not pinned may wait for the GPU.
+            batch = apply_to_collection(batch, Tensor, lambda x: x.pin_memory() if x.is_cpu else x)
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
+
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Dropout then follows from the position, and a checkpoint needs no generator's state.
         place = (self.data.seed, self.global_step, batch_idx, self.global_rank)
@@ -150,13 +158,24 @@ class Task(OptimizedModel):
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if batch.rows_done is None:
             return
-        self.log("train/loss", self._sum_over_ranks(self._step_loss), prog_bar=True)
-        self.log("train/tokens_per_s", self._step_tokens / self._lap(), prog_bar=True)
+        loss, speed = self._sum_over_ranks(self._step_loss), self._step_tokens / self._lap()
+        self._log_step({"train/loss": loss, "train/tokens_per_s": speed})
         self._step_loss.zero_()
         if self.global_step == self._last_step:
             # Has Lightning validate now, whatever its intervals, or these weights could not win.
             self.trainer.should_stop = True
             self.trainer.check_val_every_n_epoch = self.trainer.check_val_every_n_epoch and 1
+
+    def _log_step(self, figures: dict[str, Tensor]) -> None:
+        """`prog_bar=True` would wait for a GPU at every step, so its bar follows the logger."""
+        self.log_dict(figures)
+        every, step = self.trainer.log_every_n_steps, self.global_step  # type: ignore[attr-defined]
+        if (
+            self.device.type == "cpu"
+            or step in (1, self._last_step)
+            or (every and step % every == 0)
+        ):
+            self.trainer.progress_bar_metrics.update({k: float(v) for k, v in figures.items()})
 
     def _lap(self) -> float:
         now = time.perf_counter()

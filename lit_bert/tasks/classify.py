@@ -169,7 +169,9 @@ class Classify(FeatureTask):
         return self._loss(self(batch.packed), batch)
 
     def _loss(self, logits: Tensor, batch: Batch) -> dict[str, Term]:
-        weights = self._weights.to(logits) if self.training and self._weights is not None else None
+        weights = None
+        if self.training and self._weights is not None:
+            weights = self._weights.to(logits, non_blocking=True)
         if self.problem == "single_label":
             return {
                 "loss": Term(
@@ -178,10 +180,10 @@ class Classify(FeatureTask):
             }
         gold, (mean, std) = torch.tensor(batch.values).view(logits.shape), self._scale
         if self.problem == "regression":
-            loss = (logits - ((gold - mean) / std).to(logits)).square()
+            loss = (logits - ((gold - mean) / std).to(logits, non_blocking=True)).square()
         else:
             loss = F.binary_cross_entropy_with_logits(
-                logits, gold.to(logits), pos_weight=weights, reduction="none"
+                logits, gold.to(logits, non_blocking=True), pos_weight=weights, reduction="none"
             )
         return {"loss": Term(loss.mean(1).sum(), per="rows")}
 

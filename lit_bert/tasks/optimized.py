@@ -89,9 +89,7 @@ class OptimizedModel(StoredModel):
         return f"depth {depth}" if depth else "", self.peak_lr * self.layer_decay**depth
 
     def make_optimizer(self) -> torch.optim.Optimizer:
-        # The fused step unscales fp16 gradients itself, which is too late for clipping them.
-        device = self.trainer.strategy.root_device
-        fused = device.type in ("cpu", "cuda") and self.trainer.scaler is None
+        fused = self.trainer.strategy.root_device.type in ("cpu", "cuda")
         return make_optimizer(self, self.optimization, self.rate_of, fused)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
@@ -113,4 +111,9 @@ class OptimizedModel(StoredModel):
             torch.nn.utils.clip_grad_norm_(self.parameters(), limit)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        self.log("train/lr", optimizer.param_groups[0]["lr"])
+        # A fused step skips overflowed fp16 gradients without a wait for the GPU. But Lightning
+        # then leaves the unscaling to it too, which would be too late for clipping.
+        if self.trainer.scaler and getattr(optimizer, "_step_supports_amp_scaling", False):
+            self.trainer.scaler.unscale_(optimizer)
+        # As a tensor, or Lightning would copy it to the device.
+        self.log("train/lr", torch.tensor(optimizer.param_groups[0]["lr"], device="cpu"))

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from lit_bert.data.batch import Batch, Row
@@ -145,11 +144,10 @@ class SpanQA(FeatureTask):
         rows, null = batch.packed, self.unanswerable
         null = self.blueprint.schema.details.get("unanswerable") if null is None else null
         # "No answer" is read from the token that has seen the whole row.
-        is_null = torch.zeros_like(batch.sources, dtype=torch.bool)
-        is_null[rows.ends if self.blueprint.architecture.causal else rows.starts] = True
-        parts = (x.split(batch.token_counts) for x in (logits, batch.sources, is_null))  # type: ignore[no-untyped-call]
-        for own, sources, at in zip(*parts, strict=True):
-            yield Windows(own, sources, own[at] if null else None)
+        nulls = logits[rows.ends if self.blueprint.architecture.causal else rows.starts]
+        parts = (x.split(batch.token_counts) for x in (logits, batch.sources))  # type: ignore[no-untyped-call]
+        for own, sources, own_nulls in zip(*parts, nulls.split(batch.row_counts), strict=True):  # type: ignore[no-untyped-call]
+            yield Windows(own, sources, own_nulls if null else None)
 
     def terms(self, batch: Batch) -> dict[str, Term]:
         return self._loss(self(batch), batch)
@@ -157,7 +155,7 @@ class SpanQA(FeatureTask):
     def _loss(self, logits: Tensor, batch: Batch) -> dict[str, Term]:
         total, offset = logits[:0].sum(), 0
         targets = (x.split(batch.target_counts) for x in (batch.target_positions, batch.targets))  # type: ignore[no-untyped-call]
-        each = zip(self.windows(logits, batch), batch.labels.tolist(), *targets, strict=True)
+        each = zip(self.windows(logits, batch), batch.host_labels, *targets, strict=True)
         for windows, label, positions, edges in each:
             if label == ANSWERABLE or (label == UNANSWERABLE and windows.null is not None):
                 total = total + windows.loss(positions - offset, edges)

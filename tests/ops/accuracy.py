@@ -6,7 +6,7 @@ from unittest import mock
 
 import torch
 
-FLOOR_ULPS = {torch.float32: 4, torch.bfloat16: 1}
+FLOOR_ULPS = {torch.float32: 4, torch.bfloat16: 1, torch.float16: 1}
 
 
 def run(function, inputs, backend):
@@ -34,10 +34,11 @@ def assert_accurate(function, *inputs):
 
 
 def assert_layout_free(function, *inputs):
-    """Views with gaps between rows, between elements, or reversed strides change nothing."""
+    """Views with gaps, reversed strides or an odd address change nothing."""
     expected = run(function, inputs, "native")
     for scatter in (
         lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
+        lambda x: torch.cat([x, x], -1)[..., 1:].narrow(-1, 0, x.shape[-1]).copy_(x),
         lambda x: torch.stack([x, x], -1)[..., 0],
         lambda x: x.transpose(0, -1).contiguous().transpose(0, -1),
     ):

@@ -1,22 +1,53 @@
+"""The op tests check the CPU's kernels, or with `--gpu` the CUDA ones."""
+
+from unittest import mock
+
 import pytest
 import torch
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops import self_check
+from lit_bert.ops.devices import extension
+from tests.cuda.emulation import emulating
+from tests.cuda.real_gpu import relaying_to
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
-@pytest.fixture(params=["avx512_bf16", "avx512", "avx2", "portable"])
-def instruction_set(request):
+def pytest_generate_tests(metafunc):
+    gpu = metafunc.config.getoption("gpu")
+    if "instruction_set" in metafunc.fixturenames:
+        names = [gpu] if gpu else ["avx512_bf16", "avx512", "avx2", "portable"]
+        metafunc.parametrize("instruction_set", names, indirect=True)
+    if "dtype" in metafunc.fixturenames:
+        is_turing = gpu == "sm_75" or (gpu == "cuda" and torch.cuda.get_device_capability() < (8,))
+        absent = "fp16" if not gpu else "bf16" if is_turing else ""
+        names = [name for name in DTYPES if name != absent]
+        metafunc.parametrize("dtype", [DTYPES[name] for name in names], ids=names)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def gpu(pytestconfig):
+    name = pytestconfig.getoption("gpu")
+    if not name:
+        yield None
+        return
+    kernels = relaying_to("cuda") if name == "cuda" else emulating(name)
+    # A wrong kernel is to fail these tests, not to be taken away from them.
+    with kernels, mock.patch.object(self_check, "find_fault", return_value=""):
+        yield name
+
+
+@pytest.fixture
+def instruction_set(request, gpu):
+    if gpu:
+        yield gpu
+        return
     if request.param not in extension.instruction_sets():
         pytest.skip(f"this processor has no {request.param}")
     before = extension.instruction_set()
     extension.use_instruction_set(request.param)
     yield request.param
     extension.use_instruction_set(before)
-
-
-@pytest.fixture(params=[torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
-def dtype(request):
-    return request.param
 
 
 @pytest.fixture(params=["native", "reference"])

@@ -72,6 +72,32 @@ def test_relative_positions_of_some_queries(instruction_set, dtype, mask, step):
     assert_accurate(attend(relative=make_table(20), **options), make_qkv(dtype=dtype))
 
 
+@pytest.mark.parametrize("dim", [32, 64, 128])
+def test_everything_at_once_at_the_usual_head_sizes(instruction_set, dtype, dim):
+    queries = torch.arange(sum(LENGTHS))[torch.rand(sum(LENGTHS)) < 0.8]
+    options = {"prefix": PREFIXES["unilm"], "queries": queries, "relative": make_table(40, dim)}
+    assert_accurate(attend(dropout=0.1, **options), make_qkv(dim=dim, dtype=dtype))
+
+
+@pytest.mark.parametrize("prefix", [0, 31, 32, 33, 63, 64, 65, 128])
+def test_edges_of_tiles(instruction_set, dtype, prefix):
+    lengths = [128, 63, 65, 64, 129]
+    prefixes = torch.tensor(lengths, dtype=torch.int32).clamp(max=prefix)
+    assert_accurate(attend(lengths, prefix=prefixes), make_qkv(lengths, dtype=dtype))
+
+
+def test_many_short_rows(instruction_set, dtype):
+    lengths = torch.randint(4, (70,)).tolist()
+    assert_accurate(attend(lengths, dropout=0.1), make_qkv(lengths, dtype=dtype))
+
+
+def test_a_row_never_reads_another(instruction_set, dtype):
+    qkv = make_qkv([5, 70, 5], dtype=dtype)
+    qkv[:5] = qkv[75:] = torch.nan
+    for result in run(attend([5, 70, 5], relative=make_table(3)), [qkv], "native"):
+        assert result[5:75].isfinite().all()
+
+
 def test_relative_positions_against_the_formula(backend):
     qkv, table = make_qkv([30]).requires_grad_(), make_table(4).float()
     q, k, v = qkv.unbind(1)
@@ -126,6 +152,7 @@ def test_threads_do_not_change_the_result(dtype):
         torch.testing.assert_close(result, results[0], rtol=0, atol=0)
 
 
+@pytest.mark.cpu_only
 @needs_linux
 def test_no_score_matrix_is_stored():
     script = """

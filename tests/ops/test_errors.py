@@ -73,6 +73,7 @@ def test_a_wrong_argument_is_named(backend, op, name, value):
         op(**{**VALID[op], name: value})
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     ("rows", "prefix", "queries", "name"),
     [
@@ -91,6 +92,7 @@ def test_the_extension_checks_for_itself(rows, prefix, queries, name):
         )
 
 
+@pytest.mark.cpu_only
 def test_the_extension_checks_labels_for_itself():
     with pytest.raises(ValueError, match=r"^labels "):
         torch.ops.lit_bert.mlm_loss(X, X, None, torch.arange(4) * 1000, 0.0, False)

@@ -29,6 +29,7 @@ def test_against_fp64(instruction_set, dtype, vocabulary, smoothing):
 @pytest.mark.parametrize("products", ["ours", "torch"])
 def test_many_chunks(instruction_set, dtype, products, monkeypatch):
     monkeypatch.setattr(loss, "CHUNK_LOGITS", 33 * 4)
+    monkeypatch.setattr(loss, "GPU_CHUNK_LOGITS", 40 * 4)
     monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype} if products == "ours" else set())
     inputs, labels = make_case(dtype=dtype)
     assert_accurate(lambda *x: ops.mlm_loss(*x, labels), *inputs)
@@ -76,6 +77,7 @@ def test_backward_can_run_twice():
     torch.testing.assert_close(list(torch.autograd.grad(result, inputs)), first)
 
 
+@pytest.mark.cpu_only
 @needs_linux
 def test_logits_past_int32_are_neither_held_nor_wrong():
     script = """

@@ -44,7 +44,13 @@ def op_arguments(dtype):
     ]
 
 
-@pytest.mark.parametrize("case", range(len(op_arguments(torch.float32))))
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=[pytest.mark.cpu_only] if name == "linear" else [])
+        for case, (name, _) in enumerate(op_arguments(torch.float32))
+    ],
+)
 def test_opcheck(dtype, case):
     name, arguments = op_arguments(dtype)[case]
     results = torch.library.opcheck(getattr(torch.ops.lit_bert, name), arguments)

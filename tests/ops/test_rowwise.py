@@ -39,9 +39,10 @@ def test_layer_norm_alone(instruction_set, dtype):
     assert_accurate(lambda x, *affine: ops.add_layer_norm(x, None, None, *affine), x, gamma, beta)
 
 
-def test_layer_norm_non_contiguous(instruction_set, dtype):
+@pytest.mark.parametrize("width", [21, 22, 24])
+def test_layer_norm_non_contiguous(instruction_set, dtype, width):
     assert_layout_free(
-        lambda *x: ops.add_layer_norm(*x, dropout=0.1), *norm_inputs((35, 21), dtype)
+        lambda *x: ops.add_layer_norm(*x, dropout=0.1), *norm_inputs((35, width), dtype)
     )
 
 
@@ -77,12 +78,14 @@ def test_activation_at_the_extremes(instruction_set, activation):
     assert torch.autograd.grad(out.sum(), x)[0][0, :4].tolist() == [0, 0, 1, 1]
 
 
-def test_activation_non_contiguous(instruction_set, dtype):
+@pytest.mark.parametrize("width", [21, 22, 24])
+def test_activation_non_contiguous(instruction_set, dtype, width):
     assert_layout_free(
-        ops.bias_activation, torch.randn(35, 21).to(dtype), torch.randn(21).to(dtype)
+        ops.bias_activation, torch.randn(35, width).to(dtype), torch.randn(width).to(dtype)
     )
 
 
+@pytest.mark.cpu_only
 @pytest.mark.parametrize(
     "shape", [(1, 1, 1), (7, 259, 65), (131, 33, 517), (1601, 5, 19), (0, 4, 3)]
 )
@@ -93,6 +96,7 @@ def test_linear_against_fp64(instruction_set, dtype, shape, monkeypatch):
     assert_accurate(linear, *(x.to(dtype) for x in inputs))
 
 
+@pytest.mark.cpu_only
 def test_linear_non_contiguous(instruction_set, dtype, monkeypatch):
     monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype})
     assert_layout_free(linear, torch.randn(9, 21).to(dtype), torch.randn(35, 21).to(dtype))

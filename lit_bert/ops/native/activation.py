@@ -5,23 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
 
 
-@torch.library.custom_op("lit_bert::bias_activation", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::bias_activation", mutates_args=())
 def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
     out = empty_like(x)
-    extension.activation_forward(dense(x), parameter(bias), out, activation)
+    kernels_for(x).activation_forward(dense(x), parameter(bias), out, activation)
     return out
 
 
-@torch.library.custom_op("lit_bert::bias_activation_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::bias_activation_backward", mutates_args=())
 def bias_activation_backward(
     x: Tensor, bias: Tensor, grad_out: Tensor, activation: str
 ) -> tuple[Tensor, Tensor]:
     grad_x, partials = empty_like(x), partial_sums(x, len(bias))
-    extension.activation_backward(
+    kernels_for(x).activation_backward(
         dense(x), parameter(bias), dense(grad_out), grad_x, partials, activation
     )
     return grad_x, partials.sum(0).to(bias.dtype)

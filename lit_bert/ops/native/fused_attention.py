@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
-from lit_bert.ops.native.layout import dense, empty_like
+from lit_bert.ops.devices import is_gpu, kernels_for
+from lit_bert.ops.native.layout import dense, empty_like, in_chunks
 
 
 def _allocate(
@@ -16,6 +16,20 @@ def _allocate(
     return qkv.new_empty(count, heads, dim), qkv.new_empty(count, heads, 2, dtype=torch.float32)
 
 
+def _readable(x: Tensor) -> Tensor:
+    """As the kernel can read it. On a GPU, the heads may then be wider."""
+    return in_chunks(x) if is_gpu(x.device) else dense(x)
+
+
+def _narrowed(x: Tensor, dim: int) -> Tensor:
+    return x if x.shape[-1] == dim else x[..., :dim].clone(memory_format=torch.contiguous_format)
+
+
+def _in_range(queries: Tensor, qkv: Tensor) -> Tensor:
+    """On a GPU they are unchecked, and a wrong index would end the process's use of it."""
+    return queries.clamp(0, len(qkv) - 1) if is_gpu(qkv.device) else queries
+
+
 def _inputs(
     qkv: Tensor,
     cu_seqlens: Tensor,
@@ -23,12 +37,18 @@ def _inputs(
     queries: Tensor | None,
     relative: Tensor | None,
 ) -> tuple[Tensor | None, ...]:
-    q, k, v = dense(qkv).unbind(1)
-    q = q if queries is None else q[queries].contiguous()
-    return q, k, v, dense(cu_seqlens), dense(prefix), dense(queries), dense(relative)
+    q, k, v = qkv.unbind(1)
+    q = q if queries is None else q[_in_range(queries, q)].contiguous()
+    table = None if relative is None else _readable(relative)
+    return q, k, v, dense(cu_seqlens), dense(prefix), dense(queries), table
 
 
-@torch.library.custom_op("lit_bert::attention", mutates_args=(), device_types="cpu")
+def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: bool) -> Tensor:
+    floats = kernels.attention_scratch(0 if relative is None else len(relative), backward)
+    return stats.new_empty(*stats.shape[:2], floats)
+
+
+@torch.library.custom_op("lit_bert::attention", mutates_args=())
 def attention(
     qkv: Tensor,
     cu_seqlens: Tensor,
@@ -39,13 +59,15 @@ def attention(
     seed: Tensor,
 ) -> tuple[Tensor, Tensor]:
     """The output, and each query's softmax statistics for the backward pass."""
-    inputs = _inputs(qkv, cu_seqlens, prefix, queries, relative)
+    dim, qkv, kernels = qkv.shape[3], _readable(qkv), kernels_for(qkv)
     out, stats = _allocate(qkv, cu_seqlens, prefix, queries)
-    extension.attention_forward(*inputs, out, stats, dropout, int(seed))
-    return out, stats
+    scratch = _scratch(kernels, stats, relative, backward=False)
+    tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
+    kernels.attention_forward(tensors, dim**-0.5, dropout, int(seed))
+    return _narrowed(out, dim), stats
 
 
-@torch.library.custom_op("lit_bert::attention_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::attention_backward", mutates_args=())
 def attention_backward(
     qkv: Tensor,
     cu_seqlens: Tensor,
@@ -58,23 +80,30 @@ def attention_backward(
     grad_out: Tensor,
     dropout: float,
 ) -> Tensor:
+    dim, kernels = qkv.shape[3], kernels_for(qkv)
+    qkv, out, grad_out = map(_readable, (qkv, out, grad_out))
     grad_qkv = empty_like(qkv)
     grad_q, grad_k, grad_v = grad_qkv.unbind(1)
     grad_queries = grad_q if queries is None else empty_like(out)
-    forward = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, dropout, int(seed))
-    extension.attention_backward(*forward, dense(grad_out), grad_queries, grad_k, grad_v)
+    scratch = _scratch(kernels, stats, relative, backward=True)
+    tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
+    grads = (grad_out, grad_queries, grad_k, grad_v)
+    kernels.attention_backward(tensors, dim**-0.5, dropout, int(seed), *grads)
     if queries is not None:
-        grad_q.zero_()[queries] = grad_queries
-    return grad_qkv
+        grad_q.zero_()[_in_range(queries, qkv)] = grad_queries
+    return _narrowed(grad_qkv, dim)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     *tensors, ctx.dropout, seed = inputs
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)  # Or autograd fills a tensor of zeros for the statistics.
     ctx.save_for_backward(*tensors, seed, *output)
 
 
-def _backward(ctx: Any, grad_out: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if grad_out is None:
+        return (None,) * 7
     return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout), *[None] * 6
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
 
 
@@ -13,7 +13,7 @@ def _allocate(x: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
     return empty_like(x), empty_like(x), x.new_empty(x.shape[0], 2, dtype=torch.float32)
 
 
-@torch.library.custom_op("lit_bert::add_layer_norm", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::add_layer_norm", mutates_args=())
 def add_layer_norm(
     x: Tensor,
     bias: Tensor | None,
@@ -27,11 +27,11 @@ def add_layer_norm(
     """The output, the sum that was normalised, and for the backward pass its statistics."""
     outputs = _allocate(x)
     inputs = (dense(x), parameter(bias), dense(residual), parameter(gamma), parameter(beta))
-    extension.layer_norm_forward(*inputs, *outputs, eps, dropout, int(seed))
+    kernels_for(x).layer_norm_forward(*inputs, *outputs, eps, dropout, int(seed))
     return outputs
 
 
-@torch.library.custom_op("lit_bert::add_layer_norm_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::add_layer_norm_backward", mutates_args=())
 def add_layer_norm_backward(
     total: Tensor,
     stats: Tensor,
@@ -45,7 +45,8 @@ def add_layer_norm_backward(
     grad_x, grad_residual = empty_like(total), empty_like(total)
     partials = partial_sums(total, 3, len(gamma))
     inputs = (dense(grad_out), dense(grad_total), total, stats, parameter(gamma))
-    extension.layer_norm_backward(*inputs, grad_x, grad_residual, partials, dropout, int(seed))
+    outputs = (grad_x, grad_residual, partials)
+    kernels_for(total).layer_norm_backward(*inputs, *outputs, dropout, int(seed))
     return grad_x, grad_residual, partials.sum(0)
 
 

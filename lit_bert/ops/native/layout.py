@@ -4,9 +4,10 @@ from typing import overload
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops.devices import extension, is_gpu
 
 
 @overload
@@ -18,6 +19,17 @@ def dense(x: Tensor | None) -> Tensor | None:
     return x if x is None or x.stride(-1) == 1 else x.contiguous()
 
 
+def in_chunks(x: Tensor) -> Tensor:
+    """`x` with rows of whole, aligned 16-byte chunks, for which it may be copied and padded."""
+    width = 16 // x.element_size()
+    if spare := -x.shape[-1] % width:
+        return F.pad(x, (0, spare)).contiguous()
+    strides = x.stride()
+    if strides[-1] == 1 and x.data_ptr() % 16 == 0 and all(s % width == 0 for s in strides[:-1]):
+        return x
+    return x.clone(memory_format=torch.contiguous_format)
+
+
 def parameter(x: Tensor | None) -> Tensor | None:
     return None if x is None else dense(x.float())
 
@@ -26,12 +38,14 @@ def empty_like(x: Tensor) -> Tensor:
     return x.new_empty(x.shape)
 
 
-def large_floats(shape: tuple[int, ...]) -> Tensor:
+def large_floats(like: Tensor) -> Tensor:
     """Uninitialised fp32. NumPy asks Linux for huge pages, which are far cheaper to first touch."""
-    return torch.from_numpy(np.empty(shape, np.float32))
+    if is_gpu(like.device):
+        return like.new_empty(like.shape, dtype=torch.float32)
+    return torch.from_numpy(np.empty(like.shape, np.float32))
 
 
 def partial_sums(x: Tensor, *shape: int) -> Tensor:
-    """Zeros, into which a kernel sums parameter gradients for each block of the rows of `x`."""
+    """Where a kernel sums parameter gradients for each block of the rows of `x`."""
     blocks = -(-len(x) // extension.ROWS_PER_PARTIAL)
-    return x.new_zeros((blocks, *shape), dtype=torch.float32)
+    return (x.new_empty if is_gpu(x.device) else x.new_zeros)((blocks, *shape), dtype=torch.float32)

@@ -1,22 +1,34 @@
-"""The masked-LM loss, over the labelled rows alone and a chunk of them at a time.
+"""The masked-LM loss, a chunk of rows at a time.
 
 A chunk's logits become their own gradient and are multiplied out at once. So the gradients are
 ready when the forward pass ends, and no logit is either kept or computed twice.
 """
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
-from lit_bert.ops.native.layout import empty_like, large_floats
+from lit_bert.ops.devices import is_gpu, kernels_for
+from lit_bert.ops.native.layout import dense, empty_like, large_floats
 from lit_bert.ops.native.matmul import add_product, product
 from lit_bert.packed import IGNORE
 
 CHUNK_LOGITS = 2**22
+GPU_CHUNK_LOGITS = 2**27
 
-Outputs = tuple[Tensor, Tensor, Tensor, Tensor, Tensor]
+Score = Callable[[Tensor, Tensor, float], None]
+
+
+class Sums(NamedTuple):
+    total: Tensor
+    correct: Tensor
+    grad_hidden: Tensor
+    grad_weight: Tensor
+    grad_bias: Tensor
 
 
 def _allocate(
@@ -26,16 +38,16 @@ def _allocate(
     labels: Tensor,
     label_smoothing: float,
     differentiate: bool,
-) -> Outputs:
+) -> Sums:
     def floats(shape: tuple[int, ...]) -> Tensor:
         return hidden.new_empty(shape if differentiate else 0, dtype=torch.float32)
 
     total, correct = hidden.new_zeros((), dtype=torch.float32), labels.new_zeros(())
     grad_hidden, grad_bias = floats(hidden.shape).zero_(), floats(weight.shape[:1]).zero_()
-    return total, correct, grad_hidden, floats(weight.shape), grad_bias
+    return Sums(total, correct, grad_hidden, floats(weight.shape), grad_bias)
 
 
-@torch.library.custom_op("lit_bert::mlm_loss", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::mlm_loss", mutates_args=())
 def mlm_loss(
     hidden: Tensor,
     weight: Tensor,
@@ -45,43 +57,92 @@ def mlm_loss(
     differentiate: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The summed loss, the number of right predictions, and the sum's three gradients."""
-    total, correct, grad_hidden, grad_weight, grad_bias = _allocate(
-        hidden, weight, bias, labels, label_smoothing, differentiate
-    )
+    sums = _allocate(hidden, weight, bias, labels, label_smoothing, differentiate)
     if differentiate:
-        grad_weight = large_floats(weight.shape)
-    outputs = total, correct, grad_hidden, grad_weight, grad_bias
+        sums = sums._replace(grad_weight=large_floats(weight))
+    add_chunks = _add_all_rows if is_gpu(hidden.device) else _add_labelled_rows
+    with torch.autocast(hidden.device.type, enabled=False):
+        score = partial(_score, sums, label_smoothing, differentiate)
+        add_chunks(sums, score, hidden, weight.to(hidden.dtype), bias, labels, differentiate)
+    return tuple(sums)  # type: ignore[return-value]
+
+
+def _score(
+    sums: Sums, smoothing: float, differentiate: bool, logits: Tensor, labels: Tensor, gain: float
+) -> None:
+    """Adds to the loss and the count, and may turn the logits into `gain` times their gradient."""
+    losses, predictions = sums.total.new_empty(len(labels)), empty_like(labels)
+    kernels_for(logits).cross_entropy(
+        logits, dense(labels), losses, predictions, smoothing, gain, differentiate
+    )
+    sums.total.add_(losses.sum())
+    sums.correct.add_((predictions == labels).sum())
+
+
+def _add_labelled_rows(
+    sums: Sums,
+    score: Score,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    differentiate: bool,
+) -> None:
     labelled = (labels != IGNORE).nonzero()[:, 0]
     if len(labelled) == 0:
-        grad_weight.zero_()
-        return outputs
-
-    weight = weight.to(hidden.dtype)
+        sums.grad_weight.zero_()
+        return
     chunks = -(-len(labelled) // max(1, CHUNK_LOGITS // len(weight)))
-    with torch.autocast("cpu", enabled=False):
-        for number, rows in enumerate(labelled.tensor_split(chunks)):
-            x, targets = hidden[rows], labels[rows]
-            logits = product(x, weight.T, bias)
-            losses, predictions = total.new_empty(len(rows)), torch.empty_like(targets)
-            extension.cross_entropy(
-                logits, targets, losses, predictions, label_smoothing, differentiate
-            )
-            total += losses.sum()
-            correct += (predictions == targets).sum()
-            if differentiate:
-                grad_hidden[rows] = product(logits, weight).float()
-                add_product(grad_weight, logits.T, x, first=number == 0)
-                grad_bias += logits.sum(0)
-    return outputs
+    for number, rows in enumerate(labelled.tensor_split(chunks)):
+        x = hidden[rows]
+        logits = product(x, weight.T, bias)
+        score(logits, labels[rows], 1.0)
+        if differentiate:
+            sums.grad_hidden[rows] = product(logits, weight).float()
+            add_product(sums.grad_weight, logits.T, x, first=number == 0)
+            sums.grad_bias.add_(logits.sum(0))
 
 
-@torch.library.custom_op("lit_bert::mlm_loss_backward", mutates_args=(), device_types="cpu")
+def _add_all_rows(
+    sums: Sums,
+    score: Score,
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    differentiate: bool,
+) -> None:
+    """For a GPU, which would have to be waited for to learn which rows are labelled."""
+    hidden, vocabulary = hidden.masked_fill((labels == IGNORE)[:, None], 0), len(weight)
+    bias = None if bias is None else bias.to(hidden.dtype)
+    if spare := -vocabulary % 8:  # cuBLAS's fast products need aligned rows.
+        weight = F.pad(weight, (0, 0, 0, spare))
+        bias = None if bias is None else F.pad(bias, (0, spare))
+    # Loss scaling comes too late for these gradients, most of which fp16 would round to nothing.
+    gain = 2.0**14 if hidden.dtype == torch.float16 else 1.0
+    sums.grad_weight.zero_()
+    step = max(1, GPU_CHUNK_LOGITS // len(weight))
+    for rows in (slice(first, first + step) for first in range(0, len(hidden), step)):
+        x = hidden[rows]
+        logits = F.linear(x, weight, bias)
+        score(logits[:, :vocabulary], labels[rows], gain)
+        if differentiate:
+            sums.grad_hidden[rows].add_(_float_product(logits, weight), alpha=1 / gain)
+            sums.grad_weight.add_(_float_product(logits.T, x)[:vocabulary], alpha=1 / gain)
+            sums.grad_bias.add_(logits.sum(0, dtype=torch.float32)[:vocabulary], alpha=1 / gain)
+
+
+def _float_product(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b if a.dtype == torch.float32 else torch.mm(a, b, out_dtype=torch.float32)
+
+
+@torch.library.custom_op("lit_bert::mlm_loss_backward", mutates_args=())
 def mlm_loss_backward(grad: Tensor, grad_total: Tensor) -> Tensor:
     """Scales one of the saved gradients, into a copy so that the graph can be run again."""
-    return torch.mul(grad, grad_total, out=large_floats(grad.shape))
+    return torch.mul(grad, grad_total, out=large_floats(grad))
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Outputs) -> None:
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.mark_non_differentiable(*output[1:])
     ctx.set_materialize_grads(False)  # Or autograd fills a tensor of zeros the size of the weight.
     ctx.save_for_backward(*output[2:])
@@ -95,6 +156,6 @@ def _backward(ctx: Any, grad_total: Tensor | None, *_: None) -> tuple[Tensor | N
     return *grads, None, None, None
 
 
-mlm_loss.register_fake(_allocate)
+mlm_loss.register_fake(lambda *arguments: tuple(_allocate(*arguments)))
 mlm_loss.register_autograd(_backward, setup_context=_save)
 mlm_loss_backward.register_fake(lambda grad, _: empty_like(grad))

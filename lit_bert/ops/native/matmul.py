@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops.devices import extension
 from lit_bert.ops.native.layout import parameter
 
 
@@ -33,7 +33,7 @@ def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, accumulate
     a, b = (
         x if 1 in x.stride() else x.clone(memory_format=torch.contiguous_format) for x in (a, b)
     )
-    extension.matmul(a, b, parameter(bias), out, accumulate)
+    extension.Cpu().matmul(a, b, parameter(bias), out, accumulate)
     return out
 
 

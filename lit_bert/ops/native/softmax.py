@@ -5,23 +5,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.backend import extension
+from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like
 
 
-@torch.library.custom_op("lit_bert::masked_softmax", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::masked_softmax", mutates_args=())
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float) -> Tensor:
     probs = empty_like(scores)
     # Only the last dimension is ever copied out; the others broadcast by their strides.
     mask = dense(mask.expand(*mask.shape[:-1], scores.shape[-1])).expand(scores.shape)
-    extension.softmax_forward(dense(scores), mask, probs, scale)
+    kernels_for(probs).softmax_forward(dense(scores), mask, probs, scale)
     return probs
 
 
-@torch.library.custom_op("lit_bert::masked_softmax_backward", mutates_args=(), device_types="cpu")
+@torch.library.custom_op("lit_bert::masked_softmax_backward", mutates_args=())
 def masked_softmax_backward(probs: Tensor, grad_probs: Tensor, scale: float) -> Tensor:
     grad_scores = empty_like(probs)
-    extension.softmax_backward(probs, dense(grad_probs), grad_scores, scale)
+    kernels_for(probs).softmax_backward(probs, dense(grad_probs), grad_scores, scale)
     return grad_scores
 
 

@@ -1,0 +1,44 @@
+// The CPU as Python sees it.
+#pragma once
+
+#include <pybind11/stl.h>
+
+#include "cpu/dispatch.h"
+#include "device.h"
+
+namespace lit_bert::cpu {
+
+class Cpu : public Device {
+ public:
+  bool is_host() const override { return true; }
+  bool holds(py::handle tensor) const override { return tensor.attr("is_cpu").cast<bool>(); }
+  void run(const Call& call) const override { call(kernels()); }
+  int64_t attention_scratch(int64_t, bool) const override { return 0; }
+};
+
+inline void matmul(const Cpu& on, py::handle a, py::handle b, py::handle bias, py::handle out,
+                   bool accumulate) {
+  Matmul args{};
+  args.a = on.strided_view(a, "a", on.input_dtype(a, "a"), {kAny, kAny});
+  args.b = on.strided_view(b, "b", args.a.dtype, {args.a.cols(), kAny});
+  args.bias = on.optional_view(bias, "bias", DType::kFloat32, {args.b.cols()});
+  args.out = on.view(out, "out", DType::kFloat32, {args.a.shape[0], args.b.cols()});
+  args.accumulate = accumulate;
+  require(args.a.cols() > 0, "a", "must have a column");
+  for (const Tensor* operand : {&args.a, &args.b}) {
+    require(operand->strides[0] == 1 || operand->strides[1] == 1, "a and b",
+            "must each be dense in one dimension");
+  }
+  const py::gil_scoped_release release;
+  kernels().matmul(args);
+}
+
+inline void bind(py::module_& module) {
+  py::class_<Cpu, Device>(module, "Cpu", py::module_local()).def(py::init()).def("matmul", matmul);
+  module.def("instruction_sets", instruction_sets);
+  module.def("instruction_set", instruction_set);
+  module.def("use_instruction_set", use_instruction_set);
+  module.def("is_amd", is_amd);
+}
+
+}  // namespace lit_bert::cpu

@@ -1,0 +1,114 @@
+"""The check that a CUDA kernel gets at its first use: a small case against fp64 on the CPU.
+
+It catches what no test elsewhere can: a card, driver or compiler on which the kernel is wrong.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from lit_bert.ops import native, reference
+from lit_bert.packed import IGNORE
+
+# Shares of a result's largest value. fp32 has fp16's, as its products may be taken in TF32.
+_TOLERANCES = {torch.float32: 0.004, torch.float16: 0.004, torch.bfloat16: 0.03}
+_DROPOUT, _SEED = 0.2, 0x1234_5678_9ABC
+
+
+class Trial:
+    """One backend's run of a case. Each trial draws the same values, which are exact in bf16."""
+
+    def __init__(self, ops: ModuleType, device: torch.device, dtype: torch.dtype) -> None:
+        self.ops, self.device, self.dtype = ops, device, dtype
+        self.seed, self.generator = torch.tensor(_SEED), torch.Generator().manual_seed(0)
+        self.leaves: list[Tensor] = []
+
+    def random(self, *shape: int, scale: float = 1.0) -> Tensor:
+        values = torch.randn(shape, generator=self.generator, dtype=torch.float32) * scale
+        return values.bfloat16().to(self.dtype).to(self.device)
+
+    def leaf(self, *shape: int, scale: float = 1.0) -> Tensor:
+        self.leaves.append(self.random(*shape, scale=scale).requires_grad_())
+        return self.leaves[-1]
+
+    def given(self, values: object, dtype: torch.dtype | None = None) -> Tensor:
+        return torch.tensor(values, dtype=dtype, device=self.device)
+
+    def results(self, outputs: list[Tensor]) -> list[Tensor]:
+        """The outputs and the gradients, on the CPU."""
+        weights = [self.random(*out.shape).to(out.dtype) for out in outputs]
+        grads = torch.autograd.grad(outputs, self.leaves, weights)
+        return [x.detach().cpu().double() for x in (*outputs, *grads)]
+
+
+def _attention(trial: Trial, head_size: int) -> list[Tensor]:
+    # Long enough for both stages of shared memory to be used again.
+    rows, prefix = trial.given([0, 5, 140], torch.int32), trial.given([5, 70], torch.int32)
+    some, table = trial.given([*range(0, 140, 2)]), trial.random(11, head_size)
+    outputs = []
+    for options in ((None, None, None, 0.0), (prefix, some, table, _DROPOUT)):
+        qkv = trial.leaf(140, 3, 2, head_size)
+        if trial.ops is native:
+            outputs.append(trial.ops.attention(qkv, rows, *options, trial.seed)[0])
+        else:
+            outputs.append(trial.ops.attention(qkv, rows, 135, *options, trial.seed))
+    return outputs
+
+
+def _masked_softmax(trial: Trial, _: int) -> list[Tensor]:
+    mask = trial.given([col % 3 > 0 for col in range(601)])
+    return [trial.ops.masked_softmax(trial.leaf(5, 601), mask, 0.7)]
+
+
+def _mlm_loss(trial: Trial, _: int) -> list[Tensor]:
+    inputs = trial.leaf(5, 16), trial.leaf(2101, 16, scale=0.25), trial.leaf(2101)
+    differentiate = [True] if trial.ops is native else []
+    labels = trial.given([0, 2100, IGNORE, 7, 1033])
+    return [trial.ops.mlm_loss(*inputs, labels, 0.1, *differentiate)[0]]
+
+
+def _add_layer_norm(trial: Trial, _: int) -> list[Tensor]:
+    inputs = (trial.leaf(*shape) for shape in ([37, 136], [136], [37, 136], [136], [136]))
+    return list(trial.ops.add_layer_norm(*inputs, 1e-5, _DROPOUT, trial.seed)[:2])
+
+
+def _bias_activation(trial: Trial, _: int) -> list[Tensor]:
+    return [
+        trial.ops.bias_activation(trial.leaf(37, 136), trial.leaf(136), name)
+        for name in reference.ACTIVATIONS
+    ]
+
+
+CASES: dict[str, Callable[[Trial, int], list[Tensor]]] = {
+    "attention": _attention,
+    "masked_softmax": _masked_softmax,
+    "mlm_loss": _mlm_loss,
+    "add_layer_norm": _add_layer_norm,
+    "bias_activation": _bias_activation,
+}
+
+
+def find_fault(op: str, device: torch.device, dtype: torch.dtype, head_size: int) -> str:
+    """What is wrong with the kernel, or nothing."""
+    # A new thread has none of the caller's autocast, inference mode, hooks or tracing.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            error = thread.submit(measure_error, op, device, dtype, head_size).result()
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as failure:
+            return str(failure)
+    return "" if error <= _TOLERANCES[dtype] else f"a relative error of {error:.2g}"
+
+
+def measure_error(op: str, device: torch.device, dtype: torch.dtype, head_size: int) -> float:
+    trials = Trial(native, device, dtype), Trial(reference, torch.device("cpu"), torch.float64)
+    current = torch.cuda.device(device if device.type == "cuda" else -1)
+    # Autograd's own thread for the device may be the very one that waits for this check.
+    with current, torch.autograd.set_multithreading_enabled(False):
+        ours, exact = (trial.results(CASES[op](trial, head_size)) for trial in trials)
+    errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(ours, exact, strict=True)]
+    return float(torch.stack(errors).max())

@@ -1,0 +1,49 @@
+"""Has tests that are written with CPU tensors run their kernels on a real GPU."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+
+from lit_bert.ops import backend, functional, native, self_check
+
+
+def moved(x, device):
+    """With the same strides and alignment. The one scalar, the dropout seed, stays."""
+    if not isinstance(x, torch.Tensor) or (x.dim() == 0 and x.dtype == torch.int64):
+        return x
+    return _Move.apply(x, device)
+
+
+class _Move(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, device):
+        memory = x.new_empty(0).set_(x.untyped_storage()).to(device, copy=True)
+        return memory.as_strided(x.shape, x.stride(), x.storage_offset())
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad.cpu(), None
+
+
+class _Relay:
+    """Stands in for the module of native ops."""
+
+    def __init__(self, device):
+        self.device = device
+
+    def __getattr__(self, name):
+        def relay(*arguments):
+            assert name in self_check.CASES
+            results = getattr(native, name)(*(moved(x, self.device) for x in arguments))
+            return results.cpu() if torch.is_tensor(results) else [x.cpu() for x in results]
+
+        return relay
+
+
+@contextmanager
+def relaying_to(device):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(functional, "native", _Relay(device))
+        patch.setattr(functional, "use_kernels", lambda *_: backend.requested() == "native")
+        yield

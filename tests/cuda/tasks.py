@@ -1,0 +1,42 @@
+"""A small task of each kind, with each head and mask that has code of its own."""
+
+import lightning
+
+from lit_bert import tasks
+from lit_bert.data.objective import Pretraining
+from tests.helpers import SAMPLES, SHAPE
+
+CORPUS, REVIEWS = SAMPLES / "corpus_val.txt", SAMPLES / "reviews_val.tsv"
+SCORES = [("房间很干净", 4.5), ("服务很差", 1.25), ("位置一般", 2.75), ("早餐不错", 3.5)] * 3
+TASKS = {
+    "pretrain": (tasks.Pretrain, tasks.PretrainData, CORPUS, {}, {}),
+    "nezha": (tasks.Pretrain, tasks.PretrainData, CORPUS, {"relative_positions": 8}, {}),
+    "unilm": (tasks.Pretrain, tasks.PretrainData, CORPUS, {}, {}),
+    "gpt2": (tasks.LM, tasks.LMData, CORPUS, {"causal": True, "block_order": "pre"}, {}),
+    "classify": (tasks.Classify, tasks.ClassifyData, REVIEWS, {}, {"class_weights": "balanced"}),
+    "regress": (tasks.Classify, tasks.ClassifyData, None, {}, {"pooling": "mean"}),
+    "tag": (tasks.Tag, tasks.TagData, SAMPLES / "entities_val.txt", {}, {}),
+    "span": (
+        tasks.SpanQA,
+        tasks.SpanData,
+        SAMPLES / "questions_val.jsonl",
+        {},
+        {"unanswerable": True},
+    ),
+    "seq2seq": (tasks.Seq2Seq, tasks.Seq2SeqData, SAMPLES / "titles_val.tsv", {}, {}),
+}
+
+
+def make_task(name, folder, **options):
+    lightning.seed_everything(3, verbose=False)
+    task, data, file, shape, own = TASKS[name]
+    if file is None:
+        file = folder / "scores.tsv"
+        file.write_text("text\tscore\n" + "".join(f"{t}\t{s}\n" for t, s in SCORES), "utf-8")
+    objective = (
+        {"pretraining": Pretraining(objective="unilm", pairs="none")} if name == "unilm" else {}
+    )
+    return {
+        "model": task(architecture=SHAPE | shape, **own, **options),
+        "datamodule": data(train=file, batch_size=3, **objective),
+    }
