@@ -48,7 +48,7 @@ test-cuda: setup build/cutlass
 	$(BIN)/python -m tests.cuda.sanitized tests/ops --gpu sm_80_asan --ignore tests/ops/test_registration.py
 
 test-gpu: setup
-	$(BIN)/pytest tests/ops --gpu cuda $(ARGS)
+	$(BIN)/pytest tests/ops --gpu cuda --ignore tests/ops/test_registration.py $(ARGS)
 	$(BIN)/pytest tests/tasks/test_gpu.py $(ARGS)
 
 test-real: setup

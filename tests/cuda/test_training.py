@@ -19,7 +19,7 @@ def step(folder, monkeypatch, name, backend, **options):
     monkeypatch.setenv("LIT_BERT_BACKEND", backend)
     parts = make_task(name, folder)
     (grads,) = fit(folder / backend, parts, max_steps=1, **options).grads
-    return parts["model"].trainer.progress_bar_metrics["train/loss"], grads
+    return parts["model"].trainer.callback_metrics["train/loss"], grads
 
 
 def fp16(scale):
@@ -44,7 +44,7 @@ def test_a_step_in_half_precision(tmp_path, monkeypatch, name, variant, half):
     expected_loss, expected = step(tmp_path, monkeypatch, name, "reference")
     with emulating(variant):
         loss, grads = step(tmp_path, monkeypatch, name, "native", **options)
-    assert loss == pytest.approx(expected_loss, rel=eps)
+    torch.testing.assert_close(loss, expected_loss, rtol=eps, atol=0)
     for key, grad in expected.items():
         assert (grads[key] / scale - grad).norm() < 8 * eps * grad.norm(), key
 

@@ -15,7 +15,7 @@ def run(function, inputs, backend):
     with mock.patch.dict(os.environ, LIT_BERT_BACKEND=backend):
         torch.manual_seed(1)
         out = function(*leaves)
-    grad = torch.randn(out.shape).bfloat16().to(out.dtype)
+    grad = torch.randn(out.shape).bfloat16().to(out)
     return [out.detach(), *torch.autograd.grad(out, leaves, grad)]
 
 

@@ -58,10 +58,11 @@ def test_opcheck(dtype, case):
 
 
 def every_op(qkv, weight, vector):
-    x = ops.attention(qkv, torch.tensor([0, 2, 5], dtype=torch.int32), 3, dropout=0.1).flatten(1)
+    rows = torch.tensor([0, 2, 5], dtype=torch.int32, device=qkv.device)
+    x = ops.attention(qkv, rows, 3, dropout=0.1).flatten(1)
     x = ops.add_layer_norm(ops.bias_activation(x, vector), vector, x, vector, vector, dropout=0.1)
-    x = ops.masked_softmax(x, torch.arange(8) < 6)
-    return ops.mlm_loss(x, weight, None, torch.tensor([1, -100, 6, 0, 2]))
+    x = ops.masked_softmax(x, torch.arange(8, device=x.device) < 6)
+    return ops.mlm_loss(x, weight, None, torch.tensor([1, -100, 6, 0, 2], device=x.device))
 
 
 def every_input():
@@ -74,9 +75,9 @@ def test_compiles_into_one_graph():
 
 
 @pytest.mark.parametrize("name", ["native", "reference"])
-def test_autocast(name):
-    inputs = every_input()
-    results = run(torch.autocast("cpu")(every_op), inputs, name)
+def test_autocast(gpu, name):
+    inputs, half = every_input(), torch.float16 if gpu else torch.bfloat16
+    results = run(torch.autocast("cpu", half)(every_op), inputs, name)
     assert {x.dtype for x in results} == {torch.float32}
     exact = run(every_op, inputs, name)
     assert results[0] != exact[0]

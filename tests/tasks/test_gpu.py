@@ -9,7 +9,8 @@ from lit_bert.ops import backend, self_check
 from tests.cuda import tasks as every
 from tests.cuda.real_gpu import moved
 from tests.helpers import metrics, trainer
-from tests.ops.test_registration import op_arguments
+from tests.ops.accuracy import run
+from tests.ops.test_registration import every_input, every_op, op_arguments
 from tests.tasks.test_training import TASKS, fit, make
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -39,6 +40,12 @@ def test_opcheck():
             ]
             results = torch.library.opcheck(getattr(torch.ops.lit_bert, name), tuple(leaves))
             assert set(results.values()) == {"SUCCESS"}, name
+
+
+def test_compiles_into_one_graph():
+    inputs = [x.cuda() for x in every_input()]
+    compiled = torch.compile(every_op, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(run(compiled, inputs, "native"), run(every_op, inputs, "native"))
 
 
 @pytest.mark.parametrize("op", self_check.CASES)
@@ -88,17 +95,13 @@ class ForbidWaiting(lightning.Callback):
 @pytest.mark.parametrize("name", every.TASKS)
 def test_a_step_never_waits(tmp_path, name, precision):
     skip_without(precision)
-    options = {"precision": precision, "max_steps": 4, "limit_val_batches": 0, **ON_GPU}
-    run, parts = (
-        trainer(tmp_path, callbacks=[ForbidWaiting()], **options),
-        every.make_task(name, tmp_path),
-    )
+    parts, options = every.make_task(name, tmp_path), {"precision": precision, **ON_GPU}
     parts["datamodule"].batch_size = 1  # So that no epoch ends.
     try:
-        run.fit(**parts)
+        trainer(tmp_path, callbacks=[ForbidWaiting()], max_steps=4, **options).fit(**parts)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert run.global_step == 4
+    assert parts["model"].global_step == 4
 
 
 @pytest.mark.parametrize("kernels", ["ours", "stock"])
