@@ -122,7 +122,8 @@ LIT_DEVICE void differentiate_keys(const Attention& args, const AttentionGrads& 
     if (args.relative.data) {
       scores.for_each([&](float& x, Element at) {
         const int query = min(first + at.col(), work.queries - 1);
-        const int row = table_row(args, note_of(at).position, key_of(at));
+        const int key = key_of(at), reach = table_rows(args) / 2;
+        const int row = key - clamp(note_of(at).position, key - reach, key + reach) + reach;
         x += plane_of(args, work, query, kScorePlane)[row];
         grad[at] += plane_of(args, work, query, kGradProbPlane)[row];
       });

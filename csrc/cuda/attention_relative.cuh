@@ -16,11 +16,6 @@ LIT_DEVICE int table_rows(const Attention& args) {
   return static_cast<int>(args.relative.shape[0]);
 }
 
-LIT_DEVICE int table_row(const Attention& args, int position, int key) {
-  const int reach = table_rows(args) / 2;
-  return key - clamp(position, key - reach, key + reach) + reach;
-}
-
 LIT_DEVICE float* plane_of(const Attention& args, const Work& work, int query, Plane plane) {
   return work.of_query<float>(args.scratch, query) + kNoteFloats + plane * table_rows(args);
 }
@@ -38,34 +33,43 @@ class Relative {
 
   // Fills a plane with the products of the block's rows and the table's.
   LIT_DEVICE void project(const Tile<T, P::kOwn, P::kDim>& own, Plane plane) const {
+    const Rows rows = rows_of(plane);
     stream_table([&](const auto& table, int first) {
       dot_rows(own, table).for_each([&](float product, Element at) {
         const int row = first + at.col();
-        if (queries_[at.half].real && row < table_rows(args_)) values(plane, at)[row] = product;
+        if (queries_[at.half].real && row < table_rows(args_)) rows[at.half][row] = product;
       });
     });
   }
 
+  // Spare rows read the values of the query that they repeat, and what they make of them is unused.
   LIT_DEVICE void add_to(Scores& tile, int first_key, Plane plane) const {
+    const Rows rows = rows_of(plane);
+    if (const int end = end_row(first_key); end >= 0) {
+      const float values[2] = {rows[0][end], rows[1][end]};
+      return tile.for_each([&](float& x, Element at) { x += values[at.half]; });
+    }
     tile.for_each([&](float& x, Element at) {
-      if (queries_[at.half].real) x += values(plane, at)[row_for(at, first_key)];
+      x += rows[at.half][clamp(unclamped_row(at, first_key), 0, table_rows(args_) - 1)];
     });
   }
 
   // An inner row of the table belongs to one key of each query, so a plain store will do.
   LIT_DEVICE void keep_inner(Scores& tile, int first_key, Plane plane) const {
+    if (end_row(first_key) >= 0) return;
+    const Rows rows = rows_of(plane);
     tile.for_each([&](float x, Element at) {
-      const int row = row_for(at, first_key);
-      if (queries_[at.half].real && is_inner(row)) values(plane, at)[row] = x;
+      const int row = unclamped_row(at, first_key);
+      if (queries_[at.half].real & is_inner(row)) rows[at.half][row] = x;
     });
   }
 
   // The two end rows belong to all the keys beyond them, whose weights add up in registers.
   LIT_DEVICE void sum_ends(Scores& weights, int first_key) {
     weights.for_each([&](float weight, Element at) {
-      const int row = row_for(at, first_key);
-      ends_[at.half][0] += row == 0 ? weight : 0;
-      ends_[at.half][1] += row == table_rows(args_) - 1 ? weight : 0;
+      const int row = unclamped_row(at, first_key);
+      if (row <= 0) ends_[at.half][0] += weight;
+      if (row >= table_rows(args_) - 1) ends_[at.half][1] += weight;
     });
   }
 
@@ -79,6 +83,7 @@ class Relative {
 #pragma unroll
     for (int i = 0; i < 4; ++i)
       ends_[i / 2][i % 2] = reduce_lanes<kQuad>(ends_[i / 2][i % 2], Sum{});
+    const Rows rows = rows_of(plane);
     stream_table([&](const auto& table, int first) {
       Scores weights;
       weights.for_each([&](float& weight, Element at) {
@@ -87,7 +92,7 @@ class Relative {
         if (row == 0) weight = ends_[at.half][0];
         if (row == table_rows(args_) - 1) weight = ends_[at.half][1];
         if (query.real && is_inner(row) && key >= 0 && key < query.limit) {
-          weight = weigh(values(plane, at)[row], at.half, key);
+          weight = weigh(rows[at.half][row], at.half, key);
         }
       });
       add_product(out, weights, table);
@@ -95,15 +100,28 @@ class Relative {
   }
 
  private:
-  LIT_DEVICE float* values(Plane plane, Element at) const {
-    return plane_of(args_, work_, queries_[at.half].number, plane);
+  struct Rows {
+    float* of_half[2];
+    LIT_DEVICE float* operator[](int half) const { return of_half[half]; }
+  };
+
+  LIT_DEVICE Rows rows_of(Plane plane) const {
+    return {{plane_of(args_, work_, queries_[0].number, plane),
+             plane_of(args_, work_, queries_[1].number, plane)}};
   }
 
-  LIT_DEVICE int row_for(Element at, int first_key) const {
-    return table_row(args_, queries_[at.half].position, first_key + at.col());
+  LIT_DEVICE int unclamped_row(Element at, int first_key) const {
+    return first_key + at.col() - queries_[at.half].position + table_rows(args_) / 2;
   }
 
-  LIT_DEVICE bool is_inner(int row) const { return row > 0 && row < table_rows(args_) - 1; }
+  // The one row of the table for all of the thread's part of a tile that is out of reach, or -1.
+  LIT_DEVICE int end_row(int first_key) const {
+    const int reach = table_rows(args_) / 2;
+    if (first_key + P::kStreamed - 1 + reach <= queries_[0].position) return 0;
+    return first_key - reach >= queries_[1].position ? 2 * reach : -1;
+  }
+
+  LIT_DEVICE bool is_inner(int row) const { return (row > 0) & (row < table_rows(args_) - 1); }
 
   // Its closing barrier also orders what the threads have written to the scratch.
   template <class Use>

@@ -34,7 +34,8 @@ struct alignas(Chunk) Tile {
 LIT_INLINE constexpr int stages_on(int architecture) { return architecture >= 80 ? 2 : 1; }
 constexpr int kStages = stages_on(ptx::kArchitecture);
 
-// Zeros if the source is not to be read. It has arrived after `await_fetches`.
+// Zeros if the source is not to be read, and then its address may be any. It has arrived after
+// `await_fetches`.
 LIT_DEVICE void fetch_chunk(void* shared, const void* global, bool read) {
   if constexpr (ptx::kArchitecture >= 80) {
     ptx::cp_async(shared, global, read);
@@ -53,12 +54,12 @@ template <int kThreads, class T, int kRows, int kCols>
 LIT_DEVICE void fetch(Tile<T, kRows, kCols>& tile, const Matrix<T>& source, int first) {
   constexpr int kChunks = kCols / kPerChunk<T>, kRowsAtOnce = kThreads / kChunks;
   static_assert(kThreads % kChunks == 0 && kRows % kRowsAtOnce == 0);
-  const int col = threadIdx.x % kChunks * kPerChunk<T>;
+  const int row = threadIdx.x / kChunks, col = threadIdx.x % kChunks * kPerChunk<T>;
+  const int rows_left = col < source.cols ? source.rows - first - row : 0;
+  const T* from = source.at(first + row, col);
 #pragma unroll
-  for (int step = 0; step < kRows; step += kRowsAtOnce) {
-    const int row = step + threadIdx.x / kChunks;
-    const bool inside = first + row < source.rows && col < source.cols;
-    fetch_chunk(tile.at(row, col), inside ? source.at(first + row, col) : source.data, inside);
+  for (int step = 0; step < kRows; step += kRowsAtOnce, from += kRowsAtOnce * source.stride) {
+    fetch_chunk(tile.at(row + step, col), from, step < rows_left);
   }
 }
 

@@ -59,8 +59,8 @@ FAULTS = {
     ),
     "a read past the last row": Fault(
         "tile.cuh",
-        "first + row < source.rows",
-        "first + row < source.rows + FAULT",
+        "step < rows_left",
+        "step < rows_left + FAULT",
         ATTENTION,
         "AddressSanitizer: heap-buffer-overflow",
     ),
