@@ -9,6 +9,8 @@ from typing import Any, Self
 import yaml
 
 from lit_bert.data.files import read_text
+from lit_bert.data.holdout import split_options
+from lit_bert.data.reading.options import READ_OPTIONS
 from lit_bert.errors import UserError
 from lit_bert.storage import FORMAT_VERSION, check_format
 from lit_bert.tasks.checkpoint import KEY, read_checkpoint
@@ -122,9 +124,10 @@ def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
         }
         if "pretraining" in data:
             config["pretraining"] = data.pop("pretraining")
+    config["data"] = config["data"] | split_options(config["data"])
     if command in ("test", "predict"):  # These were those of other files.
         config["data"] = {
-            k: v for k, v in config["data"].items() if k not in ("encoding", "layout")
+            k: v for k, v in config["data"].items() if k not in (*READ_OPTIONS, "layout")
         }
     trainer = config.get("trainer", {})
     kept = (

@@ -1,9 +1,10 @@
-"""`lit-bert inspect`: the first epoch's training rows as the model gets them."""
+"""`lit-bert inspect`: an epoch's rows as the model gets them, and the data's figures."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,26 @@ from rich.text import Text
 
 from lit_bert.cli.output import check_output, json_lines
 from lit_bert.data.batch import Row
+from lit_bert.data.loader import Loader, Split
 from lit_bert.data.masking import Unit
 from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
-from lit_bert.tasks.datamodule import PARTS, TaskData
+from lit_bert.tasks.datamodule import PARTS, Part, TaskData
 
 Marked = list[tuple[int, int, str]] | None  # See `TaskData.marked_spans`.
 
 _COLOURS = {Unit.TOKEN: "yellow", Unit.PHRASE: "cyan", Unit.ENTITY: "magenta"}
 
 
-def inspect(data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str | None) -> None:
-    inputs = [file for part in PARTS if data.patterns[part] for file in data.files(part)]
+def inspect(
+    data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str | None, inputs: list[Path]
+) -> None:
     path = check_output(output, inputs) if output else None
     console = Console(stderr=output == "-", highlight=False, soft_wrap=True)
-    steps, names = data.train_dataloader().steps(), data.label_names()
+    trains, names = data.parts["train"].is_given, data.label_names()
+    loader = data.train_dataloader() if trains else Loader(data.rows("predict"), Split(1))
+    steps = loader.steps()
     summary = Summary(tokenizer, names)
     with json_lines(path) if output else nullcontext() as write:
         for number, index in enumerate(steps.order.tolist()):
@@ -38,8 +44,26 @@ def inspect(data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str |
                     console.print(_display(row, index, tokenizer, names, marked), end="\n\n")
                 if write:
                     write(_record(row, tokenizer, names, marked))
-    for name, value in summary.lines():
-        console.print(f"{name:<12}{value}", markup=False)
+    _print_figures(console, "The rows of an epoch" if trains else "The rows", summary.lines())
+    titles = {part: f"--data.{part}" for part in PARTS if data.parts[part].is_given}
+    if data.has_validation and "val" not in titles:
+        titles |= {"train": "--data.train, less what is held out", "val": "Held out for validation"}
+    for part in filter(titles.__contains__, PARTS):
+        console.print()
+        _print_figures(console, titles[part], _figures(data, part))
+
+
+def _figures(data: TaskData[Any], part: Part) -> Iterable[tuple[str, str]]:
+    try:
+        return data.profile(part).lines()
+    except UserError as error:  # Such as a test set with no labels, which `fit` never reads.
+        return [("not read", str(error))]
+
+
+def _print_figures(console: Console, title: str, lines: Iterable[tuple[str, str]]) -> None:
+    console.print(title, style="bold", markup=False)
+    for name, value in lines:
+        console.print(f"{name:<12}{value}", markup=False, emoji=False)
 
 
 def _unmasked(row: Row) -> Ids:

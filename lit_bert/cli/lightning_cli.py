@@ -4,8 +4,9 @@ import logging
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -89,6 +90,11 @@ class LitBertCLI(LightningCLI):
         )
         if self.command == "predict":
             parser.add_argument("--output", type=str, default="-", help="A file, or - for stdout.")
+            parser.add_argument(
+                "--output_format",
+                type=Literal["jsonl", "csv"] | None,
+                help="By default csv for a file named so, and otherwise jsonl.",
+            )
         if self.command == "inspect":
             parser.add_argument(
                 "--output", type=str | None, help="For an epoch's rows, as JSON Lines."
@@ -121,6 +127,8 @@ class LitBertCLI(LightningCLI):
 
     def before_instantiate_classes(self) -> None:
         backend.requested()
+        if self.config.trainer.limit_val_batches == 0 and not self.composition.checkpoint:
+            self.config.data.val_share = 0.0  # Or those rows would serve nothing.
         self.folder = self._choose_folder()
         if self.folder and self.folder.exists() and not self.folder.is_dir():
             raise UserError(f"--trainer.default_root_dir: {self.folder} is not a folder")
@@ -155,8 +163,6 @@ class LitBertCLI(LightningCLI):
             options["logger"] = CSVLogger(self.folder, "logs") if fitting and self.folder else False
         if options["max_epochs"] is None and options["max_steps"] == -1:
             options["max_epochs"] = self.task_class.default_epochs
-        if fitting and not self.datamodule.patterns["val"]:
-            options["limit_val_batches"] = 0
         for name, default in (("enable_model_summary", False), ("num_sanity_val_steps", 0)):
             if options[name] is None:
                 options[name] = default
@@ -174,13 +180,9 @@ class LitBertCLI(LightningCLI):
                 SavedConfig(self.parser, self.config, self.folder, self.composition.files)
             )
         if self.command == "predict":
-            callbacks.append(
-                PredictionWriter(
-                    self.config.output,
-                    self.datamodule.files("predict"),
-                    self.task_class.name == "embed",
-                )
-            )
+            are_vectors = self.task_class.name == "embed"
+            output, form = self.config.output, self.config.output_format
+            callbacks.append(PredictionWriter(output, form, self._inputs(), are_vectors))
         has_bar = any(isinstance(callback, ProgressBar) for callback in added)
         to_terminal = self.config.get("output") == "-" and sys.stdout.isatty()
         if to_terminal and not has_bar:  # The bar would draw over the records.
@@ -188,6 +190,31 @@ class LitBertCLI(LightningCLI):
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(RunProgress())
         return callbacks
+
+    def _inputs(self) -> list[Path]:
+        """The files that no output may replace."""
+        data, files = self.datamodule, list(self.composition.files)
+        for part in PARTS:
+            with suppress(UserError):  # A checkpoint's training files may be long gone.
+                files += data.files(part)
+        return [*files, *filter(None, [self.composition.checkpoint_path])]
+
+    def _check_pipes(self) -> None:
+        """A pipe gives its data once, to one process."""
+        data = self.datamodule
+        files = (file for part in data.parts_for(self._stage()) for file in data.files(part))
+        pipes = [file for file in files if not file.is_file()]
+        if len(set(pipes)) < len(pipes):
+            raise UserError("only one of the --data options can read standard input")
+        has_ranks = self.command != "inspect" and self.trainer.world_size > 1
+        if pipes and (has_ranks or self.command == "sweep"):
+            raise UserError("several devices or trials cannot share a pipe; save it to a file")
+
+    def _stage(self) -> str:
+        parts = self.datamodule.parts
+        if self.command == "inspect" and parts["predict"].is_given and not parts["train"].is_given:
+            return "predict"
+        return "fit" if self.command in _PREPARING else self.command
 
     def _run(self) -> None:
         task, data, trainer = self.model, self.datamodule, self.trainer
@@ -197,10 +224,12 @@ class LitBertCLI(LightningCLI):
             for part in PARTS:
                 data.files(part)
         # Here, before other ranks are started, a mistake in the data is reported only once.
-        task.prepare(data, "fit" if self.command in _PREPARING else self.command)
+        self._check_pipes()
+        task.prepare(data, self._stage())
         if self.command == "inspect":
             data.seed = self.config.seed_everything
-            return inspect(data, task.blueprint.tokenizer, self.config.rows, self.config.output)
+            shown, output = self.config.rows, self.config.output
+            return inspect(data, task.blueprint.tokenizer, shown, output, self._inputs())
         if self.command == "sweep":
             return self._sweep()
         keep_freed_memory()
@@ -227,7 +256,7 @@ class LitBertCLI(LightningCLI):
             raise UserError(
                 "sweep starts each trial afresh; give --model.pretrained, not --ckpt_path"
             )
-        if not self.datamodule.patterns["val"]:
+        if not self.datamodule.has_validation:
             raise UserError("sweep needs --data.val, to compare its trials on")
         if config.trials is not None and config.trials < 1:
             raise UserError(f"--trials must be at least 1, not {config.trials}")
@@ -250,6 +279,8 @@ class LitBertCLI(LightningCLI):
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer
+        if not self.datamodule.has_validation:
+            trainer.limit_val_batches = 0
         task.check_run(trainer, self.datamodule)
         check_monitors(trainer)
         log.info(

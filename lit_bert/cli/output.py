@@ -1,6 +1,8 @@
 """The files that `--output` names. Each appears only once it is complete."""
 
 import json
+import os
+import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -9,6 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from lit_bert.data.reading.source import STANDARD_INPUT
 from lit_bert.errors import UserError
 from lit_bert.storage import replacing
 
@@ -20,13 +23,24 @@ def check_output(output: str, inputs: Sequence[Path]) -> Path | None:
     path = None if output == "-" else Path(output).expanduser()
     if path and path.is_dir():
         raise UserError(f"--output: {output} is a folder")
-    if path and path.exists() and any(map(path.samefile, inputs)):
+    target = _identity(path or sys.stdout)
+    if target and target in (_identity(sys.stdin if p == STANDARD_INPUT else p) for p in inputs):
         raise UserError(f"--output: {output} is also an input, and would be overwritten")
     return path
 
 
+def _identity(file: Path | IO[Any]) -> tuple[int, int] | None:
+    """The same for a regular file under any name, and behind a shell's `<` or `>>`."""
+    try:
+        status = file.stat() if isinstance(file, Path) else os.fstat(file.fileno())
+    except OSError:
+        return None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
+
+
 @contextmanager
-def _opened(path: Path | None, mode: str) -> Iterator[IO[Any]]:
+def opened(path: Path | None, mode: str) -> Iterator[IO[Any]]:
+    """None is standard output."""
     with ExitStack() as stack:
         if path and (path.is_file() or not path.exists()):  # A pipe or a device must stay one.
             path = stack.enter_context(replacing(path.resolve()))
@@ -36,7 +50,7 @@ def _opened(path: Path | None, mode: str) -> Iterator[IO[Any]]:
 
 @contextmanager
 def json_lines(path: Path | None) -> Iterator[Write]:
-    with _opened(path, "w") as stream:
+    with opened(path, "w") as stream:
         yield lambda record: print(
             json.dumps(record, ensure_ascii=False, default=np.ndarray.tolist), file=stream
         )
@@ -46,7 +60,7 @@ def json_lines(path: Path | None) -> Iterator[Write]:
 def vectors(path: Path) -> Iterator[Write]:
     """One `.npy` array. Where a record has a vector for each token, a second file says whose."""
     with ExitStack() as stack:
-        stream = stack.enter_context(_opened(path, "wb"))
+        stream = stack.enter_context(opened(path, "wb"))
         rows, width, write_tokens = 0, 0, None
 
         def write_header() -> None:

@@ -8,35 +8,49 @@ from typing import Any
 
 from lightning import Callback, LightningModule, Trainer
 
+from lit_bert.cli.csv_output import csv_rows
 from lit_bert.cli.output import check_output, json_lines, vectors
+from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
-from lit_bert.tasks.base import gather_from_ranks
+from lit_bert.tasks.base import Record, gather_from_ranks
+from lit_bert.tasks.datamodule import TaskData
 
 log = logging.getLogger(__name__)
 
 
 class PredictionWriter(Callback):
-    def __init__(self, output: str, inputs: Sequence[Path], are_vectors: bool) -> None:
-        self.path, self.are_vectors = check_output(output, inputs), are_vectors
-        if self.path and are_vectors:
-            if self.path.suffix not in ("", ".npy", ".json", ".jsonl"):
-                raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {output}")
+    def __init__(
+        self, output: str, form: str | None, inputs: Sequence[Path], are_vectors: bool
+    ) -> None:
+        self.path = check_output(output, inputs)
+        suffix = self.path.suffix.lower() if self.path else ".jsonl"
+        self.form = form or ("csv" if suffix == ".csv" else "jsonl")
+        if are_vectors and (self.form == "csv" or suffix not in ("", ".npy", ".json", ".jsonl")):
+            raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {output}")
+        if self.path and are_vectors and not form and suffix in ("", ".npy"):
+            self.form = "npy"
             check_output(str(self.path.with_suffix(".tokens.jsonl")), inputs)
         self.open_files = ExitStack()
         self.count = 0
 
-    def on_predict_start(self, trainer: Trainer, task: LightningModule) -> None:
+    def on_predict_start(self, trainer: Trainer, task: Any) -> None:
         if not trainer.is_global_zero:
             return
-        path = self.path
-        if path and self.are_vectors and path.suffix not in (".json", ".jsonl"):
-            self.write = self.open_files.enter_context(vectors(path))
+        if self.form == "csv":
+            writer = csv_rows(self.path, task.occasional_keys)
         else:
-            self.write = self.open_files.enter_context(json_lines(path))
+            writer = (
+                vectors(self.path) if self.path and self.form == "npy" else json_lines(self.path)
+            )
+        self.write = self.open_files.enter_context(writer)
 
     def on_predict_batch_end(
-        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any, **__: Any
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
+        if self.form == "csv":
+            data = pl_module.data
+            examples = data.predict_dataloader().examples_of(batch)
+            outputs = [_beside_input(data, *each) for each in zip(examples, outputs, strict=True)]
         # The ranks' shares of a batch follow one another in the input.
         records = [record for share in gather_from_ranks(outputs) for record in share]
         self.count += len(records)
@@ -52,3 +66,11 @@ class PredictionWriter(Callback):
         self, trainer: Trainer, task: LightningModule, exception: BaseException
     ) -> None:
         self.open_files.__exit__(type(exception), exception, exception.__traceback__)
+
+
+def _beside_input(data: TaskData[Any], example: Any, record: Record) -> Record:
+    """In a spreadsheet a prediction is of little use without the text that it is about."""
+    inputs = dict(zip(data.input_names, data.outline(example).texts, strict=False))
+    if "tags" in record:  # Its text is the input.
+        record = {key: value for key, value in record.items() if key != "text"}
+    return inputs | record

@@ -31,6 +31,8 @@ _FIXED = (
 )
 _FIXED_IN_FIT = (
     "seed_everything",
+    "data.val_share",
+    "data.split_seed",
     "pretraining.optimizer.name",
     "pretraining.optimizer.bias_correction",
 )
@@ -104,4 +106,4 @@ class SavedConfig(Callback):
 def _absolute(paths: str | list[str] | None) -> Any:
     if isinstance(paths, list):
         return [_absolute(path) for path in paths]
-    return paths and str(Path(paths).expanduser().absolute())
+    return paths if paths in (None, "", "-") else str(Path(str(paths)).expanduser().absolute())

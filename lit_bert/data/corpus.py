@@ -6,8 +6,9 @@ from itertools import islice, pairwise
 import numpy as np
 
 from lit_bert.data.chinese import UNSPACED_CHARACTER
-from lit_bert.data.documents import Document, Span
+from lit_bert.data.documents import Document
 from lit_bert.data.masking import Marks, Unit
+from lit_bert.data.sentences import Span
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.data.units import UnitFinder
 from lit_bert.errors import UserError

@@ -1,31 +1,19 @@
-"""Finds input files and decodes them."""
+"""Finds input files, and reads whole the small ones that hold settings."""
 
-import codecs
 import glob
 import json
-import logging
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
+from lit_bert.data.reading.options import ReadOptions
+from lit_bert.data.reading.source import STANDARD_INPUT, Source
 from lit_bert.errors import UserError
-
-log = logging.getLogger(__name__)
 
 Paths = str | Path | list[str | Path] | None
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_LEGACY_ENCODINGS = ["gb18030", "cp950", "big5hkscs", "cp1252"]
+_HIDDEN = (".", "~$", "_SUCCESS")  # Also the lock of an open workbook, and the mark Spark leaves.
 
 
 def as_list(paths: Paths | list[str]) -> list[str]:
@@ -38,7 +26,8 @@ def find_files(patterns: Sequence[str], option: str) -> list[Path]:
     """The files that paths, folders and globs name, in a fixed order and each once."""
     files: list[Path] = []
     for pattern in map(os.path.expanduser, patterns):
-        matches = [pattern] if Path(pattern).exists() else glob.glob(pattern, recursive=True)  # noqa: PTH207
+        is_there = Path(pattern) == STANDARD_INPUT or Path(pattern).exists()
+        matches = [pattern] if is_there else glob.glob(pattern, recursive=True)  # noqa: PTH207
         found = [file for match in sorted(matches) for file in _files_under(Path(match))]
         if not found:
             raise UserError(f"{option}: no file found at {pattern}")
@@ -49,41 +38,18 @@ def find_files(patterns: Sequence[str], option: str) -> list[Path]:
 def _files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    children = sorted(child for child in path.iterdir() if not child.name.startswith("."))
+    children = sorted(child for child in path.iterdir() if not child.name.startswith(_HIDDEN))
     return [file for child in children for file in _files_under(child)]
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """The file's text, with every line ending made a newline."""
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
-    encoding = encoding or _detect_encoding(data, path)
-    try:
-        text = data.decode(encoding)
-    except LookupError:
-        raise UserError(f"--data.encoding: there is no encoding named {encoding}") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UserError(
-            f"{path}, line {line}: not valid {encoding}; mend the file or set --data.encoding"
-        ) from None
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise UserError(
-            f"{path}, line {line}: a NUL byte, so this is not a text file; save it as UTF-8 text"
-        )
-    return re.sub(r"\r+\n|\r", "\n", text.removeprefix("\ufeff"))
+    """A whole file of settings or of a model, with newlines between its lines."""
+    return "\n".join(read_lines(path, encoding))
 
 
 def read_lines(path: Path, encoding: str | None = None) -> list[str]:
-    return split_lines(read_text(path, encoding))
-
-
-def split_lines(text: str) -> list[str]:
     """Not `splitlines`, which also breaks at characters that vocabularies hold, such as U+2028."""
-    return text.removesuffix("\n").split("\n") if text else []
+    return [line for _, line in Source(path, ReadOptions(encoding, format="lines")).lines()]
 
 
 def read_json_object(path: Path) -> dict[str, Any]:
@@ -99,21 +65,3 @@ def read_json_object(path: Path) -> dict[str, Any]:
 def is_our_model(folder: Path) -> bool:
     config = folder / "config.json"
     return config.is_file() and "lit_bert" in read_json_object(config)
-
-
-def _detect_encoding(data: bytes, path: Path) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if b"\0" in data:
-        return "latin-1"  # Anything decodes, and is then refused as binary.
-    # A UTF-8 file with a few damaged bytes must be reported, not read as another encoding.
-    as_utf8 = data.decode("utf-8", errors="replace")
-    damaged = as_utf8.count("\ufffd") - data.count("\ufffd".encode())
-    if damaged * 4 <= len(as_utf8) - len(as_utf8.encode("ascii", errors="ignore")):
-        return "utf-8"
-    guess = charset_normalizer.from_bytes(data, cp_isolation=_LEGACY_ENCODINGS).best()
-    if guess is None:
-        raise UserError(f"cannot tell the encoding of {path}; set --data.encoding")
-    log.info("Reading %s as %s (--data.encoding overrides this).", path, guess.encoding)
-    return guess.encoding

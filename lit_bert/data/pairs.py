@@ -3,7 +3,7 @@
 import numpy as np
 
 from lit_bert.data.corpus import Corpus
-from lit_bert.data.documents import Span
+from lit_bert.data.sentences import Span
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
 
@@ -18,7 +18,7 @@ def check_corpus(corpus: Corpus, pairs: str) -> None:
     if pairs == "nsp" and corpus.documents < 2:
         raise UserError(
             "next-sentence prediction needs at least two documents; part them with blank "
-            "lines, or set --pretraining.pairs none"
+            "lines, or set --data.layout documents if each line is one, or --pretraining.pairs none"
         )
     if pairs == "sop":
         sentences = np.diff(np.searchsorted(corpus.sentence_starts, corpus.document_starts))

@@ -7,9 +7,9 @@ import numpy as np
 from lit_bert.data import pairs
 from lit_bert.data.batch import Row
 from lit_bert.data.corpus import Corpus
-from lit_bert.data.documents import Span
 from lit_bert.data.masking import Marks, Masker, Positions, Unit
 from lit_bert.data.objective import Pretraining
+from lit_bert.data.sentences import Span
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE

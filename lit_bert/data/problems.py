@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from lit_bert.data.labelled import Example
-from lit_bert.data.table import Many
+from lit_bert.data.reading.cells import Many
+from lit_bert.data.reading.source import BadRow
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -49,13 +50,13 @@ def labels_of(example: Example, problem: Problem) -> list[str]:
     if problem == "multi_label":
         return split_labels(example.label)
     if isinstance(example.label, Many) and len(example.label.items) != 1:
-        raise UserError(f"{example.where}: a list of labels, where the model takes one")
+        raise BadRow(f"{example.where}: a list of labels, where the model takes one")
     return [str(example.label)]
 
 
 def value_of(example: Example) -> float:
     if (number := _number(str(example.label))) is None:
-        raise UserError(f"{example.where}: regression needs a number, not {example.label!r}")
+        raise BadRow(f"{example.where}: regression needs a number, not {example.label!r}")
     return number
 
 

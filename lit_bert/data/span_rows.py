@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lit_bert.data.batch import Row
-from lit_bert.data.documents import Span
 from lit_bert.data.questions import Question
+from lit_bert.data.sentences import Span
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
@@ -67,14 +67,14 @@ class SpanRows:
         passages = Passage.encode([question.context for question in questions], tokenizer)
         asked = tokenizer.encode([question.question for question in questions])
         self.items: list[tuple[Ids, Passage, Span | None, int]] = []
+        longest = min(_LONGEST_QUESTION, self.room // 2)
+        self.truncated = sum(len(ids) > longest for ids in asked)
         for question, ids in zip(questions, asked, strict=True):
             passage = passages[question.context]
             answer = question.span and passage.tokens_of(question.span)
             label = UNANSWERABLE if question.answers == () else ANSWERABLE if answer else IGNORE
             if label != IGNORE or not training:
-                self.items.append(
-                    (ids[: min(_LONGEST_QUESTION, self.room // 2)], passage, answer, label)
-                )
+                self.items.append((ids[:longest], passage, answer, label))
         if training and not self.items:
             raise UserError("no answer is in its passage")
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from lit_bert.data.batch import Row
 from lit_bert.data.chinese import WORD_OR_MARK
-from lit_bert.data.documents import Span
+from lit_bert.data.reading.source import BadRow
 from lit_bert.data.schemes import Chunk, Scheme
+from lit_bert.data.sentences import Span
 from lit_bert.data.tagged import Tagged
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
@@ -39,6 +40,13 @@ def chunks_over(spans: Sequence[Chunk], units: Sequence[Span]) -> list[Chunk]:
     return chunks
 
 
+def check_types(example: Tagged, scheme: Scheme) -> None:
+    for index, (_, _, kind) in enumerate(example.spans or []):
+        if kind not in scheme.types:
+            known = ", ".join(sorted(scheme.types))
+            raise BadRow(f"{example.where(index)}: unknown label {kind!r}; the model has {known}")
+
+
 class TagRows:
     """In training each window is a row. Otherwise a row is an example with all of its windows,
     which overlap, so that each unit is tagged with context on both sides.
@@ -58,7 +66,6 @@ class TagRows:
         self.rows: list[Row] = []
         lost = 0
         for example in examples:
-            self._check_types(example)
             units = units_of(example, by_character)
             units = _split_at(units, example.spans or []) if training else units
             chunks, pieces = (
@@ -79,14 +86,6 @@ class TagRows:
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         return self.rows[index]
-
-    def _check_types(self, example: Tagged) -> None:
-        for index, (_, _, kind) in enumerate(example.spans or []):
-            if kind not in self.scheme.types:
-                known = ", ".join(sorted(self.scheme.types))
-                raise UserError(
-                    f"{example.where(index)}: unknown label {kind!r}; the model has {known}"
-                )
 
     def _encode(self, text: str, units: list[Span]) -> list[Ids]:
         """A unit after a space keeps it, as byte-level BPE would see it in running text."""

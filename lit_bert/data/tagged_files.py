@@ -1,59 +1,71 @@
-"""Tells the layouts of tagged text apart, and reads columns, `word/tag` and segmented text."""
+"""Tells the layouts of tagged text apart, and reads `word/tag`, segmented and raw text."""
 
-import logging
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from itertools import groupby
-from pathlib import Path
+from functools import partial
+from itertools import groupby, islice
 from typing import Literal
 
 from lit_bert.data.chinese import HAN_CHARACTER
-from lit_bert.data.files import read_text, split_lines
-from lit_bert.data.labelled import Columns, read_examples
-from lit_bert.data.records import looks_like_json
+from lit_bert.data.columns import Columns
+from lit_bert.data.conll import SAMPLE, column_rows, column_sentences
+from lit_bert.data.labelled import stream_examples
+from lit_bert.data.reading.source import BadRow, Line, Source
+from lit_bert.data.reading.spreadsheet import sheet_rows
 from lit_bert.data.schemes import has_prefixes
 from lit_bert.data.tagged import Sentence, Tagged, from_sentences, respelt
-from lit_bert.data.tagged_json import read_json
+from lit_bert.data.tagged_json import tagged_records
 from lit_bert.errors import UserError
 
-log = logging.getLogger(__name__)
-
 Layout = Literal["columns", "json", "word/tag", "segmented", "text"]
-Line = tuple[int, str]
 
 _WORD_AND_TAG = re.compile(r"(?:\[(?=[^/]))?(.+)/([A-Za-z$.,:`'()#-][^/\]]*)(?:\][a-z]+)?")
 _PARAGRAPH_ID = re.compile(r"\d{8}-\d\d-\d{3}-\d{3}/m")  # Opens each line of People's Daily.
-_HEADING = re.compile(r"-DOCSTART-|# \w+ = |(?i:(word|token|char)s?\s(.*\s)?(tag|label|ner)s?\s*$)")
 _LONG_WORD = 10  # Characters. "Words" that are longer on average are texts, with a class each.
+_SAMPLED_WORDS = 200  # Of a line.
 
 
 @dataclass(frozen=True)
 class TaggedReader:
-    encoding: str | None = None
     layout: Layout | None = None
     text_column: str | None = None
     tag_column: int | None = None
     known_tags: Collection[str] = ()
     of_words: bool = False  # Whether the task is segmentation, whose text may have no tags at all.
 
-    def read(self, path: Path, labelled: bool) -> list[Tagged]:
-        text = read_text(path, self.encoding)
-        lines = list(enumerate(split_lines(text), 1))
-        layout = self.layout or ("json" if looks_like_json(text) else self._detect(lines, labelled))
+    def stream(self, source: Source, labelled: bool) -> Iterator[Tagged]:
+        layout = self.layout or ("json" if source.has_records else self._detect(source, labelled))
         if layout == "text":
-            return self._raw(path, labelled)
-        if layout == "json":
-            found = read_json(path, text, labelled, self.of_words)
-        elif layout == "columns":
-            found = from_sentences(path, self._columns(path, lines, labelled))
-        else:
-            found = from_sentences(path, _running(path, lines, layout == "word/tag", labelled))
-        log.info("%s: %s sentences, as %s.", path, f"{len(found):,}", layout)
-        return found
+            yield from self._raw(source, labelled)
+            return
+        count, read = 0, partial(self._sentences, source, layout, labelled)
+        for example in from_sentences(source, read, labelled):
+            count += 1
+            yield example
+        source.note(f"{source}: {count:,} sentences, as {layout}.")
 
-    def _detect(self, lines: list[Line], labelled: bool) -> Layout:
-        rows = [cells for _, line in lines if (cells := line.split()) and not _HEADING.match(line)]
+    def _sentences(
+        self, source: Source, layout: Layout, labelled: bool
+    ) -> Iterator[Sentence | Tagged]:
+        if (layout == "json") != source.has_records and source.kind not in ("text", "json"):
+            raise UserError(f"--data.layout {layout} does not suit {source}")
+        if layout == "json":
+            return tagged_records(source, self.text_column, labelled, self.of_words)
+        if layout == "columns":
+            word = self.text_column or ""
+            return column_sentences(
+                source, int(word) if word.isdecimal() else None, self.tag_column, labelled
+            )
+        parse = partial(_running, tagged=layout == "word/tag", labelled=labelled)
+        return (each for each in source.parsed(_lines(source), parse) if each.words or not labelled)
+
+    def _detect(self, source: Source, labelled: bool) -> Layout:
+        if source.options.format == "lines" and not labelled:
+            return "text"
+        sample = (" ".join(cells) for _, cells in islice(column_rows(source), SAMPLE))
+        lines = [line.split(maxsplit=_SAMPLED_WORDS)[:_SAMPLED_WORDS] for line in sample]
+        rows = list(filter(None, lines))
         tags, widths = [cells[-1] for cells in rows], [len(cells) for cells in rows]
         regular = (
             len(rows) >= (1 if labelled else 2)
@@ -75,70 +87,37 @@ class TaggedReader:
             return "segmented" if self.of_words else "text"
         # A word a line, with blank lines between sentences, is told from prose by its short lines.
         are_words = all(len(item) == 1 or not HAN_CHARACTER.search(item) for item in items)
-        sentences = sum(filled for filled, _ in groupby(bool(line.strip()) for _, line in lines))
+        sentences = sum(filled for filled, _ in groupby(lines, bool))
         is_list = are_words and set(widths) == {1} and len(rows) > 2 * sentences > 2
         return "columns" if is_list else "text"
 
-    def _raw(self, path: Path, labelled: bool) -> list[Tagged]:
+    def _raw(self, source: Source, labelled: bool) -> Iterator[Tagged]:
         if labelled:
             raise UserError(
-                f"{path} has no tags: expected a word and its tag on each line, word/tag text, or "
-                "JSON with spans; --data.layout overrides the guess"
+                f"{source} has no tags: expected a word and its tag on each line, word/tag text, "
+                "or JSON with spans; --data.layout overrides the guess"
             )
         columns = Columns([self.text_column] if self.text_column else [])
-        examples = read_examples(path, columns, self.encoding, (), labelled=False)
-        if len(examples[0].texts) > 1:
-            raise UserError(
-                f"{path} has two columns of text; choose with --data.text_column, or if it is "
-                "plain lines, give it a name that ends in .txt"
-            )
-        return [Tagged(example.texts[0]) for example in examples]
-
-    def _columns(self, path: Path, lines: list[Line], labelled: bool) -> list[Sentence]:
-        groups = (group for filled, group in groupby(lines, lambda x: bool(x[1].strip())) if filled)
-        blocks = [[(n, _cells(x)) for n, x in group if not _HEADING.match(x)] for group in groups]
-        rows = [row for block in blocks for row in block]
-        if not rows:
-            return []
-        word, tag = self._word_index([cells for _, cells in rows]), (self.tag_column or 0) - 1
-        width = max(len(rows[0][1]), tag + 1, word + 2) if labelled else word + 1
-        for number, cells in rows:
-            if len(cells) < width or (labelled and len(cells) > width):
+        for example in stream_examples(source, columns, (), labelled=False):
+            if len(example.texts) > 1:
                 raise UserError(
-                    f"{path}, line {number}: expected {width} columns, found {len(cells)}"
+                    f"{source} has two columns of text; choose with --data.text_column, or if it "
+                    "is plain lines, set --data.format lines"
                 )
-        return [
-            Sentence(
-                [cells[word] for _, cells in block],
-                [cells[tag] for _, cells in block] if labelled else None,
-                [number for number, _ in block],
-            )
-            for block in filter(None, blocks)
-        ]
-
-    def _word_index(self, rows: list[list[str]]) -> int:
-        """The first column, unless that numbers the words."""
-        if self.text_column and self.text_column.isdigit():
-            return max(0, int(self.text_column) - 1)
-        return int(all(len(cells) > 2 and cells[0][0].isdigit() for cells in rows))
+            yield Tagged(example.texts[0])
 
 
-def _cells(line: str) -> list[str]:
-    """In a file of characters a space can be one of them, so a line may begin with its tag."""
-    line = line.rstrip()
-    cells = [cell.strip(" ") for cell in line.split("\t")] if "\t" in line else re.split(" +", line)
-    return [cells[0] or " ", *cells[1:]] if len(cells) <= 2 else [cell for cell in cells if cell]
+def _lines(source: Source) -> Iterator[Line]:
+    if source.kind == "xlsx":
+        return ((number, " ".join(cells)) for number, cells in sheet_rows(source))
+    return source.lines()
 
 
-def _running(path: Path, lines: list[Line], tagged: bool, labelled: bool) -> list[Sentence]:
-    sentences = []
-    for number, line in lines:
-        words = [item for item in line.split() if not _PARAGRAPH_ID.fullmatch(item)]
-        tags = ["S"] * len(words)
-        for index, item in enumerate(words) if tagged else ():
-            if not (match := _WORD_AND_TAG.fullmatch(item)):
-                raise UserError(f"{path}, line {number}: {item!r} is not of the form word/tag")
-            words[index], tags[index] = match.groups()
-        if words or not labelled:
-            sentences.append(Sentence(words, tags if labelled else None, [number] * len(words)))
-    return sentences
+def _running(line: str, number: int, tagged: bool, labelled: bool) -> Sentence:
+    words = [item for item in line.split() if not _PARAGRAPH_ID.fullmatch(item)]
+    tags = ["S"] * len(words)
+    for index, item in enumerate(words) if tagged else ():
+        if not (match := _WORD_AND_TAG.fullmatch(item)):
+            raise BadRow(f"{item[:50]!r} is not of the form word/tag")
+        words[index], tags[index] = match.groups()
+    return Sentence(words, tags if labelled else None, [number] * len(words))

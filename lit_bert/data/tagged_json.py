@@ -1,47 +1,58 @@
-"""Reads JSON records of a text with spans, or of tokens with tags."""
+"""Reads records of a text with spans, or of tokens with tags."""
 
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any
 
-from lit_bert.data.records import as_offset, check_mention, json_records
+from lit_bert.data.columns import TEXT_NAMES
+from lit_bert.data.reading.records import (
+    Record,
+    as_offset,
+    check_mention,
+    first_field,
+    read_records,
+)
+from lit_bert.data.reading.source import BadRow, Source
 from lit_bert.data.schemes import Chunk
-from lit_bert.data.tagged import Sentence, Tagged, from_sentences
-from lit_bert.errors import UserError
+from lit_bert.data.tagged import Sentence, Tagged
 
 
-def read_json(path: Path, text: str, labelled: bool, of_words: bool) -> list[Tagged]:
-    records, examples, split = json_records(path, text), {}, {}
-    for index, (line, record) in enumerate(records):
-        where = f"{path}, line {line}"
-        words = _first(record, "tokens", "words", "text")
-        if isinstance(words, list):
-            tags = _first(record, "tags", "ner_tags", "labels", "label") if labelled else None
-            if labelled and of_words and tags is None:
-                tags = ["S"] * len(words)
-            split[index] = Sentence(_strings(words, where), tags, [line] * len(words))
-            if labelled and (count := len(_strings(tags, where))) != len(words):
-                raise UserError(f"{where}: {len(words)} tokens, but {count} tags")
-        elif isinstance(body := _first(record, "text", "sentence"), str):
-            spans = _spans(record, body, where) if labelled else None
-            examples[index] = Tagged(body, spans, path=path, lines=[line] * len(spans or ()))
-        else:
-            raise UserError(f'{where}: expected a "text" or a list of "tokens"')
-    examples |= zip(split, from_sentences(path, list(split.values())), strict=True)
-    return [examples[index] for index in range(len(records))]
+def tagged_records(
+    source: Source, text_key: str | None, labelled: bool, of_words: bool
+) -> Iterator[Sentence | Tagged]:
+    keys = [text_key.lower()] if text_key else []
+
+    def parse(record: Record, line: int) -> Sentence | Tagged:
+        body = first_field(record, *keys, "tokens", "words", *TEXT_NAMES)
+        if isinstance(body, list):
+            words, tags = _strings(body), _tags(record, len(body), of_words) if labelled else None
+            return Sentence(words, tags, [line] * len(words))
+        text = first_field(record, *keys, *TEXT_NAMES)
+        if text is None and not labelled and "text" in record:
+            text = ""
+        if not isinstance(text, str):
+            raise BadRow('expected a "text" or a list of "tokens"')
+        spans = _spans(record, text) if labelled else None
+        return Tagged(text, spans, place=source.place, lines=[line] * len(spans or ()))
+
+    return source.parsed(read_records(source), parse)
 
 
-def _first(record: dict[str, Any], *keys: str) -> Any:
-    return next((record[key] for key in keys if key in record), None)
-
-
-def _strings(items: Any, where: str) -> list[str]:
+def _strings(items: Any) -> list[str]:
     if not isinstance(items, list) or not all(isinstance(item, str) and item for item in items):
-        raise UserError(f"{where}: tokens and tags must be lists of names, none empty or a number")
+        raise BadRow("tokens and tags must be lists of names, none empty or a number")
     return items
 
 
-def _spans(record: dict[str, Any], text: str, where: str) -> list[Chunk]:
-    items = _first(record, "entities", "spans", "label", "labels")
+def _tags(record: Record, words: int, of_words: bool) -> list[str]:
+    given = first_field(record, "tags", "ner_tags", "labels", "label")
+    tags = ["S"] * words if of_words and given is None else _strings(given)
+    if len(tags) != words:
+        raise BadRow(f"{words} tokens, but {len(tags)} tags")
+    return tags
+
+
+def _spans(record: Record, text: str) -> list[Chunk]:
+    items = first_field(record, "entities", "spans", "label", "labels")
     try:
         if isinstance(items, dict):  # CLUENER's, whose ends are inclusive.
             items = [
@@ -54,21 +65,21 @@ def _spans(record: dict[str, Any], text: str, where: str) -> list[Chunk]:
             dict(zip(("start", "end", "type"), x, strict=True)) if isinstance(x, list) else x
             for x in items
         ]
-        return sorted({_span(item, text, where) for item in items})
-    except UserError:
+        return sorted({_span(item, text) for item in items})
+    except BadRow:
         raise
     except (TypeError, ValueError, AttributeError):
-        raise UserError(
-            f'{where}: expected "entities", each [start, end, type] or an object with those keys'
+        raise BadRow(
+            'expected "entities", each [start, end, type] or an object with those keys'
         ) from None
 
 
-def _span(item: dict[str, Any], text: str, where: str) -> Chunk:
-    start, end = (as_offset(_first(item, key, f"{key}_offset")) for key in ("start", "end"))
-    kind, mention = _first(item, "type", "label"), text[start:end]
+def _span(item: Record, text: str) -> Chunk:
+    start, end = (as_offset(first_field(item, key, f"{key}_offset")) for key in ("start", "end"))
+    kind, mention = first_field(item, "type", "label"), text[start:end]
     if not (isinstance(kind, str) and kind):
         raise TypeError
     if not (0 <= start < end <= len(text) and mention.strip()):
-        raise UserError(f"{where}: the span {start}-{end} holds none of the text, or runs past it")
-    check_mention(item, text, start, end, where)
+        raise BadRow(f"the span {start}-{end} holds none of the text, or runs past it")
+    check_mention(item, text, start, end)
     return end - len(mention.lstrip()), start + len(mention.rstrip()), kind

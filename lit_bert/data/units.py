@@ -9,9 +9,10 @@ import numpy as np
 import rjieba
 from tokenizers import Encoding
 
+from lit_bert.data.annotated import Annotated
 from lit_bert.data.chinese import HAN_CHARACTER, SPACE_IN_CHINESE, UNSPACED_CHARACTER
-from lit_bert.data.documents import Annotated, Span
 from lit_bert.data.masking import Marks, Masking, Unit
+from lit_bert.data.sentences import Span
 from lit_bert.data.terms import Lexicon, read_terms
 
 _NAME_TAGS = {"nr", "nrfg", "nrt", "ns", "nt", "nz"}  # People, places, organisations, other names.

@@ -1,11 +1,12 @@
 """What every task shares: the weighted loss, the optimiser, scoring, resuming and prediction."""
 
+import logging
 import math
 import os
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Literal
 
@@ -30,6 +31,8 @@ from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.trainer_checks import check_trainer
 
+log = logging.getLogger(__name__)
+
 Record = dict[str, Any]
 
 
@@ -47,6 +50,7 @@ class Task(OptimizedModel):
 
     default_epochs: ClassVar[int] = 3
     monitor: tuple[str, Literal["min", "max"]] = ("val/loss", "min")
+    occasional_keys: Sequence[str] = ()  # Those that only some predictions have.
 
     def __init__(self, *, patience: int | None = None, **kwargs: Any) -> None:
         """The model and its optimiser.
@@ -95,7 +99,7 @@ class Task(OptimizedModel):
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
         if not any(parameter.requires_grad for parameter in self.parameters()):
             raise UserError("--model.freeze leaves nothing to train: this head has no weights")
-        if self.patience and not data.patterns["val"]:
+        if self.patience and not data.has_validation:
             raise UserError("--model.patience needs --data.val")
         check_trainer(trainer, data.row_count("train"), data.batch_size, self.optimization.warmup)
 
@@ -193,6 +197,8 @@ class Task(OptimizedModel):
         checkpoint[KEY] |= {"seed": self.data.seed, "position": asdict(self.data.position)}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._trainer is not None and self.trainer.state.fn in ("fit", "validate"):
+            self.data.resume_split(checkpoint.get("datamodule_hyper_parameters", {}))
         super().on_load_checkpoint(checkpoint)
         if self._trainer is None or self.trainer.state.fn != "fit":
             return
@@ -253,10 +259,16 @@ class Task(OptimizedModel):
     # Prediction
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Record]:
-        examples = self.data.examples("predict")
-        return self.records(batch, [examples[index] for index in batch.indices])
+        return self.records(batch, self.data.predict_dataloader().examples_of(batch))
 
-    def predict(self, inputs: Sequence[Any], batch_size: int = 32) -> list[Record]:
+    def on_predict_end(self) -> None:
+        self._warn_of_truncation(self.data.predict_dataloader().truncated)
+
+    def _warn_of_truncation(self, inputs: int) -> None:
+        if inputs:
+            log.warning("Warning: %s inputs were truncated to fit the model's rows.", f"{inputs:,}")
+
+    def predict(self, inputs: Iterable[Any], batch_size: int = 32) -> list[Record]:
         """One record for each input, as `lit-bert predict` writes them."""
         if isinstance(inputs, str):
             raise UserError("predict takes a list of inputs; put a single text in a list")
@@ -264,8 +276,12 @@ class Task(OptimizedModel):
         self.share_options(data)
         if self._blueprint is None and self.pretrained:
             self.load_folder(ModelFolder.open(self.pretrained), data, training=False)
-        examples = [data.parse(item) for item in inputs]
+        data.schema, check = self.blueprint.schema, data.row_check(self.blueprint)
+        examples = data.parse_all(inputs)
+        for example in examples:
+            check(example)
         rows = data.make_rows(examples, self.blueprint, "predict")
+        self._warn_of_truncation(data.truncated(rows))
         bf16 = self.trained_precision == "bf16-mixed" and has_bf16(self.device.type)
         records, was_training = [], self.training
         self.eval()

@@ -1,15 +1,17 @@
 """Labelled texts and pairs, as rows."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 import numpy as np
 
 from lit_bert.data.batch import Row
-from lit_bert.data.labelled import Columns, Example, read_examples
+from lit_bert.data.columns import Columns
+from lit_bert.data.labelled import Example, stream_examples
 from lit_bert.data.problems import Problem, find_labels, find_problem, labels_of, value_of
+from lit_bert.data.profile import Outline
+from lit_bert.data.reading.source import BadRow, Source
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.options import check_choice
@@ -25,12 +27,47 @@ def problem_of(schema: Schema) -> Problem:
     return problem
 
 
+class LabelReader:
+    """An example's label as a model's numbers, if the example suits that model."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema, self.problem = schema, problem_of(schema)
+        self.numbers = {label: index for index, label in enumerate(schema.labels)}
+
+    def __call__(self, example: Example) -> Sequence[float] | None:
+        paired, texts = self.schema.paired, len(example.texts)
+        if paired is not None and paired != (texts == 2):
+            wanted = "a pair of texts" if paired else "one text"
+            raise BadRow(f"{example.where}: the model takes {wanted}, not {texts}")
+        if example.label is None:
+            return None
+        if self.problem == "regression":
+            return [value_of(example)]
+        return [self._number(name, example) for name in labels_of(example, self.problem)]
+
+    def _number(self, name: str, example: Example) -> int:
+        """A model from elsewhere has names such as POSITIVE where its data has 1, or positive."""
+        labels, is_foreign = self.schema.labels, self.schema.paired is None
+        if name not in self.numbers and is_foreign:
+            alike = [i for i, label in enumerate(labels) if label.casefold() == name.casefold()]
+            if not any(label.isdigit() for label in labels):
+                alike += [i for i in range(len(labels)) if str(i) == name]
+            if alike:
+                log.info("Taking the label %r as the model's %r.", name, labels[alike[0]])
+                self.numbers[name] = alike[0]
+        if name not in self.numbers:
+            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
+            raise BadRow(f"{example.where}: unknown label {name!r}; the model has {known}")
+        return self.numbers[name]
+
+
 class ClassifyRows:
-    def __init__(self, examples: list[Example], blueprint: Blueprint) -> None:
+    def __init__(self, examples: list[Example], blueprint: Blueprint, read: LabelReader) -> None:
         self.tokenizer, self.max_length = blueprint.tokenizer, blueprint.max_length
         self.schema, self.problem = blueprint.schema, problem_of(blueprint.schema)
-        self.numbers = {label: index for index, label in enumerate(self.schema.labels)}
-        self.labels = [self._read_label(example) for example in examples]
+        for texts in {len(example.texts) for example in examples}:
+            self.tokenizer.room(self.max_length, texts)
+        self.labels = list(map(read, examples))
         encoded = iter(self.tokenizer.encode([text for e in examples for text in e.texts]))
         self.texts = [[next(encoded) for _ in example.texts] for example in examples]
 
@@ -55,33 +92,6 @@ class ClassifyRows:
             0,
             values=np.isin(np.arange(len(self.schema.labels)), label).astype(float),
         )
-
-    def _read_label(self, example: Example) -> Sequence[float] | None:
-        paired, texts = self.schema.paired, len(example.texts)
-        if paired is not None and paired != (texts == 2):
-            wanted = "a pair of texts" if paired else "one text"
-            raise UserError(f"{example.where}: the model takes {wanted}, not {texts}")
-        self.tokenizer.room(self.max_length, texts)
-        if example.label is None:
-            return None
-        if self.problem == "regression":
-            return [value_of(example)]
-        return [self._number(name, example) for name in labels_of(example, self.problem)]
-
-    def _number(self, name: str, example: Example) -> int:
-        """A model from elsewhere has names such as POSITIVE where its data has 1, or positive."""
-        labels, is_foreign = self.schema.labels, self.schema.paired is None
-        if name not in self.numbers and is_foreign:
-            alike = [i for i, label in enumerate(labels) if label.casefold() == name.casefold()]
-            if not any(label.isdigit() for label in labels):
-                alike += [i for i in range(len(labels)) if str(i) == name]
-            if alike:
-                log.info("Taking the label %r as the model's %r.", name, labels[alike[0]])
-                self.numbers[name] = alike[0]
-        if name not in self.numbers:
-            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
-            raise UserError(f"{example.where}: unknown label {name!r}; the model has {known}")
-        return self.numbers[name]
 
 
 def truncate(texts: Sequence[Ids], room: int) -> list[Ids]:
@@ -121,12 +131,11 @@ class ClassifyData(TaskData[Example]):
             check_choice("--data.problem", problem, get_args(Problem))
         self.columns = Columns(texts, labels[0] if labels else None, labels * (len(labels) > 1))
         self.problem = problem
+        self._label_reader = LabelReader(self.schema)
 
-    def read(self, path: Path, part: Part) -> list[Example]:
-        may_be_empty = "multi_label" in (self.problem, problem_of(self.schema))
-        return read_examples(
-            path, self.columns, self.encoding, self.schema.labels, part != "predict", may_be_empty
-        )
+    def read(self, source: Source, part: Part) -> Iterator[Example]:
+        problem = self.problem or self.schema.details.get("problem")
+        return stream_examples(source, self.columns, self.schema.labels, part != "predict", problem)
 
     def parse(self, item: Any) -> Example:
         texts = (item,) if isinstance(item, str) else item
@@ -139,6 +148,21 @@ class ClassifyData(TaskData[Example]):
     def texts(self, example: Example) -> Sequence[str]:
         return example.texts
 
+    def outline(self, example: Example) -> Outline:
+        if example.label is None:
+            return Outline(example.texts)
+        if (problem := problem_of(self.schema)) == "regression":
+            return Outline(example.texts, value=value_of(example))
+        return Outline(example.texts, labels_of(example, problem))
+
+    def row_check(self, blueprint: Blueprint) -> LabelReader:
+        if self._label_reader.schema is not blueprint.schema:
+            self._label_reader = LabelReader(blueprint.schema)
+        return self._label_reader
+
+    def truncated(self, rows: ClassifyRows) -> int:
+        return rows.truncated()
+
     def label_names(self) -> Sequence[str]:
         return self.schema.labels if problem_of(self.schema) == "single_label" else ()
 
@@ -148,7 +172,7 @@ class ClassifyData(TaskData[Example]):
         if problem != (self.problem or "single_label"):
             log.info("Taking the labels as %s (--data.problem overrides this).", problem)
         if problem == "regression":
-            values = np.array([value_of(example) for example in examples])
+            values = np.array([value_of(example) for example in self.sift("train", value_of)])
             if values.min() == values.max():
                 raise UserError(f"--data.train: every row has the value {values[0]:g}")
             scale = {"mean": float(values.mean()), "std": float(values.std())}
@@ -161,4 +185,4 @@ class ClassifyData(TaskData[Example]):
         return Schema(tuple(labels), paired, {"problem": problem})
 
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
-        return ClassifyRows(examples, blueprint)
+        return ClassifyRows(examples, blueprint, self.row_check(blueprint))

@@ -1,17 +1,18 @@
-"""What all DataModules share. A subclass turns files into examples, and those into rows."""
+"""What all DataModules share: the tokenizer, and examples as rows and batches."""
 
 import logging
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, Literal, TypeVar
-
-from lightning import LightningDataModule
+from typing import Any, Literal
 
 from lit_bert.data.adapting import with_words
 from lit_bert.data.batch import Row, Rows
-from lit_bert.data.files import Paths, as_list, find_files
 from lit_bert.data.loader import Loader, Position, Split
+from lit_bert.data.profile import Profile
+from lit_bert.data.reading.inputs import Inputs
+from lit_bert.data.stream import Stream
 from lit_bert.data.terms import read_terms
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.data.vocabulary import find_tokenizer_file, read_tokenizer, train_bpe, train_tokenizer
@@ -20,32 +21,25 @@ from lit_bert.hub.locate import locate_tokenizer
 from lit_bert.optimization import Optimization
 from lit_bert.options import check_choice
 from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.examples import NEEDED_BY, Example, ExampleData
+from lit_bert.tasks.examples import PARTS as PARTS
+from lit_bert.tasks.examples import Part as Part
 
 log = logging.getLogger(__name__)
 
-Example = TypeVar("Example")
-Part = Literal["train", "val", "test", "predict"]
 
-PARTS: tuple[Part, ...] = ("train", "val", "test", "predict")
-_NEEDED_BY: dict[str, Part] = {
-    "fit": "train",
-    "validate": "val",
-    "test": "test",
-    "predict": "predict",
-}
-
-
-class TaskData(LightningDataModule, ABC, Generic[Example]):
+class TaskData(ExampleData[Example]):
     default_max_length = 128
     variant_max_length: int | None = None
     optimization = Optimization()
+    input_names: Sequence[str] = ("input", "input_2")  # Of an example's texts, in CSV.
 
     def __init__(
         self,
-        train: Paths = None,
-        val: Paths = None,
-        test: Paths = None,
-        predict: Paths = None,
+        train: Inputs = None,
+        val: Inputs = None,
+        test: Inputs = None,
+        predict: Inputs = None,
         batch_size: int = 16,
         max_length: int | None = None,
         tokenizer: str | Path | None = None,
@@ -55,11 +49,12 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         workers: int = 0,
         new_tokenizer: Literal["wordpiece", "bpe"] = "wordpiece",
         add_tokens: str | Path | list[str | int] | None = None,
+        **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
 
         Args:
-            train: A file, a folder, a glob, or a list of those.
+            train: A file, a folder, a glob, a list of those, or - for standard input.
             val: Likewise, for validation.
             test: Likewise, for `test`.
             predict: Likewise, for `predict`.
@@ -74,8 +69,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             new_tokenizer: The kind to train if there is none: WordPiece or byte-level BPE.
             add_tokens: Words to make single tokens: a list of them, or a file with one a line.
         """
-        super().__init__()
-        self.save_hyperparameters(logger=False)
+        super().__init__(train, val, test, predict, encoding, **kwargs)
         for name, value, least in (
             ("batch_size", batch_size, 1),
             ("max_length", max_length, 3),
@@ -85,26 +79,14 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             if value is not None and value < least:
                 raise UserError(f"--data.{name} must be at least {least}, not {value}")
         check_choice("--data.new_tokenizer", new_tokenizer, ("wordpiece", "bpe"))
-        self.patterns = dict(zip(PARTS, map(as_list, (train, val, test, predict)), strict=True))
         self.batch_size, self.max_length, self.workers = batch_size, max_length, workers
         self.tokenizer_name, self.lowercase, self.vocab_size = tokenizer, lowercase, vocab_size
-        self.encoding, self.new_tokenizer, self.add_tokens = encoding, new_tokenizer, add_tokens
+        self.new_tokenizer, self.add_tokens = new_tokenizer, add_tokens
         self.schema = Schema()
         self.seed, self.position = 0, Position()  # The task keeps these up to date.
-        self._examples: dict[Part, list[Example]] = {}
         self._rows: dict[Part, Rows] = {}
         self._blueprint: Blueprint | None = None
-
-    @abstractmethod
-    def read(self, path: Path, part: Part) -> list[Example]: ...
-
-    @abstractmethod
-    def parse(self, item: Any) -> Example:
-        """An input to `Task.predict` as an example."""
-
-    @abstractmethod
-    def texts(self, example: Example) -> Sequence[str]:
-        """What a new tokenizer should learn from."""
+        self._predictions: Stream[Example] | None = None
 
     @abstractmethod
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
@@ -112,6 +94,14 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     @abstractmethod
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Rows: ...
+
+    def row_check(self, blueprint: Blueprint) -> Callable[[Example], object]:
+        """Raises `BadRow` for an example that this model cannot take."""
+        return lambda example: None
+
+    def truncated(self, rows: Any) -> int:
+        """How many examples lost text to the length of these rows. In windows none do."""
+        return 0
 
     @property
     def copies(self) -> int | None:
@@ -126,27 +116,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """For `inspect`, where the targets are not tokens: the spans that they mark, with names."""
         return None
 
-    def files(self, part: Part) -> list[Path]:
-        return find_files(self.patterns[part], f"--data.{part}")
-
-    def parts_for(self, stage: str) -> list[Part]:
-        """The parts that a command reads, once it is known that their files are there."""
-        parts = [_NEEDED_BY[stage]]
-        if not self.patterns[parts[0]]:
-            raise UserError(f"{stage} needs --data.{parts[0]}")
-        if stage == "fit" and self.patterns["val"]:
-            parts.append("val")
-        for part in parts:
-            self.files(part)
-        return parts
-
-    def examples(self, part: Part) -> list[Example]:
-        if part not in self._examples:
-            found = [example for path in self.files(part) for example in self.read(path, part)]
-            if not found:
-                raise UserError(f"--data.{part}: no text in {', '.join(self.patterns[part])}")
-            self._examples[part] = found
-        return self._examples[part]
+    # The tokenizer
 
     def choose_tokenizer(self, model_folder: Path | None) -> Tokenizer:
         """The pretrained model's, else the one that was named, else a new one."""
@@ -177,18 +147,70 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         log.info("Added %s of %s words as new tokens.", f"{len(pieces_of):,}", f"{len(words):,}")
         return tokenizer, pieces_of
 
+    # Rows
+
     def bind(self, blueprint: Blueprint, stage: str) -> None:
         """Makes a command's rows for this model now, so that bad data fails before any training."""
         if blueprint is not self._blueprint:
             self._blueprint, self._rows, self.schema = blueprint, {}, blueprint.schema
-        for part in self.parts_for(stage):
-            if part in self._rows:
-                continue
-            examples = self.examples(part)
-            try:
-                self._rows[part] = self.make_rows(examples, blueprint, part)
-            except UserError as error:
-                raise UserError(f"--data.{part}: {error}") from None
+            self._predictions = None
+        if stage == "predict":
+            self._predictions = self._predictions or self._stream_rows(blueprint)
+            return
+        parts = self.parts_for(stage)
+        for part in parts:
+            if part not in self._rows:
+                self.sift(part, self.row_check(blueprint))
+        if "train" in parts and "train" not in self._rows:
+            self.hold_out(
+                lambda held: self._rows.update(val=self.make_rows(held, blueprint, "val"))
+            )
+        if stage == "validate" and not self.has_validation:
+            raise UserError("validate needs --data.val")
+        used: list[Part] = [NEEDED_BY[stage]]
+        if stage == "fit" and self.has_validation:
+            used.append("val")
+        for part in used:
+            if part not in self._rows:
+                self._rows[part] = self._make_rows(self.examples(part), blueprint, part)
+                for warning in self.profile(part).warnings():
+                    log.warning("Warning: --data.%s: %s.", part, warning)
+
+    def forget(self) -> None:
+        super().forget()
+        self._rows = {}
+
+    def _make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Rows:
+        try:
+            return self.make_rows(examples, blueprint, part)
+        except UserError as error:
+            raise UserError(f"--data.{part}: {error}") from None
+
+    def _stream_rows(self, blueprint: Blueprint) -> Stream[Example]:
+        """The input is read through once first, so that a bad row stops it before any output."""
+        check, count = self.row_check(blueprint), 0
+        for example in self.stream("predict"):
+            check(example)
+            count += 1
+        make_rows = partial(self._make_rows, blueprint=blueprint, part="predict")
+        return Stream(partial(self.stream, "predict"), count, make_rows, self.truncated)
+
+    def rows(self, part: Part) -> Rows:
+        assert self._blueprint is not None
+        if part not in self._rows:
+            examples = self.sift(part, self.row_check(self._blueprint))
+            self._rows[part] = self._make_rows(examples, self._blueprint, part)
+        return self._rows[part]
+
+    def profile(self, part: Part) -> Profile:
+        assert self._blueprint is not None
+        truncated, tokenizer = self.truncated(self.rows(part)), self._blueprint.tokenizer
+        outlines = list(map(self.outline, self.examples(part)))
+        has_training = part in ("val", "test") and "train" in self._examples
+        training = list(map(self.outline, self._examples["train"])) if has_training else None
+        return Profile(outlines, tokenizer, truncated, self.parts[part].skipped, training)
+
+    # Batches
 
     def split(self, training: bool) -> Split:
         if self.trainer is None:
@@ -206,13 +228,15 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         return Loader(self._rows["train"], split, self.workers, self.seed, self._start, self.copies)
 
     def val_dataloader(self) -> Loader | list[Loader]:
-        return self._in_order("val") if self.patterns["val"] else []
+        return self._in_order("val") if self.has_validation else []
 
     def test_dataloader(self) -> Loader:
         return self._in_order("test")
 
-    def predict_dataloader(self) -> Loader:
-        return self._in_order("predict")
+    def predict_dataloader(self) -> Stream[Example]:
+        assert self._predictions is not None
+        self._predictions.split = self.split(training=False)
+        return self._predictions
 
     def _in_order(self, part: Part) -> Loader:
         return Loader(self._rows[part], self.split(training=False), self.workers)

@@ -1,6 +1,5 @@
 """Vectors from a model as it is: the feature-based use."""
 
-import logging
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
 
@@ -14,11 +13,9 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.features import Features, check_pooling
 from lit_bert.options import check_choice
 from lit_bert.tasks.base import Record, Task
-from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.classify_data import ClassifyData, ClassifyRows
+from lit_bert.tasks.blueprint import Schema
+from lit_bert.tasks.classify_data import ClassifyData
 from lit_bert.tasks.datamodule import Part
-
-log = logging.getLogger(__name__)
 
 
 def _refuse_training() -> NoReturn:
@@ -33,12 +30,6 @@ class EmbedData(ClassifyData):
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         return Schema()
-
-    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> ClassifyRows:
-        rows = super().make_rows(examples, blueprint, part)
-        if cut := rows.truncated():
-            log.warning("Warning: %s texts were cut to %s tokens.", cut, blueprint.max_length)
-        return rows
 
 
 class Embed(Task):

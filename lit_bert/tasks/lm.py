@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from lit_bert.data.batch import Batch, FixedRows, Row, Rows
+from lit_bert.data.batch import Batch, Row, Rows
 from lit_bert.data.corpus import Corpus
 from lit_bert.data.documents import Document
 from lit_bert.data.pretraining import LMRows
@@ -20,12 +20,13 @@ from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.corpus_data import CorpusData, report
 from lit_bert.tasks.datamodule import Part, TaskData
-from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask
+from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask, Prompts
 
 log = logging.getLogger(__name__)
 
 
 class LMData(CorpusData):
+    splits_sentences = False  # It learns the text as it stands, line breaks included.
     new_tokens = 0  # What a prompt must leave room for. The task sets it.
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
@@ -55,17 +56,16 @@ class LMData(CorpusData):
                 f"generation.max_new_tokens is {self.new_tokens}, but the model has only {longest} "
                 "positions"
             )
-        rows, cut = [], 0
+        rows = Prompts()
         for text in tokenizer.encode(texts):
             ids = np.array([*tokenizer.opener, *text] or [tokenizer.blank_id], np.int32)
             if len(ids) > room:
-                ids, cut = ids[-int(room) :], cut + 1
+                ids, rows.truncated = ids[-int(room) :], rows.truncated + 1
             rows.append(Row(ids, np.zeros_like(ids), prefix=0))
-        if cut:
-            log.warning(
-                "Warning: the model reads only the last %s tokens of %s prompts.", room, cut
-            )
-        return FixedRows(rows)
+        return rows
+
+    def truncated(self, rows: Rows) -> int:
+        return rows.truncated if isinstance(rows, Prompts) else 0
 
 
 class LM(GeneratingTask):

@@ -107,7 +107,7 @@ class RunFolder(Checkpoint):
                 trainer.should_stop = True
 
     def on_test_end(self, trainer: Trainer, task: Any) -> None:
-        self._add_metrics(trainer, task.scores)
+        self._add_metrics(trainer, task.scores | _skipped(task, "test"))
         if self.path and trainer.is_global_zero and task.tables:
             tables = {"format_version": FORMAT_VERSION, **task.tables}
             with replacing(self.path / _TABLES) as draft:
@@ -124,6 +124,7 @@ class RunFolder(Checkpoint):
         metrics = {
             "train/steps": trainer.global_step,
             "train/examples": task.data.row_count("train"),
+            **_skipped(task, "train", "val"),
         }
         self._add_metrics(trainer, metrics)
 
@@ -162,10 +163,26 @@ class RunFolder(Checkpoint):
             draft.write_text(json.dumps(metrics, indent=2) + "\n")
 
 
+def _skipped(task: Any, *parts: str) -> dict[str, int]:
+    """For each part whose bad rows were to be skipped, how many were."""
+    found = {name: task.data.parts[name] for name in parts}
+    return {
+        f"{name}/skipped": part.skipped
+        for name, part in found.items()
+        if part.is_given and part.options.skip_bad_rows
+    }
+
+
 def _validation_digest(task: Any) -> str:
     digest = hashlib.sha256(str(task.blueprint.max_length).encode())
-    for file in task.data.files("val"):
-        digest.update(file.read_bytes())
+    data = task.data
+    files = data.files("val")
+    if files and all(file.is_file() for file in files):
+        for file in files:
+            digest.update(file.read_bytes())
+    elif data.has_validation:  # It was held out, piped or in memory.
+        for example in data.examples("val"):
+            digest.update(repr(data.outline(example)).encode())
     return digest.hexdigest()
 
 

@@ -1,11 +1,13 @@
 """Chinese word segmentation: tagging in which every character belongs to a word."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from lit_bert.data.reading.source import Source
 from lit_bert.data.schemes import Chunk, Scheme
 from lit_bert.data.tagged import Tagged
 from lit_bert.data.terms import read_terms
@@ -40,20 +42,24 @@ class SegmentData(TagData):
         self.known_words = known_words
         self.known: set[str] = set()
 
-    def read(self, path: Path, part: Part) -> list[Tagged]:
-        examples = super().read(path, part)
-        if part == "predict":
-            return examples
+    def read(self, source: Source, part: Part) -> Iterator[Tagged]:
+        examples = super().read(source, part)
+        return examples if part == "predict" else self._segmented(source, examples)
+
+    def _segmented(self, source: Source, examples: Iterator[Tagged]) -> Iterator[Tagged]:
         if self.known_words:  # Not before, so that a checkpoint predicts without the file.
             terms = read_terms(self.known_words, "--data.known_words", are_words=True)
             self.known = {term.text for term in terms}
-        found = [replace(e, spans=_as_words(e.text, e.spans or []), words=None) for e in examples]
-        if len(found) > 1 and all(len(e.spans or ()) <= 1 for e in found):
-            raise UserError(f"{path} is not segmented: no line has spaces between its words")
-        return found
+        lines = words = 0
+        for example in examples:
+            found = _as_words(example.text, example.spans or [])
+            lines, words = lines + 1, max(words, len(found))
+            yield replace(example, spans=found, words=None)
+        if lines > 1 and words <= 1:
+            raise UserError(f"{source} is not segmented: no line has spaces between its words")
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
-        examples = self.examples("train")
+        examples, _ = self.divided()  # Or no word that is held out would count as new.
         words = {e.text[start:end] for e in examples for start, end, _ in e.spans or ()}
         details = {"by_character": True, "words": " ".join(sorted(words))}
         return Schema(Scheme.of([""], "BMES", outside=False).tags, details=details)
@@ -62,6 +68,7 @@ class SegmentData(TagData):
 class Segment(Tag):
     name = "segment"
     data_class = SegmentData
+    occasional_keys = ()
 
     def spans_of(self, example: Tagged, path: list[int]) -> list[Chunk]:
         return _as_words(example.text, super().spans_of(example, path))

@@ -1,15 +1,16 @@
 """Text to text on one stack: the source sees itself, and the target all that is before it."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from lit_bert.data.batch import Batch, FixedRows, Row, collate
+from lit_bert.data.batch import Batch, Row, collate
 from lit_bert.data.labelled import Example
-from lit_bert.data.text_pairs import read_pairs
+from lit_bert.data.profile import Outline
+from lit_bert.data.reading.source import Source
+from lit_bert.data.text_pairs import stream_pairs
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
@@ -18,7 +19,7 @@ from lit_bert.metrics.overlap import overlap
 from lit_bert.tasks.base import Record, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import Part, TaskData
-from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask
+from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask, Prompts
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +43,14 @@ def _spare_positions(blueprint: Blueprint) -> float:
     return blueprint.architecture.longest_row - len(longest)
 
 
-def _prompts(examples: Sequence[Example], blueprint: Blueprint) -> tuple[FixedRows, int]:
-    """Each row up to where its target begins, and how many sources were cut."""
-    tokenizer, room, rows = blueprint.tokenizer, _source_room(blueprint), FixedRows()
+def _prompts(examples: Sequence[Example], blueprint: Blueprint) -> Prompts:
+    """Each row up to where its target begins."""
+    tokenizer, room, rows = blueprint.tokenizer, _source_room(blueprint), Prompts()
     sources = tokenizer.encode([example.texts[0] for example in examples])
     for ids, segments in (tokenizer.prompt(source[:room]) for source in sources):
         rows.append(Row(ids, segments, prefix=0 if blueprint.architecture.causal else len(ids)))
-    return rows, sum(len(source) > room for source in sources)
+    rows.truncated = sum(len(source) > room for source in sources)
+    return rows
 
 
 class Seq2SeqData(TaskData[Example]):
@@ -72,8 +74,8 @@ class Seq2SeqData(TaskData[Example]):
             x if x is None else str(x) for x in (source_column, target_column)
         )
 
-    def read(self, path: Path, part: Part) -> list[Example]:
-        return read_pairs(path, self.source, self.target, self.encoding, part != "predict")
+    def read(self, source: Source, part: Part) -> Iterator[Example]:
+        return stream_pairs(source, self.source, self.target, part != "predict")
 
     def parse(self, item: Any) -> Example:
         if not isinstance(item, str):
@@ -83,17 +85,23 @@ class Seq2SeqData(TaskData[Example]):
     def texts(self, example: Example) -> Sequence[str]:
         return *example.texts, str(example.label)
 
+    def outline(self, example: Example) -> Outline:
+        return Outline(example.texts)
+
+    def truncated(self, rows: Prompts) -> int:
+        return rows.truncated
+
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         targets = tokenizer.encode([str(example.label) for example in self.examples("train")])
         return Schema(details={"longest_target": max(map(len, targets)) + 1})
 
-    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> FixedRows:
-        rows, long = _prompts(examples, blueprint)
-        if long:
-            room = _source_room(blueprint)
-            log.info("--data.%s: %s sources are cut to %s tokens.", part, f"{long:,}", room)
+    def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Prompts:
+        rows = _prompts(examples, blueprint)
         if part == "predict":
             return rows
+        if rows.truncated:
+            room = _source_room(blueprint)
+            log.info("--data.%s: %s sources are cut to %s tokens.", part, rows.truncated, room)
         tokenizer, cut = blueprint.tokenizer, 0
         targets = tokenizer.encode([str(example.label) for example in examples])
         for row, target in zip(rows, targets, strict=True):
@@ -138,7 +146,7 @@ class Seq2Seq(GeneratingTask):
 
     def evaluate(self, batch: Batch) -> dict[str, Term]:
         examples = self.scored_examples(batch)
-        rows, _ = _prompts(examples, self.blueprint)
+        rows = _prompts(examples, self.blueprint)
         prompts = self.transfer_batch_to_device(collate(rows, batch.indices), self.device, 0)
         for record, example in zip(self.records(prompts, examples), examples, strict=True):
             self.outcomes.append((record["text"], example.label))

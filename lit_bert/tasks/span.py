@@ -1,7 +1,6 @@
 """Extractive question answering."""
 
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,9 @@ from torch import Tensor, nn
 
 from lit_bert.data.batch import Batch, Row
 from lit_bert.data.chinese import is_chinese
-from lit_bert.data.questions import Question, as_question, read_questions
+from lit_bert.data.profile import Outline
+from lit_bert.data.questions import Question, as_question, stream_questions
+from lit_bert.data.reading.source import Source
 from lit_bert.data.span_rows import ANSWERABLE, UNANSWERABLE, Passage, SpanRows
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
@@ -30,6 +31,7 @@ _LONGEST_ANSWER = {False: 30, True: 64}  # Tokens. In Chinese each is a single c
 
 class SpanData(TaskData[Question]):
     default_max_length = 384
+    input_names = ("question", "context")
 
     def __init__(self, *, stride: int | None = None, **kwargs: Any) -> None:
         """The input files, and how they become batches.
@@ -43,18 +45,25 @@ class SpanData(TaskData[Question]):
             raise UserError(f"--data.stride must be at least 1, not {stride}")
         self.stride = stride
 
-    def read(self, path: Path, part: Part) -> list[Question]:
-        return read_questions(path, self.encoding, labelled=part != "predict")
+    def read(self, source: Source, part: Part) -> Iterator[Question]:
+        return stream_questions(source, labelled=part != "predict")
 
     def parse(self, item: Any) -> Question:
         if isinstance(item, list | tuple) and len(item) == 2:
             item = {"question": item[0], "context": item[1]}
         if not isinstance(item, dict):
             raise UserError(f"an input must be a question and its context, not {item!r}")
-        return as_question(item, repr(item)[:60], labelled=False)[0]
+        return as_question(item, labelled=False)[0]
 
     def texts(self, example: Question) -> Sequence[str]:
         return example.question, example.context
+
+    def outline(self, example: Question) -> Outline:
+        labels = () if example.answers is None else [self.label_names()[not example.answers]]
+        return Outline(self.texts(example), labels, passage=example.context)
+
+    def truncated(self, rows: SpanRows) -> int:
+        return rows.truncated
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         questions = self.examples("train")

@@ -1,8 +1,8 @@
 """Tagging: entities, parts of speech, and the words of Chinese."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 from statistics import mode
 from typing import Any, ClassVar, get_args
 
@@ -12,8 +12,10 @@ from torch import Tensor, nn
 
 from lit_bert.data.batch import Batch, Row
 from lit_bert.data.chinese import is_chinese
+from lit_bert.data.profile import Outline
+from lit_bert.data.reading.source import Source
 from lit_bert.data.schemes import OUTSIDE, Chunk, Scheme
-from lit_bert.data.tag_rows import TagRows, chunks_over, units_of
+from lit_bert.data.tag_rows import TagRows, check_types, chunks_over, units_of
 from lit_bert.data.tagged import Tagged, from_words
 from lit_bert.data.tagged_files import Layout, TaggedReader
 from lit_bert.data.tokenizer import Tokenizer
@@ -60,12 +62,12 @@ class TagData(TaskData[Tagged]):
         self.layout, self.tag_column = layout, tag_column
         self.text_column = None if text_column is None else str(text_column)
 
-    def read(self, path: Path, part: Part) -> list[Tagged]:
+    def read(self, source: Source, part: Part) -> Iterator[Tagged]:
         column = None if part == "predict" else self.tag_column
         reader = TaggedReader(
-            self.encoding, self.layout, self.text_column, column, self.schema.labels, self.of_words
+            self.layout, self.text_column, column, self.schema.labels, self.of_words
         )
-        return reader.read(path, labelled=part != "predict")
+        return reader.stream(source, labelled=part != "predict")
 
     def parse(self, item: Any) -> Tagged:
         if isinstance(item, str):
@@ -77,6 +79,12 @@ class TagData(TaskData[Tagged]):
     def texts(self, example: Tagged) -> Sequence[str]:
         # Each character alone as well, which is how a Chinese model is given it.
         return [example.text, " ".join(set(example.text))]
+
+    def outline(self, example: Tagged) -> Outline:
+        return Outline([example.text], [kind for _, _, kind in example.spans or () if kind])
+
+    def row_check(self, blueprint: Blueprint) -> Callable[[Tagged], None]:
+        return partial(check_types, scheme=Scheme(blueprint.schema.labels))
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         examples = self.examples("train")
@@ -114,6 +122,7 @@ class Tag(FeatureTask):
     data_class = TagData
     base_lr = 5e-5
     monitor = ("val/f1", "max")
+    occasional_keys: Sequence[str] = ("tags",)
 
     classifier: Linear
     chain: CRF

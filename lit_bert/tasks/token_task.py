@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from lit_bert.data.batch import Batch
+from lit_bert.data.batch import Batch, FixedRows
 from lit_bert.errors import UserError
 from lit_bert.model.decoder import Decoder
 from lit_bert.model.generation import Generation, Search
@@ -15,6 +15,12 @@ from lit_bert.tasks.base import Task, Term
 from lit_bert.tasks.fill_mask import token_mask
 
 DEFAULT_NEW_TOKENS = 64
+
+
+class Prompts(FixedRows):
+    """Rows to generate from."""
+
+    truncated = 0  # How many had to be cut.
 
 
 class TokenTask(Task):

@@ -1,0 +1,59 @@
+"""Chooses the training examples to validate on, where there is no validation file."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from lit_bert.data.profile import Outline
+
+_SHARE, _MOST = 0.1, 2000  # More would slow each validation, and say little more.
+_FEWEST = 20  # Examples, under which none can be spared.
+
+
+def held_out_count(examples: int, share: float | None) -> int:
+    if share is not None:
+        return min(max(1, round(examples * share)), examples - 1)
+    return min(round(examples * _SHARE), _MOST) if examples >= _FEWEST else 0
+
+
+def split_options(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """From a checkpoint's data options. A run that held nothing out must not begin to."""
+    held_out = "val" in stored and not stored["val"]  # Records in memory leave no key.
+    share = stored.get("val_share", 0.0) if held_out else 0.0
+    return {"val_share": share, "split_seed": stored.get("split_seed", 0)}
+
+
+def choose_held_out(outlines: Sequence[Outline], count: int, seed: int) -> set[int]:
+    """The indices of up to `count` examples.
+
+    A group, such as the copies of one text, stays on one side. Each label gives up the same share,
+    and never its last example. With several, an example goes by its rarest.
+    """
+    random, members = np.random.default_rng(seed), defaultdict(list)
+    for index, outline in enumerate(outlines):
+        members[outline.group].append(index)
+    labels = [outline.labels for outline in outlines]
+    left = Counter(label for each in labels for label in each)
+    strata = defaultdict(list)
+    for indices in members.values():
+        rarest = min(labels[indices[0]], key=lambda label: (left[label], label), default=None)
+        strata[rarest].append(indices)
+
+    # Each stratum is shuffled and spread evenly from 0 to 1, so any start of the queue is fair.
+    queue = []
+    for stratum in strata.values():
+        size, before, offset = sum(map(len, stratum)), 0, random.random()
+        for indices in (stratum[at] for at in random.permutation(len(stratum))):
+            queue.append(((before + offset * len(indices)) / size, indices))
+            before += len(indices)
+
+    held: set[int] = set()
+    for _, indices in sorted(queue):
+        if len(held) + len(indices) <= count:
+            taken = Counter(label for index in indices for label in labels[index])
+            if all(left[label] > number for label, number in taken.items()):
+                held.update(indices)
+                left.subtract(taken)
+    return held

@@ -1,0 +1,78 @@
+"""Splits CSV and TSV into rows of cells."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+from lit_bert.data.reading.cells import Row
+from lit_bert.data.reading.dialect import Dialect
+from lit_bert.data.reading.limits import RECORD_SIZE, TOO_LARGE
+from lit_bert.data.reading.source import BadRow, Line, Source
+
+_OR_PLAIN = "if quotes are plain text in this file, set --data.quoted false"
+
+
+def delimited_rows(source: Source, dialect: Dialect) -> Iterator[Row]:
+    if dialect.quoted:
+        return _quoted_rows(source, dialect)
+    lines = islice(source.lines(), dialect.hinted, None)
+    return ((number, line.split(dialect.delimiter)) for number, line in lines)
+
+
+def _quoted_rows(source: Source, dialect: Dialect) -> Iterator[Row]:
+    feed = _Feed(islice(source.raw_lines(), dialect.hinted, None))
+    reader = csv.reader(
+        feed, delimiter=dialect.delimiter, strict=True, skipinitialspace=dialect.padded
+    )
+    while True:
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            reason = TOO_LARGE if feed.size > RECORD_SIZE else error
+            where = source.where(feed.drop_first_line())
+            source.reject(where, f"a quoted field is not closed properly ({reason}); {_OR_PLAIN}")
+            continue
+        if cells is None:
+            return
+        lines = feed.take_record()
+        first, last = lines[0][0], lines[-1][0]
+        if last > first and all(
+            line.count(dialect.delimiter) == len(cells) - 1 > 0 for _, line in lines
+        ):
+            source.warn(
+                f"{source.where(first)}: a quoted field runs to line {last}, over what look like "
+                f"whole rows; {_OR_PLAIN}."
+            )
+        try:
+            source.sound("".join(cells))
+        except BadRow as error:
+            source.reject(source.where(first), str(error))
+        else:
+            yield first, cells or [""]
+
+
+class _Feed(Iterator[str]):
+    """Hands lines to `csv`, and can take back those that an unclosed quote swallowed."""
+
+    def __init__(self, lines: Iterator[Line]) -> None:
+        self.lines, self.returned = lines, deque[Line]()
+        self.record: list[Line] = []
+        self.size = 0
+
+    def __next__(self) -> str:
+        if self.size > RECORD_SIZE:
+            raise StopIteration
+        number, line = self.returned.popleft() if self.returned else next(self.lines)
+        self.record.append((number, line))
+        self.size += len(line)
+        return line
+
+    def take_record(self) -> list[Line]:
+        record, self.record, self.size = self.record, [], 0
+        return record
+
+    def drop_first_line(self) -> int:
+        (number, _), *rest = self.take_record()
+        self.returned.extendleft(reversed(rest))
+        return number

@@ -1,0 +1,9 @@
+"""What a record may be. Beyond these an input is refused, before it can exhaust time or memory."""
+
+RECORD_SIZE = 10_000_000  # Characters. A long novel has three million.
+NESTING = 100  # SQuAD's JSON has nine levels.
+COLUMNS = 16_384  # As in Excel.
+
+TOO_LARGE = f"a record of over {RECORD_SIZE:,} characters, which is the limit"
+TOO_DEEP = f"JSON nested over {NESTING} levels deep, which is the limit"
+TOO_WIDE = f"over {COLUMNS:,} columns, which is the limit"
