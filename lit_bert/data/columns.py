@@ -143,10 +143,11 @@ def _find_label(
         return familiar[0] if familiar else None
     longest = max(map(_mean_length, values.values()), default=0)
     short = [i for i in values if _looks_like_labels(values[i], longest)]
-    repeating = [i for i in values if texts and len(set(values[i])) < len(values[i])]
+    repeating = [i for i in values if len(set(values[i])) < len(values[i])]
     numeric = [i for i in values if _is_numeric(values[i])]
     scores = [i for i in numeric if any(re.fullmatch(r"-?\d+[.,]\d+", v) for v in values[i])]
-    for candidates in (familiar, repeating, short, numeric, scores):
+    shorter = [i for i in repeating if _mean_length(values[i]) < longest]
+    for candidates in (familiar, repeating if texts else [], short, numeric, scores, shorter):
         if len(candidates) == 1:
             return candidates[0]
     raise UserError(

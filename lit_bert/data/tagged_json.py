@@ -45,7 +45,7 @@ def _strings(items: Any) -> list[str]:
 
 def _tags(record: Record, words: int, of_words: bool) -> list[str]:
     given = first_field(record, "tags", "ner_tags", "labels", "label")
-    tags = ["S"] * words if of_words and given is None else _strings(given)
+    tags = ["S"] * words if of_words and not isinstance(given, list) else _strings(given)
     if len(tags) != words:
         raise BadRow(f"{words} tokens, but {len(tags)} tags")
     return tags

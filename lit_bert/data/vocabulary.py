@@ -157,6 +157,7 @@ def train_tokenizer(texts: Sequence[str], vocab_size: int, lowercase: bool) -> T
 
     def train(size: int, reserved: list[str]) -> dict[str, int]:
         backend = _wordpiece({token: i for i, token in enumerate(_SPECIAL_TOKENS)}, lowercase)
+        backend.encode_special_tokens = True  # Or the characters of a "[SEP]" would go unlearnt.
         trainer = trainers.WordPieceTrainer(
             vocab_size=size, min_frequency=2, special_tokens=reserved, show_progress=False
         )

@@ -163,7 +163,7 @@ class TaskData(ExampleData[Example]):
                 self.sift(part, self.row_check(blueprint))
         if "train" in parts and "train" not in self._rows:
             self.hold_out(
-                lambda held: self._rows.update(val=self.make_rows(held, blueprint, "val"))
+                lambda held: self._rows.setdefault("val", self.make_rows(held, blueprint, "val"))
             )
         if stage == "validate" and not self.has_validation:
             raise UserError("validate needs --data.val")

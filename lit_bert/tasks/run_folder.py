@@ -96,6 +96,9 @@ class RunFolder(Checkpoint):
             self.since_best += 1
             if self.best_score is None or score > self.best_score:
                 self.best_score, self.since_best = score, 0
+            # A small held-out set is soon all right, and then the later model has learnt more.
+            is_tie = score == self.best_score and not task.data.parts["val"].is_given
+            if self.since_best == 0 or is_tie:
                 self._save_checkpoint(trainer, "best")
                 self._save_model(trainer, task, task.scores)
             self._save_checkpoint(trainer, "last")

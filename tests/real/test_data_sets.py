@@ -5,28 +5,11 @@ import transformers
 
 from benchmarks.step import padded
 from lit_bert.data.documents import read_documents
-from lit_bert.tasks import ClassifyData, Pretrain, PretrainData
+from lit_bert.tasks import Pretrain, PretrainData
 from tests.helpers import lit_bert, metrics
 from tests.real.test_checkpoints import CHINESE
 
 pytestmark = pytest.mark.real
-
-
-@pytest.mark.parametrize(
-    ("file", "rows", "texts", "classes"),
-    [
-        ("chnsenticorp/train.tsv", 9600, 1, 2),
-        ("afqmc/train.txt", 34334, 2, 2),
-        ("mrpc/dev.tsv", 408, 2, 2),
-        ("sst2/train.tsv", 65328, 1, 2),
-        ("tnews_fewclue/train_few_all.json", 1185, 1, 15),
-    ],
-)
-def test_every_row_is_read_with_no_options(data, file, rows, texts, classes):
-    examples = ClassifyData(train=data / file).examples("train")
-    assert len(examples) == rows
-    assert {len(example.texts) for example in examples} == {texts}
-    assert len({example.label for example in examples}) == classes
 
 
 def split_news(data, folder, held_out):

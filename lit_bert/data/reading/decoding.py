@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import IO
@@ -15,6 +16,7 @@ DAMAGE = "\udcff"
 codecs.register_error("lit_bert.mark", lambda error: (DAMAGE, error.end))
 
 _BLOCK = 1 << 16
+_FROM_ZERO = bytes(range(ord("0"), 256))
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -45,25 +47,38 @@ def find_encoding(stream: IO[bytes]) -> str | None:
     as_utf8 = codecs.getincrementaldecoder("utf-8")("lit_bert.mark").decode(sample)
     if as_utf8.count(DAMAGE) * 4 <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         return "utf-8"
-    guess = charset_normalizer.from_bytes(sample, cp_isolation=_LEGACY).best()
-    if guess and guess.encoding in _BIG5:  # Only rare characters tell the two apart.
-        return next((each for each in _BIG5 if _decodes(stream, each)), guess.encoding)
-    return guess.encoding if guess else None
+    guess = _legacy_encoding(sample)
+    if guess in _BIG5:  # Only rare characters tell the two apart.
+        return next((each for each in _BIG5 if _decodes(stream, each)), guess)
+    return guess
+
+
+def _legacy_encoding(sample: bytes) -> str | None:
+    """The library takes a table's punctuation for noise, so it is shown the words alone."""
+    words = re.sub(rb"[\0-/:-?]+", b" ", sample)
+    for match in charset_normalizer.from_bytes(words, cp_isolation=_LEGACY, threshold=1):
+        if match.encoding != "cp1252" or match.chaos < 0.4:  # Nearly any bytes decode in that one.
+            return match.encoding
+    return None
 
 
 def _unmarked_utf16(head: bytes) -> str | None:
-    for encoding in ("utf-16-le", "utf-16-be"):
-        text = codecs.getincrementaldecoder(encoding)("lit_bert.mark").decode(head)
-        if ("\n" in text or "\r" in text) and "\0" not in text and DAMAGE not in text:
-            return encoding
-    return None
+    """Its ASCII characters, which any layout has some of, show the order of the bytes."""
+    texts = {
+        encoding: codecs.getincrementaldecoder(encoding)("lit_bert.mark").decode(head)
+        for encoding in ("utf-16-le", "utf-16-be")
+    }
+    best = max(texts, key=lambda encoding: len(texts[encoding].encode("ascii", "ignore")))
+    return None if re.search(f"[\0-\b{DAMAGE}]", texts[best]) else best
 
 
 def _lines_beyond_ascii(stream: IO[bytes]) -> bytes:
     """The first of them, however far down: only they say anything of the encoding."""
-    sample = bytearray()
-    while len(sample) < _BLOCK and (block := stream.read(_BLOCK)):
-        block += stream.readline(4 * RECORD_SIZE)  # So that no character is cut.
+    sample, rest = bytearray(), b""
+    while len(sample) < _BLOCK and (block := rest + (more := stream.read(_BLOCK))):
+        # No encoding here has a byte below "0" within a character, so a cut after one is safe.
+        end = len(block.rstrip(_FROM_ZERO)) if more and len(block) < RECORD_SIZE else len(block)
+        block, rest = block[:end], block[end:]
         if not block.isascii():
             sample += b"".join(line for line in block.splitlines(True) if not line.isascii())
     return bytes(sample)

@@ -1,0 +1,36 @@
+from collections import Counter
+
+import pytest
+
+from lit_bert.data.holdout import choose_held_out, held_out_count
+from lit_bert.data.profile import Outline
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_class_gives_up_its_share(seed):
+    labels = ["a"] * 700 + ["b"] * 250 + ["c"] * 49 + ["alone"]
+    outlines = [Outline([str(i)], [label]) for i, label in enumerate(labels)]
+    held = choose_held_out(outlines, 100, seed)
+    counts = Counter(labels[index] for index in held)
+    assert counts.total() == 100
+    assert counts == pytest.approx({"a": 70, "b": 25, "c": 5}, abs=1)
+    assert held == choose_held_out(outlines, 100, seed) != choose_held_out(outlines, 100, seed + 1)
+
+
+def test_copies_and_questions_on_one_passage_stay_together():
+    copies = [Outline([f"{i % 50}" + " " * (i % 3)]) for i in range(200)]
+    questions = [Outline([str(i)], passage=str(i % 50)) for i in range(200)]
+    for outlines in (copies, questions):
+        held = choose_held_out(outlines, 20, 0)
+        assert list(Counter(index % 50 for index in held).values()) == [4] * 5
+
+
+def test_no_label_leaves_the_training_data():
+    outlines = [Outline([str(i)], ["common", f"rare {i // 2}"]) for i in range(20)]
+    held = choose_held_out(outlines, 19, 0)
+    assert sorted(index // 2 for index in held) == list(range(10))
+
+
+def test_how_many():
+    assert [held_out_count(n, None) for n in (19, 20, 9600, 10**6)] == [0, 2, 960, 2000]
+    assert [held_out_count(n, 0.5) for n in (1, 4, 10**6)] == [0, 2, 500_000]
