@@ -31,15 +31,15 @@ _FIXED = (
 )
 _FIXED_IN_FIT = (
     "seed_everything",
-    "data.val_share",
-    "data.split_seed",
     "pretraining.optimizer.name",
     "pretraining.optimizer.bias_correction",
 )
+_FIXED_IF_HELD_OUT = ("data.val_share", "data.split_seed")
 
 
 def refuse_changes(config: Namespace, stored: Namespace, command: str) -> None:
-    for key in (*_FIXED, *_FIXED_IN_FIT) if command == "fit" else _FIXED:
+    holds_out = command in ("fit", "validate") and not config.data.val
+    for key in (*_FIXED, *_FIXED_IN_FIT * (command == "fit"), *_FIXED_IF_HELD_OUT * holds_out):
         given, had = (
             plain(x.as_dict() if isinstance(x, Namespace) else x)
             for x in (config.get(key), stored.get(key))

@@ -1,6 +1,7 @@
 """Where text is written without spaces."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
@@ -35,7 +36,7 @@ def join_words(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
     parts, spans, length = [], [], 0
     chinese, are_characters = is_chinese(words), all(len(word) == 1 for word in words)
     for before, word in pairwise(["", *words]):
-        edge = before[-1:] + word[0]
+        edge = unicodedata.normalize("NFC", before)[-1:] + word[0]
         spaced = bool(before) and not UNSPACED_CHARACTER.search(edge)
         gap = " " * (spaced and (not chinese or (edge.isalnum() and not are_characters)))
         parts += [gap, word]

@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -43,8 +44,11 @@ def _files_under(path: Path) -> list[Path]:
 
 
 def read_text(path: Path, encoding: str | None = None) -> str:
-    """A whole file of settings or of a model, with newlines between its lines."""
-    return "\n".join(read_lines(path, encoding))
+    """A whole file of settings or of a model, with every line ending made a newline."""
+    source = Source(path, ReadOptions(encoding, format="lines"))
+    with source.text() as text:  # Such a file may be one line, longer than any record.
+        lines = enumerate(re.split(r"\r\n?|\n", text.read()), 1)
+    return "\n".join(source.parsed(lines, lambda line, _: source.sound(line)))
 
 
 def read_lines(path: Path, encoding: str | None = None) -> list[str]:

@@ -56,9 +56,13 @@ def stream_examples(
         raise UserError(f"{source}: the label's column is also a text column; set {_OPTIONS}")
     refuse_blank_columns(table, texts if labelled else [])
 
+    blanks: list[int] = []
+
     def parse(cells: list[str], line: int) -> Example:
         label = labels.of(cells) if labels else None
         found = tuple(text_in(table, cells, i, labelled) for i in texts)
+        if labelled and not all(map(str.strip, found)):
+            blanks.append(line)
         return Example(found, label, source.where(line))
 
     counts, first = Counter[str | None](), None
@@ -68,6 +72,10 @@ def stream_examples(
         yield example
     if first and labels and not (table.header or labels.flags or source.options.header is not None):
         _refuse_unknown_header(first, counts, known_labels)
+    if blanks:  # Such as a row of totals, or of units.
+        source.warn(
+            f"{len(blanks):,} rows have a blank text. The first: {source.where(blanks[0])}."
+        )
     announce(table, counts.total(), text=texts, label=labels.columns if labels else [])
 
 

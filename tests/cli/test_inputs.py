@@ -196,6 +196,32 @@ def test_a_run_resumes_on_the_same_split(tmp_path):
     assert metrics(tmp_path / "rest") == metrics(whole)
 
 
+def test_the_split_is_fixed_only_where_there_is_one(tmp_path, capsys):
+    held = fit(tmp_path / "held", TRAIN) / "checkpoints/last.ckpt"
+    with pytest.raises(SystemExit):
+        lit_bert("fit", "--ckpt_path", held, "--data.split_seed", 1)
+    assert "--data.split_seed cannot change" in capsys.readouterr().err
+    run = fit(tmp_path / "run", TRAIN, "--data.val", TRAIN)
+    again = ("-c", run / "config.yaml", "--trainer.max_steps", 2)
+    lit_bert("fit", "--ckpt_path", run / "checkpoints/last.ckpt", *again)
+    assert metrics(run)["train/steps"] == 2
+
+
+def test_typed_options_reach_the_reader_and_stay_with_their_files(tmp_path):
+    train = write(tmp_path / "train", ["a|b", "c|d", '"好|x', "很坏|y"])
+    options = ("--data.delimiter", "|", "--data.header", 2, "--data.quoted", "false")
+    run = fit(tmp_path / "run", train, *options, "--data.label_column", "d")
+    assert metrics(run)["train/examples"] == 2
+    last = run / "checkpoints/last.ckpt"
+    lit_bert("predict", "--ckpt_path", last, "--data.predict", train, "--output", "out.csv")
+    assert [row["input"] for row in read_csv(tmp_path / "out.csv")] == [
+        "a|b",
+        "c|d",
+        '"好|x',
+        "很坏|y",
+    ]
+
+
 def test_the_figures_and_the_warnings(pretrain_run, tmp_path, capsys):
     rows = ["好\ta", "好\ta", "好\tb", "\ta", "房间龘龘\ta", "好" * 20 + "\ta"]
     rows += [f"{'很' * n}好\ta" for n in range(1, 6)]
@@ -217,6 +243,7 @@ def test_the_figures_and_the_warnings(pretrain_run, tmp_path, capsys):
     fit(tmp_path / "run", train, *options)
     warnings = re.findall(r"Warning: (.*)", capsys.readouterr().err)
     causes = (
+        "blank text",
         "[UNK]",
         "truncated",
         "another label",

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 
 import openpyxl
 import pyarrow
@@ -13,45 +14,9 @@ import pyarrow.parquet
 
 from lit_bert.tasks import ClassifyData, PretrainData, SegmentData, Seq2SeqData, SpanData, TagData
 
-SIMPLIFIED = [
-    "房间",
-    "干净",
-    "服务",
-    "非常",
-    "热情",
-    "早餐",
-    "不错",
-    "我们",
-    "下次",
-    "还会",
-    "再来",
-    "这个",
-    "价格",
-    "有点",
-    "贵",
-    "位置",
-    "方便",
-]
-TRADITIONAL = [
-    "房間",
-    "乾淨",
-    "服務",
-    "非常",
-    "熱情",
-    "早餐",
-    "不錯",
-    "我們",
-    "下次",
-    "還會",
-    "再來",
-    "這個",
-    "價格",
-    "有點",
-    "貴",
-    "位置",
-    "方便",
-]
-WESTERN = "the room was clean and café très déjà naïve staff were kind isn’t über price".split()  # noqa: SIM905
+SIMPLIFIED = re.findall("..", "房间干净服务非常热情早餐不错我们下次还会再来这个价格有点位置方便")
+TRADITIONAL = re.findall("..", "房間乾淨服務非常熱情早餐不錯我們下次還會再來這個價格有點位置方便")
+WESTERN = re.findall(r"\S+", "the room was clean and café très déjà naïve staff were isn’t über")
 ALPHABETS = {
     **dict.fromkeys(
         ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"), (*SIMPLIFIED, "😀")

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 import sys
 import tracemalloc
 import zipfile
@@ -57,9 +58,9 @@ def texts(data):
         ("sep=;\n" + TSV.replace("\t", ";"), {}),
         (TSV.replace("\t", ", ").replace("good", '"good"'), {}),
         (TSV.encode("gbk"), {"encoding": "gbk"}),
-        (workbook({"notes": [["hello"]], "data": ROWS}), {"sheet": "data"}),
-        (workbook({"notes": [["hello"]], "data": ROWS}), {"sheet": 2}),
-        (workbook({"empty": [], "data": ROWS}), {}),
+        (workbook({"other": ROWS * 9, "data": ROWS}), {"sheet": "data"}),
+        (workbook({"other": ROWS * 9, "data": ROWS}), {"sheet": 2}),
+        (workbook({"empty": [], "notes": [["hello"]], "data": ROWS}), {}),
         (json.dumps({"data": [{"text": x, "label": y} for x, y in ROWS], "version": 2}), {}),
     ],
     ids=range(11),
@@ -84,13 +85,28 @@ def test_each_guess_is_printed_once(make, said):
     (file,) = data.files("train")
     assert said == [
         f"Reading {file} as gb18030 (--data.encoding overrides this).",
-        f"{file}: 60 rows, text in 'text', label in 'label' (semicolons, with quoting, header at 2).",
+        f"{file}: 60 rows, text in 'text', label in 'label' "
+        "(semicolons, with quoting, header in row 2).",
     ]
 
 
 def test_quotes_that_may_have_swallowed_rows_get_a_warning(make, said):
     make('text,label\n"opens,a\nplain,b\ncloses",a\nlast,b\n').examples("train")
     assert "line 2: a quoted field runs to line 4" in said[0]
+
+
+def test_a_row_of_totals_gets_a_warning(make, said):
+    make("text_a,text_b,score\na,b,1.5\nTotal,,1.5\n").examples("train")
+    assert re.match(r"Warning: 1 rows have a blank text.* line 3", said[0])
+
+
+def test_one_named_column_is_not_split_at_its_punctuation(make):
+    assert texts(make("text\na;b\nc;d\n", part="predict", name="a.csv")) == ["a;b", "c;d"]
+
+
+def test_words_keep_their_space_after_a_separate_accent(make):
+    (example,) = make("我们 去 了 cafe\u0301 bar\n", TagData, layout="segmented").examples("train")
+    assert example.text == "我们去了cafe\u0301 bar"
 
 
 def test_unfamiliar_names_over_numbers_are_a_header(make):
@@ -217,6 +233,11 @@ def test_a_bad_row_stops_the_reading_or_is_counted(make, kind, content, good, ba
     (file,) = data.parts["train"].sources
     assert sorted(file.skipped) == sorted(map(file.where, bad))
     assert data.parts["train"].skipped == len(bad)
+
+
+def test_skipping_gives_up_on_a_file_of_nothing_but_open_quotes(make):
+    with pytest.raises(UserError, match="too many unclosed quotes"):
+        rows(make('a","b\n' * 50_000, format="csv", skip_bad_rows=True))
 
 
 def test_predict_skips_nothing(make):

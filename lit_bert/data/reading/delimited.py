@@ -9,7 +9,9 @@ from lit_bert.data.reading.cells import Row
 from lit_bert.data.reading.dialect import Dialect
 from lit_bert.data.reading.limits import RECORD_SIZE, TOO_LARGE
 from lit_bert.data.reading.source import BadRow, Line, Source
+from lit_bert.errors import UserError
 
+_MOST_REREADS = 100_000  # Lines. With no bound, skipping could take quadratic time.
 _OR_PLAIN = "if quotes are plain text in this file, set --data.quoted false"
 
 
@@ -32,6 +34,8 @@ def _quoted_rows(source: Source, dialect: Dialect) -> Iterator[Row]:
             reason = TOO_LARGE if feed.size > RECORD_SIZE else error
             where = source.where(feed.drop_first_line())
             source.reject(where, f"a quoted field is not closed properly ({reason}); {_OR_PLAIN}")
+            if feed.rereads > _MOST_REREADS:
+                raise UserError(f"{where}: too many unclosed quotes to skip; {_OR_PLAIN}") from None
             continue
         if cells is None:
             return
@@ -59,6 +63,7 @@ class _Feed(Iterator[str]):
         self.lines, self.returned = lines, deque[Line]()
         self.record: list[Line] = []
         self.size = 0
+        self.furthest = self.rereads = 0  # The last line taken back, and those taken back again.
 
     def __next__(self) -> str:
         if self.size > RECORD_SIZE:
@@ -74,5 +79,7 @@ class _Feed(Iterator[str]):
 
     def drop_first_line(self) -> int:
         (number, _), *rest = self.take_record()
+        self.rereads += sum(at <= self.furthest for at, _ in rest)
+        self.furthest = max([self.furthest, *(at for at, _ in rest)])
         self.returned.extendleft(reversed(rest))
         return number

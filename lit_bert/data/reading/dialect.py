@@ -96,8 +96,10 @@ def _find_delimiter(source: Source, head: str, is_name: NameTest) -> str:
         return "\t"
     best = max(splits, key=lambda each: _regularity(splits[each]))
     first = splits[best][0] if splits[best] else []
-    is_one_column = not _regularity(splits[best]) or (len(first) == 1 and source.suffix == ".tsv")
-    return best if not is_one_column else "," if is_csv or source.suffix == ".csv" else "\t"
+    heads_one_column = len(first) == 1 and (source.suffix == ".tsv" or is_name(first[0]))
+    if _regularity(splits[best]) and not heads_one_column:
+        return best
+    return "," if is_csv or source.suffix == ".csv" else "\t"
 
 
 def _has_stray_quotes(source: Source, delimiter: str) -> bool:

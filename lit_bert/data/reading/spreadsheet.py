@@ -12,6 +12,7 @@ from lit_bert.data.reading.source import Source
 from lit_bert.errors import UserError
 
 _LAST_ROW = 1_048_576  # Excel's. A damaged file may claim billions of empty ones.
+_NOTES = 10  # Rows. Beside a much longer sheet, one of no more is not data.
 
 warnings.filterwarnings("ignore", module="openpyxl")  # About styles that it would not save again.
 
@@ -67,13 +68,18 @@ def _choose(source: Source, sheets: Sequence[Any]) -> Any:
             titles = ", ".join(sheet.title for sheet in sheets)
             raise UserError(f"--data.sheet: {source} has no sheet {wanted!r} (it has {titles})")
         return named[str(wanted)]
-    filled = [
-        sheet
-        for sheet in sheets
-        if sheet.sheet_state == "visible"
-        and any(map(any, sheet.iter_rows(max_row=1000, values_only=True)))
-    ]
-    if len(filled) > 1:
-        titles = ", ".join(sheet.title for sheet in filled)
-        raise UserError(f"{source} has the sheets {titles}; choose one with --data.sheet")
-    return (filled or sheets)[0]
+    sizes = {sheet: _size(sheet) for sheet in sheets if sheet.sheet_state == "visible"}
+    largest = max(sizes, key=sizes.__getitem__)
+    if others := [sheet for sheet in sizes if sizes[sheet] and sheet is not largest]:
+        titles = ", ".join(sheet.title for sheet in others)
+        if any(sizes[sheet] > min(_NOTES, sizes[largest] / 2) for sheet in others):
+            raise UserError(
+                f"{source} has the sheets {largest.title}, {titles}; choose one with --data.sheet"
+            )
+        source.warn(f"{source}: reading the sheet {largest.title}, not {titles} (--data.sheet).")
+    return largest
+
+
+def _size(sheet: Any) -> int:
+    """How many of its first rows hold something."""
+    return sum(map(any, sheet.iter_rows(max_row=1000, values_only=True)))

@@ -104,7 +104,7 @@ class _Grid:
     source: Source
     rows: Callable[[], Iterator[Row]]
     form: str
-    keeps_empty: bool
+    to_predict: bool
     has_tabs: bool = False
 
     def table(self, is_name: NameTest) -> Table:
@@ -114,7 +114,7 @@ class _Grid:
         width = usual_width(cells for _, cells in top)
         start, header = find_header(self.source, top, width, is_name) or (0, None)
         widths = [len(header)] if header else self._widths(top, width)
-        form = f"{self.form}, " + (f"header at {start}" if header else "no header")
+        form = f"{self.form}, " + (f"header in row {start}" if header else "no header")
 
         def rows() -> Iterator[Row]:
             # A blank line is layout. To predict, empty cells are an input that is owed an output.
@@ -122,7 +122,7 @@ class _Grid:
             body = (
                 (line, cells)
                 for line, cells in self.rows()
-                if line > start and (is_filled(cells) or (self.keeps_empty and len(cells) >= least))
+                if line > start and (is_filled(cells) or (self.to_predict and len(cells) >= least))
             )
             return self.source.parsed(body, lambda cells, n: (n, self._fit(cells, header, widths)))
 
@@ -163,5 +163,6 @@ class _Grid:
         if self.source.kind == "xlsx":  # Its cells cannot slip into the next column.
             return (cells + [""] * width)[:width]
         if len(cells) not in widths and (len(cells) < width or is_filled(cells[width:])):
-            raise BadRow(f"expected {width} columns, found {len(cells)} ({self.form})")
+            remedy = "; for plain lines, set --data.format lines" * self.to_predict
+            raise BadRow(f"expected {width} columns, found {len(cells)} ({self.form}){remedy}")
         return cells[:width]
