@@ -8,6 +8,7 @@ import csv
 import gzip
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -105,10 +106,11 @@ def stream(kind: Kind, path: Path) -> None:
     deque(kind(train=path).stream("train"), maxlen=0)
 
 
-def cpu_seconds(kind: Kind, path: Path) -> float:
+def cpu_seconds(kind: Kind, path: Path, times: int) -> float:
     began = time.process_time()
-    stream(kind, path)
-    return time.process_time() - began
+    for _ in range(times):
+        stream(kind, path)
+    return (time.process_time() - began) / times
 
 
 def peak_megabytes(work: Callable[..., object], *arguments: Any) -> float:
@@ -129,10 +131,13 @@ def measure_reading(name: str, folder: Path, records: int, rounds: int) -> None:
     (kind, write), files = FORMS[name], [folder / "small", folder / "large"]
     for file, count in zip(files, (records, 10 * records), strict=True):
         write(file, count)
-    laps = [[cpu_seconds(kind, file) for file in files] for _ in range(rounds)]
+    # The small file is read ten times a lap, as a short lap would more often miss the noise.
+    laps = [
+        [cpu_seconds(kind, files[0], 10), cpu_seconds(kind, files[1], 1)] for _ in range(rounds)
+    ]
     streamed = [peak_megabytes(stream, kind, file) for file in files]
     kept = [peak_megabytes(kind(train=file).examples, "train") for file in files]
-    seconds = list(map(min, zip(*laps, strict=True)))
+    seconds = list(map(statistics.median, zip(*laps, strict=True)))
     print(f"| {name} | {growth(seconds, 2)} | {growth(streamed, 1)} | {growth(kept, 1)} |")
 
 
@@ -162,7 +167,7 @@ def measure_prediction(folder: Path, records: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=5000, help="In the smaller file.")
-    parser.add_argument("--rounds", type=int, default=3, help="The least time of these counts.")
+    parser.add_argument("--rounds", type=int, default=5, help="Times are their median.")
     options = parser.parse_args()
     print(f"From {options.records:,} records to {10 * options.records:,}.\n")
     with tempfile.TemporaryDirectory() as folder:

@@ -18,7 +18,8 @@ from lit_bert.data.masking import Unit
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
-from lit_bert.tasks.datamodule import PARTS, Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import PARTS, Part
 
 Marked = list[tuple[int, int, str]] | None  # See `TaskData.marked_spans`.
 

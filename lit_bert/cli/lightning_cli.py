@@ -26,7 +26,7 @@ from lit_bert.ops import backend
 from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.corpus_data import CorpusData
-from lit_bert.tasks.datamodule import PARTS
+from lit_bert.tasks.examples import PARTS
 from lit_bert.tasks.registry import task_named
 from lit_bert.tasks.run_folder import RunFolder, new_run_folder, refuse_to_overwrite
 from lit_bert.tasks.trainer_checks import check_monitors

@@ -38,10 +38,10 @@ class PredictionWriter(Callback):
             return
         if self.form == "csv":
             writer = csv_rows(self.path, task.occasional_keys)
+        elif self.form == "npy" and self.path:
+            writer = vectors(self.path)
         else:
-            writer = (
-                vectors(self.path) if self.path and self.form == "npy" else json_lines(self.path)
-            )
+            writer = json_lines(self.path)
         self.write = self.open_files.enter_context(writer)
 
     def on_predict_batch_end(

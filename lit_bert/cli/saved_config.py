@@ -12,7 +12,7 @@ from lightning import Callback, LightningModule, Trainer
 from lit_bert.errors import UserError
 from lit_bert.storage import FORMAT_VERSION, replacing
 from lit_bert.tasks.checkpoint import KEY, plain
-from lit_bert.tasks.datamodule import PARTS
+from lit_bert.tasks.examples import PARTS
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,8 @@ from lit_bert.errors import UserError
 from lit_bert.options import check_choice
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,8 @@ from lit_bert.data.objective import Pretraining
 from lit_bert.data.reading.source import Source
 from lit_bert.errors import UserError
 from lit_bert.options import as_group, check_choice
-from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 
 log = logging.getLogger(__name__)
 

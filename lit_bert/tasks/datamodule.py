@@ -21,9 +21,7 @@ from lit_bert.hub.locate import locate_tokenizer
 from lit_bert.optimization import Optimization
 from lit_bert.options import check_choice
 from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.examples import NEEDED_BY, Example, ExampleData
-from lit_bert.tasks.examples import PARTS as PARTS
-from lit_bert.tasks.examples import Part as Part
+from lit_bert.tasks.examples import NEEDED_BY, Example, ExampleData, Part
 
 log = logging.getLogger(__name__)
 
@@ -162,9 +160,7 @@ class TaskData(ExampleData[Example]):
             if part not in self._rows:
                 self.sift(part, self.row_check(blueprint))
         if "train" in parts and "train" not in self._rows:
-            self.hold_out(
-                lambda held: self._rows.setdefault("val", self.make_rows(held, blueprint, "val"))
-            )
+            self.hold_out(partial(self._validate_on, blueprint=blueprint))
         if stage == "validate" and not self.has_validation:
             raise UserError("validate needs --data.val")
         used: list[Part] = [NEEDED_BY[stage]]
@@ -175,6 +171,12 @@ class TaskData(ExampleData[Example]):
                 self._rows[part] = self._make_rows(self.examples(part), blueprint, part)
                 for warning in self.profile(part).warnings():
                     log.warning("Warning: --data.%s: %s.", part, warning)
+
+    def teardown(self, stage: str) -> None:
+        self._predictions = None  # The input may have changed by the next time.
+
+    def _validate_on(self, examples: list[Example], blueprint: Blueprint) -> None:
+        self._rows["val"] = self.make_rows(examples, blueprint, "val")
 
     def forget(self) -> None:
         super().forget()

@@ -15,7 +15,7 @@ from lit_bert.options import check_choice
 from lit_bert.tasks.base import Record, Task
 from lit_bert.tasks.blueprint import Schema
 from lit_bert.tasks.classify_data import ClassifyData
-from lit_bert.tasks.datamodule import Part
+from lit_bert.tasks.examples import Part
 
 
 def _refuse_training() -> NoReturn:

@@ -19,7 +19,8 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.corpus_data import CorpusData, report
-from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask, Prompts
 
 log = logging.getLogger(__name__)

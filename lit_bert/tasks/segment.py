@@ -17,7 +17,7 @@ from lit_bert.metrics import spans
 from lit_bert.metrics.counts import Scores
 from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Schema
-from lit_bert.tasks.datamodule import Part
+from lit_bert.tasks.examples import Part
 from lit_bert.tasks.tag import Tag, TagData
 
 

@@ -18,7 +18,8 @@ from lit_bert.metrics.counts import Scores
 from lit_bert.metrics.overlap import overlap
 from lit_bert.tasks.base import Record, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask, Prompts
 
 log = logging.getLogger(__name__)

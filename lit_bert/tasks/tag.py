@@ -28,7 +28,8 @@ from lit_bert.model.layers import Linear
 from lit_bert.options import check_choice
 from lit_bert.tasks.base import Record, Term
 from lit_bert.tasks.blueprint import Blueprint, Schema
-from lit_bert.tasks.datamodule import Part, TaskData
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 from lit_bert.tasks.feature_task import FeatureTask
 
 

@@ -79,6 +79,13 @@ def test_a_long_input_is_predicted_in_order_and_in_the_same_memory(predict, clas
     assert found == pytest.approx(expected * 2400, abs=1e-4)
 
 
+def test_a_file_that_has_grown_is_predicted_anew(classify_run, tmp_path):
+    task, data = load(classify_run), ClassifyData(predict=tmp_path / "in")
+    for count in (3, 40):
+        write(tmp_path / "in", ["很好"] * count)
+        assert sum(map(len, trainer(tmp_path).predict(task, data))) == count
+
+
 def test_questions_are_numbered_through_the_whole_input(tmp_path):
     run = fit(tmp_path / "run", SAMPLES / "questions_val.jsonl", task="span")
     file = write(tmp_path / "in.tsv", ["question\tcontext", *(f"谁\t{i}" for i in range(600))])

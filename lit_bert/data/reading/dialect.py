@@ -9,16 +9,14 @@ from typing import Literal
 
 from lit_bert.data.reading.limits import RECORD_SIZE
 from lit_bert.data.reading.source import Source
+from lit_bert.data.reading.tsv_quoting import QUOTED, tabs_are_quoted
 
 NameTest = Callable[[str], bool]  # Whether a cell could be the name of a column.
 
 HEADER_SEARCH = 10  # How many rows down a header may lie, under titles and notes.
 
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons"}
-_QUOTED = r'"(?:[^"]|"")*+"'
-_TSV_CELL = rf'(?>{_QUOTED}|[^"\t\r\n]*+)'  # Quoted whole, or free of quotes.
-_SPREADSHEET_ROW = re.compile(rf"(?:{_TSV_CELL}\t)*+{_TSV_CELL}[\r\n]*")
-_CSV_FIELD = re.compile(rf"(?m)^{_QUOTED}(?=[,;])|(?<=[,;]){_QUOTED}(?=[,;]|\r?$)")
+_CSV_FIELD = re.compile(rf"(?m)^{QUOTED}(?=[,;])|(?<=[,;]){QUOTED}(?=[,;]|\r?$)")
 
 csv.field_size_limit(max(csv.field_size_limit(), 2 * RECORD_SIZE))
 
@@ -43,7 +41,7 @@ def find_dialect(source: Source, is_name: NameTest) -> Dialect:
     spaced = sum(len(cells) > 1 and all(c[:1] == " " for c in cells[1:]) for cells in rows)
     if (quoted := options.quoted) is None:
         is_tsv = delimiter == "\t"
-        quoted = _tabs_are_quoted(source) if is_tsv else not _has_stray_quotes(source, delimiter)
+        quoted = tabs_are_quoted(source) if is_tsv else not _has_stray_quotes(source, delimiter)
     return Dialect(delimiter, quoted, delimiter != "\t" and spaced * 2 > len(rows), bool(hint))
 
 
@@ -108,39 +106,3 @@ def _has_stray_quotes(source: Source, delimiter: str) -> bool:
         return False
     plain, quoted = (_split(source.head(), delimiter, each) for each in (False, True))
     return _regularity(plain) == 1 > _regularity(quoted)
-
-
-def _tabs_are_quoted(source: Source) -> bool:
-    """Quotes in TSV are mostly plain characters, and a CSV reader would merge rows at them.
-
-    They count as quoting only where the whole file follows a spreadsheet's rules for it, and
-    shows a reason to quote.
-    """
-    seen, widths, row, size, is_open = Counter[str](), set[int](), list[str](), 0, False
-    for _, line in source.raw_lines():
-        if line.strip() and len(widths) < 2:
-            widths.add(line.count("\t") + 1)
-        row.append(line)
-        size, is_open = size + len(line), is_open != line.count('"') % 2
-        if size > RECORD_SIZE:
-            return False
-        if is_open:
-            continue
-        text, seen["several lines"] = "".join(row), seen["several lines"] + (len(row) > 1)
-        row, size = [], 0
-        if '"' in text:
-            if not _SPREADSHEET_ROW.fullmatch(text):
-                return False
-            inside = "".join(cell[1:-1] for cell in re.findall(_QUOTED, text))
-            seen["quoted"] += 1
-            seen["needed"] += any(mark in inside for mark in '"\t\r\n')
-            seen["quoted comma"] += "," in inside
-            text = re.sub(_QUOTED, "", text)
-        elif text.strip():
-            seen["bare"] += 1
-        seen["bare comma"] += "," in text
-    merges_whole_rows = seen["several lines"] and len(widths) == 1 and widths != {1}
-    quotes_all = seen["bare"] <= HEADER_SEARCH and seen["bare"] * 2 < seen["quoted"]  # But a title.
-    as_excel_does = seen["quoted comma"] and not seen["bare comma"]
-    has_reason = seen["needed"] or quotes_all or as_excel_does
-    return bool(has_reason and not is_open and not merges_whole_rows)
