@@ -4,6 +4,7 @@
 
 #include <pybind11/pybind11.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -22,14 +23,20 @@ inline void require(bool condition, const char* name, const char* complaint) {
 }
 
 inline DType dtype_of(py::handle tensor, const char* name) {
-  const std::string dtype = py::str(tensor.attr("dtype"));
-  if (dtype == "torch.float32") return DType::kFloat32;
-  if (dtype == "torch.bfloat16") return DType::kBFloat16;
-  if (dtype == "torch.float16") return DType::kFloat16;
-  if (dtype == "torch.int32") return DType::kInt32;
-  if (dtype == "torch.int64") return DType::kInt64;
-  require(dtype == "torch.bool", name, "has a dtype that no kernel takes");
-  return DType::kBool;
+  // In the order of DType. torch has one object for each, which lives as long as the process.
+  static py::handle known[6];
+  if (!known[5]) {
+    const py::module_ torch = py::module_::import("torch");
+    int index = 0;
+    for (const char* dtype : {"float32", "bfloat16", "float16", "int32", "int64", "bool"}) {
+      known[index++] = torch.attr(dtype);
+    }
+  }
+  const py::object dtype = tensor.attr("dtype");
+  const auto found =
+      std::find_if(known, known + 6, [&](py::handle each) { return each.is(dtype); });
+  require(found != known + 6, name, "has a dtype that no kernel takes");
+  return static_cast<DType>(found - known);
 }
 
 inline Shape shape_of(const Tensor& tensor) { return {tensor.shape, tensor.shape + tensor.dims}; }

@@ -1,6 +1,7 @@
 import pytest
 import torch
 
+from lit_bert.ops import backend
 from tests.helpers import REVIEWS, SAMPLES, SMALL, lit_bert
 
 
@@ -13,8 +14,12 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("gpu") == "cuda" and not torch.cuda.is_available():
+    if config.getoption("gpu") != "cuda":
+        return
+    if not torch.cuda.is_available():
         raise pytest.UsageError(f"--gpu cuda: torch {torch.__version__} sees no GPU")
+    if obstacle := backend.find_obstacle(torch.device("cuda"), torch.float16):
+        raise pytest.UsageError(f"--gpu cuda: {obstacle}")
 
 
 def pytest_collection_modifyitems(config, items):

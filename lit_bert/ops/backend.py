@@ -71,7 +71,8 @@ def _find_gpu_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_s
             "`LIT_BERT_CUDA=1 pip install .`"
         )
     try:
-        architecture = devices.current_gpu(device).architecture()
+        with devices.made_current(device):
+            architecture = devices.current_gpu(device).architecture()
     except RuntimeError as error:
         return (
             f"the CUDA kernels cannot run on this GPU ({error}); they must be built for it, by an "

@@ -27,6 +27,11 @@ def kernels_for(x: Tensor) -> Any:
     return current_gpu(x.device) if is_gpu(x.device) else extension.Cpu()
 
 
+def made_current(device: torch.device) -> torch.cuda.device:
+    """The extension has a guard too, but only torch's leaves the GPU before it untouched."""
+    return torch.cuda.device(device if device.type == "cuda" else -1)
+
+
 def current_gpu(device: torch.device) -> Any:
     stream = torch.cuda.current_stream(device)
     return Gpu(stream.device_index, stream.cuda_stream)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from lit_bert.ops import native, reference
+from lit_bert.ops.devices import made_current
 from lit_bert.packed import IGNORE
 
 # Shares of a result's largest value. fp32 has fp16's, as its products may be taken in TF32.
@@ -64,9 +65,9 @@ def _masked_softmax(trial: Trial, _: int) -> list[Tensor]:
 
 
 def _mlm_loss(trial: Trial, _: int) -> list[Tensor]:
+    labels = trial.given([0, 2100, IGNORE, 7, 1033])
     inputs = trial.leaf(5, 16), trial.leaf(2101, 16, scale=0.25), trial.leaf(2101)
     differentiate = [True] if trial.ops is native else []
-    labels = trial.given([0, 2100, IGNORE, 7, 1033])
     return [trial.ops.mlm_loss(*inputs, labels, 0.1, *differentiate)[0]]
 
 
@@ -106,9 +107,8 @@ def find_fault(op: str, device: torch.device, dtype: torch.dtype, head_size: int
 
 def measure_error(op: str, device: torch.device, dtype: torch.dtype, head_size: int) -> float:
     trials = Trial(native, device, dtype), Trial(reference, torch.device("cpu"), torch.float64)
-    current = torch.cuda.device(device if device.type == "cuda" else -1)
     # Autograd's own thread for the device may be the very one that waits for this check.
-    with current, torch.autograd.set_multithreading_enabled(False):
+    with made_current(device), torch.autograd.set_multithreading_enabled(False):
         ours, exact = (trial.results(CASES[op](trial, head_size)) for trial in trials)
     errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(ours, exact, strict=True)]
     return float(torch.stack(errors).max())

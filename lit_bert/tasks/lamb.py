@@ -31,26 +31,47 @@ class Lamb(torch.optim.Optimizer):
         loss = closure() if closure else None
         with torch.no_grad():
             for group in self.param_groups:
-                for weight in group["params"]:
-                    if weight.grad is not None:
-                        weight.sub_(self._direction(weight, weight.grad, group), alpha=group["lr"])
+                for weights in _bundles([w for w in group["params"] if w.grad is not None]):
+                    updates = self._adamw_updates(weights, group)
+                    if group["parts"]:
+                        _apply_ratios(weights, updates, group["parts"])
+                    torch._foreach_sub_(weights, updates, alpha=group["lr"])
         return loss
 
-    def _direction(self, weight: Tensor, grad: Tensor, group: dict[str, Any]) -> Tensor:
-        state, (beta1, beta2) = self.state[weight], group["betas"]
-        if not state:
-            state.update(step=0, exp_avg=torch.zeros_like(grad), exp_avg_sq=torch.zeros_like(grad))
-        state["step"] += 1
-        mean = state["exp_avg"].lerp_(grad, 1 - beta1)
-        square = state["exp_avg_sq"].mul_(beta2).addcmul_(grad, grad, value=1 - beta2)
-        bias1, bias2 = (1 - group["bias_correction"] * b ** state["step"] for b in (beta1, beta2))
-        update: Tensor = (square / bias2).sqrt_().add_(group["eps"]).reciprocal_().mul_(mean)
-        update.div_(bias1).add_(weight, alpha=group["weight_decay"])
-        if parts := group["parts"]:
-            weight_norm, update_norm = (
-                torch.linalg.vector_norm(x.reshape(parts, -1), dim=1, keepdim=True)
-                for x in (weight, update)
-            )
-            ratio = torch.where((weight_norm > 0) & (update_norm > 0), weight_norm / update_norm, 1)
-            update.view(parts, -1).mul_(ratio)
-        return update
+    def _adamw_updates(self, weights: list[Any], group: dict[str, Any]) -> list[Tensor]:
+        states, grads = [self.state[w] for w in weights], [w.grad for w in weights]
+        for state, grad in zip(states, grads, strict=True):
+            if not state:
+                state.update(exp_avg=torch.zeros_like(grad), exp_avg_sq=torch.zeros_like(grad))
+            state["step"] = state.get("step", 0) + 1
+        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        beta1, beta2 = group["betas"]
+        bias1, bias2 = (
+            [1 - group["bias_correction"] * beta ** state["step"] for state in states]
+            for beta in (beta1, beta2)
+        )
+        torch._foreach_lerp_(means, grads, 1 - beta1)
+        torch._foreach_mul_(squares, beta2)
+        torch._foreach_addcmul_(squares, grads, grads, 1 - beta2)
+        updates = list(torch._foreach_div(squares, bias2))
+        torch._foreach_sqrt_(updates)
+        torch._foreach_add_(updates, group["eps"])
+        torch._foreach_reciprocal_(updates)
+        torch._foreach_mul_(updates, means)
+        torch._foreach_div_(updates, bias1)
+        torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+        return updates
+
+
+def _bundles(weights: list[Tensor]) -> list[list[Tensor]]:
+    """A GPU takes them all in a few launches. A CPU takes one at a time, while it is in cache."""
+    return [[w] for w in weights] if all(w.is_cpu for w in weights) else [weights]
+
+
+def _apply_ratios(weights: list[Tensor], updates: list[Tensor], parts: int) -> None:
+    weights, updates = (
+        [part for x in tensors for part in x.view(parts, -1)] for tensors in (weights, updates)
+    )
+    weight_norms, update_norms = (torch.stack(torch._foreach_norm(x)) for x in (weights, updates))
+    ratios = torch.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1)
+    torch._foreach_mul_(updates, ratios.unbind())

@@ -110,10 +110,15 @@ class OptimizedModel(StoredModel):
         elif limit > 0:
             torch.nn.utils.clip_grad_norm_(self.parameters(), limit)
 
+    def on_after_backward(self) -> None:
+        """A fused step skips overflowed fp16 gradients without a wait for the GPU. But Lightning
+        then leaves the unscaling to it too, which is too late for clipping and for callbacks."""
+        trainer = self.trainer
+        if trainer.scaler and not trainer.fit_loop._should_accumulate():
+            for optimizer in trainer.optimizers:
+                if getattr(optimizer, "_step_supports_amp_scaling", False):
+                    trainer.scaler.unscale_(optimizer)
+
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # A fused step skips overflowed fp16 gradients without a wait for the GPU. But Lightning
-        # then leaves the unscaling to it too, which would be too late for clipping.
-        if self.trainer.scaler and getattr(optimizer, "_step_supports_amp_scaling", False):
-            self.trainer.scaler.unscale_(optimizer)
         # As a tensor, or Lightning would copy it to the device.
         self.log("train/lr", torch.tensor(optimizer.param_groups[0]["lr"], device="cpu"))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from lit_bert.ops import backend, functional, native, self_check
+from lit_bert.ops import backend, functional, native, reference
 
 
 def moved(x, device):
@@ -27,15 +27,14 @@ class _Move(torch.autograd.Function):
 
 
 class _Relay:
-    """Stands in for the module of native ops."""
+    """Stands in for a module of ops."""
 
-    def __init__(self, device):
-        self.device = device
+    def __init__(self, ops, device):
+        self.ops, self.device = ops, device
 
     def __getattr__(self, name):
         def relay(*arguments):
-            assert name in self_check.CASES
-            results = getattr(native, name)(*(moved(x, self.device) for x in arguments))
+            results = getattr(self.ops, name)(*(moved(x, self.device) for x in arguments))
             return results.cpu() if torch.is_tensor(results) else [x.cpu() for x in results]
 
         return relay
@@ -43,7 +42,11 @@ class _Relay:
 
 @contextmanager
 def relaying_to(device):
+    def fallback(x):  # The error that a kernel is allowed is that of PyTorch on the same device.
+        return reference if x.dtype == torch.float64 else _Relay(reference, device)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(functional, "native", _Relay(device))
+        patch.setattr(functional, "native", _Relay(native, device))
+        patch.setattr(functional, "fallback", fallback)
         patch.setattr(functional, "use_kernels", lambda *_: backend.requested() == "native")
         yield

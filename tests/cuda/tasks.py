@@ -4,6 +4,7 @@ import lightning
 
 from lit_bert import tasks
 from lit_bert.data.objective import Pretraining
+from lit_bert.optimization import Optimization
 from tests.helpers import SAMPLES, SHAPE
 
 CORPUS, REVIEWS = SAMPLES / "corpus_val.txt", SAMPLES / "reviews_val.tsv"
@@ -27,15 +28,19 @@ TASKS = {
 }
 
 
+OBJECTIVES = {
+    "nezha": Pretraining(optimizer=Optimization(name="lamb")),
+    "unilm": Pretraining(objective="unilm", pairs="none"),
+}
+
+
 def make_task(name, folder, **options):
     lightning.seed_everything(3, verbose=False)
     task, data, file, shape, own = TASKS[name]
     if file is None:
         file = folder / "scores.tsv"
         file.write_text("text\tscore\n" + "".join(f"{t}\t{s}\n" for t, s in SCORES), "utf-8")
-    objective = (
-        {"pretraining": Pretraining(objective="unilm", pairs="none")} if name == "unilm" else {}
-    )
+    objective = {"pretraining": OBJECTIVES[name]} if name in OBJECTIVES else {}
     return {
         "model": task(architecture=SHAPE | shape, **own, **options),
         "datamodule": data(train=file, batch_size=3, **objective),

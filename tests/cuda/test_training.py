@@ -39,14 +39,14 @@ def test_a_step_gives_the_loss_and_gradients_of_the_reference(tmp_path, monkeypa
     ("variant", "half"), [("sm_75", "fp16"), ("sm_80", "fp16"), ("sm_80", "bf16")]
 )
 def test_a_step_in_half_precision(tmp_path, monkeypatch, name, variant, half):
-    scale, eps = (1024.0, 2**-10) if half == "fp16" else (1.0, 2**-7)
-    options = {"plugins": fp16(scale)} if half == "fp16" else {"precision": "bf16-mixed"}
+    eps = 2**-10 if half == "fp16" else 2**-7
+    options = {"plugins": fp16(1024.0)} if half == "fp16" else {"precision": "bf16-mixed"}
     expected_loss, expected = step(tmp_path, monkeypatch, name, "reference")
     with emulating(variant):
         loss, grads = step(tmp_path, monkeypatch, name, "native", **options)
     torch.testing.assert_close(loss, expected_loss, rtol=eps, atol=0)
     for key, grad in expected.items():
-        assert (grads[key] / scale - grad).norm() < 8 * eps * grad.norm(), key
+        assert (grads[key] - grad).norm() < 8 * eps * grad.norm(), key
 
 
 def test_loss_scaling_skips_an_overflow_and_clips_the_true_gradients(tmp_path, emulator):
@@ -59,7 +59,14 @@ def test_loss_scaling_skips_an_overflow_and_clips_the_true_gradients(tmp_path, e
         norms.append((before, torch.nn.utils.get_total_norm([p.grad for p in task.parameters()])))
 
     task.configure_gradient_clipping = note_norms
-    fit(tmp_path, parts, max_steps=12, plugins=plugin, gradient_clip_val=0.1)
+    fit(
+        tmp_path,
+        parts,
+        max_steps=12,
+        plugins=plugin,
+        gradient_clip_val=0.1,
+        accumulate_grad_batches=2,
+    )
     taken = [(float(before), float(after)) for before, after in norms if before.isfinite()]
     optimizer = task.trainer.optimizers[0]
     assert optimizer.defaults["fused"]
@@ -83,6 +90,6 @@ def test_the_loss_reads_no_value(emulator):
 
     inputs, labels = make_case(dtype=torch.float16)
     with Recorder():
-        ops.native.mlm_loss._init_fn(*inputs, labels, 0.1, True)
+        ops.native.mlm_loss.run(*inputs, labels, 0.1, True)
     assert "mm" in seen
     assert not seen & {"nonzero", "_local_scalar_dense", "index", "index_put_", "masked_select"}

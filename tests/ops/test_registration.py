@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from lit_bert import ops
 from lit_bert.errors import UserError
@@ -82,6 +83,19 @@ def test_autocast(gpu, name):
     exact = run(every_op, inputs, name)
     assert results[0] != exact[0]
     torch.testing.assert_close(results, exact, rtol=0.05, atol=0.02)
+
+
+def test_a_second_derivative_is_refused():
+    x = torch.randn(3, 4, requires_grad=True)
+    (grad,) = torch.autograd.grad(ops.bias_activation(x, x[0]).square().sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="differentiate twice"):
+        grad.sum().backward()
+
+
+def test_a_tracer_sees_the_ops():
+    traced = make_fx(lambda x, bias: ops.bias_activation(x, bias))(*every_input()[1:])
+    inputs = every_input()[1:]
+    torch.testing.assert_close(traced(*inputs), ops.bias_activation(*inputs))
 
 
 def test_a_dtype_without_a_kernel_falls_back_and_says_so_once(monkeypatch):

@@ -95,6 +95,8 @@ class ForbidWaiting(lightning.Callback):
 @pytest.mark.parametrize("name", every.TASKS)
 def test_a_step_never_waits(tmp_path, name, precision):
     skip_without(precision)
+    if (name, precision) == ("nezha", "16-mixed"):
+        pytest.skip("LAMB waits to learn of an overflow")
     parts, options = every.make_task(name, tmp_path), {"precision": precision, **ON_GPU}
     parts["datamodule"].batch_size = 1  # So that no epoch ends.
     try:

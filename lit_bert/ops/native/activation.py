@@ -2,21 +2,21 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
+from lit_bert.ops.native.registration import Op
 
 
-@torch.library.custom_op("lit_bert::bias_activation", mutates_args=())
+@Op
 def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
     out = empty_like(x)
     kernels_for(x).activation_forward(dense(x), parameter(bias), out, activation)
     return out
 
 
-@torch.library.custom_op("lit_bert::bias_activation_backward", mutates_args=())
+@Op
 def bias_activation_backward(
     x: Tensor, bias: Tensor, grad_out: Tensor, activation: str
 ) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lit_bert.ops.devices import is_gpu, kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, in_chunks
+from lit_bert.ops.native.registration import Op
 
 
 def _allocate(
@@ -48,7 +49,7 @@ def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: boo
     return stats.new_empty(*stats.shape[:2], floats)
 
 
-@torch.library.custom_op("lit_bert::attention", mutates_args=())
+@Op
 def attention(
     qkv: Tensor,
     cu_seqlens: Tensor,
@@ -67,7 +68,7 @@ def attention(
     return _narrowed(out, dim), stats
 
 
-@torch.library.custom_op("lit_bert::attention_backward", mutates_args=())
+@Op
 def attention_backward(
     qkv: Tensor,
     cu_seqlens: Tensor,

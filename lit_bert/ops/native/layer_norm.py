@@ -7,13 +7,14 @@ from torch import Tensor
 
 from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
+from lit_bert.ops.native.registration import Op
 
 
 def _allocate(x: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
     return empty_like(x), empty_like(x), x.new_empty(x.shape[0], 2, dtype=torch.float32)
 
 
-@torch.library.custom_op("lit_bert::add_layer_norm", mutates_args=())
+@Op
 def add_layer_norm(
     x: Tensor,
     bias: Tensor | None,
@@ -31,7 +32,7 @@ def add_layer_norm(
     return outputs
 
 
-@torch.library.custom_op("lit_bert::add_layer_norm_backward", mutates_args=())
+@Op
 def add_layer_norm_backward(
     total: Tensor,
     stats: Tensor,

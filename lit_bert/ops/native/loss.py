@@ -15,6 +15,7 @@ from torch import Tensor
 from lit_bert.ops.devices import is_gpu, kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, large_floats
 from lit_bert.ops.native.matmul import add_product, product
+from lit_bert.ops.native.registration import Op
 from lit_bert.packed import IGNORE
 
 CHUNK_LOGITS = 2**22
@@ -47,7 +48,7 @@ def _allocate(
     return Sums(total, correct, grad_hidden, floats(weight.shape), grad_bias)
 
 
-@torch.library.custom_op("lit_bert::mlm_loss", mutates_args=())
+@Op
 def mlm_loss(
     hidden: Tensor,
     weight: Tensor,
@@ -136,7 +137,7 @@ def _float_product(a: Tensor, b: Tensor) -> Tensor:
     return a @ b if a.dtype == torch.float32 else torch.mm(a, b, out_dtype=torch.float32)
 
 
-@torch.library.custom_op("lit_bert::mlm_loss_backward", mutates_args=())
+@Op
 def mlm_loss_backward(grad: Tensor, grad_total: Tensor) -> Tensor:
     """Scales one of the saved gradients, into a copy so that the graph can be run again."""
     return torch.mul(grad, grad_total, out=large_floats(grad))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lit_bert.ops.devices import extension
 from lit_bert.ops.native.layout import parameter
+from lit_bert.ops.native.registration import Op
 
 
 def _slow_dtypes() -> frozenset[torch.dtype]:
@@ -57,7 +58,7 @@ def add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
         total.add_(a @ b)
 
 
-@torch.library.custom_op("lit_bert::linear", mutates_args=(), device_types="cpu")
+@Op
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     out = x.new_empty(len(x), len(weight), dtype=torch.float32)
     return _multiply(x, weight.T, bias, out, accumulate=False).to(x.dtype)

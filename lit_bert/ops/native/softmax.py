@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from lit_bert.ops.devices import kernels_for
 from lit_bert.ops.native.layout import dense, empty_like
+from lit_bert.ops.native.registration import Op
 
 
-@torch.library.custom_op("lit_bert::masked_softmax", mutates_args=())
+@Op
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float) -> Tensor:
     probs = empty_like(scores)
     # Only the last dimension is ever copied out; the others broadcast by their strides.
@@ -18,7 +18,7 @@ def masked_softmax(scores: Tensor, mask: Tensor, scale: float) -> Tensor:
     return probs
 
 
-@torch.library.custom_op("lit_bert::masked_softmax_backward", mutates_args=())
+@Op
 def masked_softmax_backward(probs: Tensor, grad_probs: Tensor, scale: float) -> Tensor:
     grad_scores = empty_like(probs)
     kernels_for(probs).softmax_backward(probs, dense(grad_probs), grad_scores, scale)
