@@ -1,13 +1,17 @@
 """What all stored data shares: a format version, and writes that leave the old or the new."""
 
+import ctypes
+import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from lit_bert.errors import UserError
 
 FORMAT_VERSION = 2
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def check_format(version: object, source: object) -> None:
@@ -26,17 +30,41 @@ def draft_of(target: Path) -> Path:
 def replacing(target: Path) -> Iterator[Path]:
     """A path for a file or a folder, which takes the place of `target` once it is complete."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = draft_of(target), target.with_name(f".{target.name}.old")
+    draft = draft_of(target)
     _remove(draft)
     try:
         yield draft
+        # Or a machine that loses power could come back with the new name and not the new bytes.
+        for path in (*(draft.rglob("*") if draft.is_dir() else ()), draft):
+            _flush(path)
         if draft.is_dir() and target.is_dir():  # A folder cannot be renamed over another.
-            _remove(old)
-            target.rename(old)
-        draft.replace(target)
-        _remove(old)
+            _exchange(draft, target)
+        else:
+            draft.replace(target)
+        _flush(target.parent)
     finally:
         _remove(draft)
+
+
+def _flush(path: Path) -> None:
+    with suppress(OSError) if path.is_dir() else nullcontext():  # Not all file systems can.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _exchange(one: Path, other: Path) -> None:
+    """In one step on Linux's own file systems. Elsewhere `other` is missing for an instant."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    if rename and not rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE):
+        return
+    aside = other.with_name(f".{other.name}.old")
+    _remove(aside)
+    other.rename(aside)
+    one.rename(other)
+    aside.rename(one)
 
 
 def _remove(path: Path) -> None:

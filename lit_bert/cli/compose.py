@@ -60,12 +60,15 @@ class Composition:
 
         files = [find_config(name) for name in found.config]
         top: dict[str, Any] = {}
+        root = None
         for contents in map(_read_config, files):
             top |= {key: value for key, value in contents.items() if value is not None}
+            if isinstance(trainer := contents.get("trainer"), dict):
+                root = trainer.get("default_root_dir") or root
         task, name = found.task or top.get("task"), found.ckpt_path or top.get("ckpt_path")
-        if not name:
+        path = _find_checkpoint(str(name), _typed_root(typed) or root, command) if name else None
+        if not path:
             return cls(task, files, None, None, {}, typed)
-        path = Path(str(name)).expanduser()
         checkpoint = read_checkpoint(path)
         if task not in (None, checkpoint[KEY]["task"]):
             raise UserError(
@@ -97,6 +100,23 @@ def without_options(arguments: list[str], *names: str) -> list[str]:
     for name in names:
         scanner.add_argument(name)
     return scanner.parse_known_args(arguments)[1]
+
+
+def _typed_root(typed: list[str]) -> str | None:
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    scanner.add_argument("--trainer.default_root_dir", dest="root", nargs="?")
+    root: str | None = scanner.parse_known_args(typed)[0].root
+    return root
+
+
+def _find_checkpoint(name: str, root: str | None, command: str) -> Path | None:
+    """`fit` starts afresh if there is no `last`, so that a requeued job needs no other command."""
+    if name not in ("last", "best") or Path(name).is_file():
+        return Path(name).expanduser()
+    if not root:
+        raise UserError(f"--ckpt_path {name} needs the run's folder as --trainer.default_root_dir")
+    path = Path(str(root)).expanduser() / f"checkpoints/{name}.ckpt"
+    return None if (command, name) == ("fit", "last") and not path.exists() else path
 
 
 def _read_config(path: Path) -> dict[str, Any]:

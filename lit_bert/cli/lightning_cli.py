@@ -17,6 +17,7 @@ from lightning.pytorch.loggers import CSVLogger
 from lit_bert.cli.compose import Composition, without_options
 from lit_bert.cli.hardware import default_precision, keep_freed_memory
 from lit_bert.cli.inspection import inspect
+from lit_bert.cli.launchers import launched_layout
 from lit_bert.cli.predictions import PredictionWriter
 from lit_bert.cli.progress import RunProgress, print_scores
 from lit_bert.cli.saved_config import SavedConfig, flat_settings, refuse_changes
@@ -25,10 +26,11 @@ from lit_bert.errors import UserError
 from lit_bert.ops import backend
 from lit_bert.storage import FORMAT_VERSION
 from lit_bert.tasks.base import Task
+from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite
 from lit_bert.tasks.corpus_data import CorpusData
 from lit_bert.tasks.examples import PARTS
 from lit_bert.tasks.registry import task_named
-from lit_bert.tasks.run_folder import RunFolder, new_run_folder, refuse_to_overwrite
+from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.trainer_checks import check_monitors
 
 log = logging.getLogger(__name__)
@@ -86,7 +88,9 @@ class LitBertCLI(LightningCLI):
             "--format_version", type=int, default=FORMAT_VERSION, help="Of this config."
         )
         parser.add_argument(
-            "--ckpt_path", type=str | None, help="A checkpoint to resume or to use."
+            "--ckpt_path",
+            type=str | None,
+            help="A checkpoint to resume or to use, or the run's `last` or `best`.",
         )
         if self.command == "predict":
             parser.add_argument("--output", type=str, default="-", help="A file, or - for stdout.")
@@ -156,6 +160,7 @@ class LitBertCLI(LightningCLI):
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         options["callbacks"] = [*callbacks, *self._built_in_callbacks(options, callbacks)]
         options["default_root_dir"] = self.folder
+        options |= launched_layout(options, self.composition.typed)
         options["enable_checkpointing"] = None if self.folder else False
         if options["precision"] is None:
             options["precision"] = default_precision(options["accelerator"])
@@ -233,7 +238,8 @@ class LitBertCLI(LightningCLI):
         if self.command == "sweep":
             return self._sweep()
         keep_freed_memory()
-        arguments = {"datamodule": data, "ckpt_path": self.config.ckpt_path, "weights_only": True}
+        path = self.composition.checkpoint_path
+        arguments = {"datamodule": data, "ckpt_path": path and str(path), "weights_only": True}
         try:
             if self.command == "fit":
                 self._fit(arguments)

@@ -2,12 +2,15 @@
 
 import io
 import logging
-import os
+import signal
 import sys
+import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from lit_bert import __version__
+from lit_bert.cli.launchers import is_first_rank
 from lit_bert.errors import UserError
 
 COMMANDS = {
@@ -46,10 +49,26 @@ def main(args: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # JSON and YAML are UTF-8 under any locale.
     try:
-        _run(command, options)
+        with _exiting_on_signals():
+            _run(command, options)
     except (UserError, OSError) as error:
         print(f"lit-bert: error: {error}", file=sys.stderr)
         sys.exit(2)
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """With a shell's status, no traceback, and half-written files cleared away."""
+    is_main = threading.current_thread() is threading.main_thread()
+    before = {
+        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
+        for number in (signal.SIGTERM, signal.SIGINT) * is_main
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _run(command: str, options: list[str]) -> None:
@@ -81,10 +100,9 @@ class _ToStandardError(logging.Handler):
 
 
 def _set_up_messages() -> None:
-    is_first_rank = all(os.environ.get(name, "0") == "0" for name in ("RANK", "LOCAL_RANK"))
     log = logging.getLogger("lit_bert")
     log.handlers, log.propagate = [_ToStandardError()], False
-    log.setLevel(logging.INFO if is_first_rank else logging.ERROR)
+    log.setLevel(logging.INFO if is_first_rank() else logging.ERROR)
     for library in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(library).setLevel(logging.WARNING)
     for message in _NOT_FOR_USERS:

@@ -177,7 +177,7 @@ class Sweep:
         metrics = read_json_object(run / "metrics.json") if (run / "metrics.json").exists() else {}
         if status == 0 and "train/steps" in metrics:
             self.study.tell(number, metrics[self.score])
-        elif status > 0 or self.study.user_attrs.get("killed") == number:
+        elif 0 < status < 128 or self.study.user_attrs.get("killed") == number:
             # It diverged, its values do not go together, or it runs out of memory each time.
             self.study.tell(number, state=TrialState.FAIL)
         else:

@@ -5,7 +5,9 @@ rows it holds, and their masks, follow from the seed and the position alone.
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -13,6 +15,17 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from lit_bert.data.batch import Batch, Row, Rows, collate
+from lit_bert.data.batching import (
+    Integers,
+    Split,
+    balanced_shares,
+    ends_by_tokens,
+    row_sizes,
+    steps_by_tokens,
+)
+from lit_bert.data.workers import obey_only_the_parent, starting_workers
+
+__all__ = ["Loader", "Position", "Split", "Steps"]
 
 
 @dataclass(frozen=True)
@@ -21,52 +34,52 @@ class Position:
     rows: int = 0  # Used so far in that epoch.
 
 
-@dataclass(frozen=True)
-class Split:
-    """How a global batch is cut, and which rank's share is wanted."""
-
-    batch_size: int
-    ranks: int = 1
-    rank: int = 0
-    accumulation: int = 1
-
-    @property
-    def global_size(self) -> int:
-        return self.batch_size * self.ranks * self.accumulation
-
-    def steps(self, rows: int) -> int:
-        return -(-rows // self.global_size)
-
-
 class Steps(Dataset[list[Batch]]):
     """What is left of an epoch. An item is this rank's batches for one optimiser step."""
 
     def __init__(
-        self, rows: Rows, split: Split, start: Position, seed: int | None, copies: int | None = None
+        self,
+        rows: Rows,
+        split: Split,
+        start: Position,
+        seed: int | None,
+        copies: int | None = None,
+        sizes: Integers | None = None,
     ) -> None:
         self.rows, self.split, self.start, self.seed = rows, split, start, seed or 0
         self.copy = start.epoch % copies if copies else start.epoch
         self.order = np.arange(len(rows))
         if seed is not None:
             np.random.default_rng([seed, start.epoch, 0]).shuffle(self.order)
+        self.sizes = sizes
+        if split.batch_tokens and sizes is not None:
+            ends = ends_by_tokens(sizes[self.order], split.batch_tokens * split.shares)
+            self.bounds = np.append(start.rows, ends[ends > start.rows])
+        else:
+            self.bounds = np.append(np.arange(start.rows, len(rows), split.global_size), len(rows))
 
     def __len__(self) -> int:
-        return self.split.steps(len(self.rows) - self.start.rows)
+        return len(self.bounds) - 1
 
     def __getitem__(self, step: int) -> list[Batch]:
-        split = self.split
-        first = self.start.rows + step * split.global_size
-        indices = self.order[first : first + split.global_size]
-        shares = np.array_split(indices, split.ranks * split.accumulation)
-        batches = [self._collate(share.tolist()) for share in shares[split.rank :: split.ranks]]
+        first, end = self.bounds[step : step + 2].tolist()
+        shares = self._shares(self.order[first:end])[self.split.rank :: self.split.ranks]
+        batches = [self._collate(share.tolist()) for share in shares]
         counts = torch.stack([batch.step_counts for batch in batches]).sum(0)
         for batch in batches:
             batch.step_counts = counts
-        batches[-1].rows_done = first + len(indices)
+        batches[-1].rows_done = end
         return batches
 
     def row(self, index: int) -> Row:
         return self.rows.draw(index, np.random.default_rng([self.seed, self.copy, index + 1]))
+
+    def _shares(self, indices: Integers) -> list[Integers]:
+        split = self.split
+        if self.sizes is None:
+            return np.array_split(indices, split.shares)
+        most_rows = len(indices) if split.batch_tokens else split.batch_size
+        return [indices[x] for x in balanced_shares(self.sizes[indices], split.shares, most_rows)]
 
     def _collate(self, indices: list[int]) -> Batch:
         return collate([self.row(index) for index in indices], indices)
@@ -87,11 +100,24 @@ class Loader:
     start: Callable[[], Position] = Position
     copies: int | None = None  # After this many epochs the same draws come round again.
 
-    def __len__(self) -> int:
-        return self.split.steps(len(self.rows)) * self.split.accumulation
+    @cached_property
+    def sizes(self) -> Integers | None:
+        """If batches go by them: under a budget, or so that no rank waits for another."""
+        wanted = self.split.batch_tokens or (self.split.ranks > 1 and self.seed is not None)
+        return row_sizes(self.rows) if wanted else None
 
-    def steps(self) -> Steps:
-        return Steps(self.rows, self.split, self.start(), self.seed, self.copies)
+    @property
+    def steps_per_epoch(self) -> int:
+        if self.split.batch_tokens and self.sizes is not None:
+            return steps_by_tokens(self.sizes, self.split.batch_tokens * self.split.shares)
+        return self.split.steps(len(self.rows))
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch * self.split.accumulation
+
+    def steps(self, start: Position | None = None) -> Steps:
+        start = start or self.start()
+        return Steps(self.rows, self.split, start, self.seed, self.copies, self.sizes)
 
     # Lightning warns on resuming unless a loader has these. Its state is `start`, which is saved.
     def state_dict(self) -> dict[str, int]:
@@ -105,5 +131,13 @@ class Loader:
         # iterator before it has restored a checkpoint.
         steps = self.steps()
         # Its own generator, or starting an epoch would advance the one that dropout draws from.
-        loader = DataLoader(steps, None, num_workers=self.workers, generator=torch.Generator())
-        yield from chain.from_iterable(loader)
+        loader = DataLoader(
+            steps,
+            None,
+            num_workers=self.workers,
+            worker_init_fn=obey_only_the_parent,
+            generator=torch.Generator(),
+        )
+        with starting_workers() if self.workers else nullcontext():
+            batches_by_step = iter(loader)
+        yield from chain.from_iterable(batches_by_step)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from lit_bert import ops
 from lit_bert.model.architecture import Architecture
@@ -69,6 +70,7 @@ class Transformer(nn.Module):
         self.embeddings = Embeddings(architecture, vocab_size)
         self.first_norm = AddNorm(architecture) if architecture.block_order == "pre" else None
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
+        self.checkpoint_activations = False
 
     def forward(self, rows: Packed, at: Tensor | None = None, cache: Cache | None = None) -> Tensor:
         """The last hidden states, `[T, H]`.
@@ -89,7 +91,9 @@ class Transformer(nn.Module):
         state = State(self.first_norm(x) if self.first_norm else x, x)
         for layer in range(layers):
             yield state.residual
-            block = self.blocks[layer * len(self.blocks) // layers]
+            block: Callable[..., State] = self.blocks[layer * len(self.blocks) // layers]
+            if self.checkpoint_activations and self.training and torch.is_grad_enabled():
+                block = partial(checkpoint, block, use_reentrant=False)
             attend_here = partial(attend, layer) if cache else attend
             state = block(state, attend_here, at if layer == layers - 1 else None)
         yield state.normed

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from lightning import Callback, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
-from lightning_utilities import apply_to_collection
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
@@ -26,8 +25,10 @@ from lit_bert.ops.backend import has_bf16
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.interruptions import Interruptions
 from lit_bert.tasks.optimized import OptimizedModel
 from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
+from lit_bert.tasks.ranks import gather_from_ranks, sum_over_ranks
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.trainer_checks import check_trainer
 
@@ -52,16 +53,30 @@ class Task(OptimizedModel):
     monitor: tuple[str, Literal["min", "max"]] = ("val/loss", "min")
     occasional_keys: Sequence[str] = ()  # Those that only some predictions have.
 
-    def __init__(self, *, patience: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        patience: int | None = None,
+        checkpoint_minutes: float = 30,
+        checkpoint_activations: bool = False,
+        **kwargs: Any,
+    ) -> None:
         """The model and its optimiser.
 
         Args:
             patience: Stop after this many validations in a row with no better score.
+            checkpoint_minutes: The longest time between two saves of last.ckpt; 0 is no limit.
+            checkpoint_activations: Compute each block again in the backward pass, to save memory.
         """
         super().__init__(**kwargs)
         if patience is not None and patience < 1:
             raise UserError(f"--model.patience must be at least 1, not {patience}")
-        self.patience = patience
+        if not checkpoint_minutes >= 0:
+            raise UserError(
+                f"--model.checkpoint_minutes must be 0 or more, not {checkpoint_minutes}"
+            )
+        self.patience, self.checkpoint_minutes = patience, checkpoint_minutes
+        self.checkpoint_activations = checkpoint_activations
         self.outcomes: list[Any] = []  # Of the examples scored so far; see `evaluate`.
         self.tables: dict[str, Table] = {}
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
@@ -101,19 +116,21 @@ class Task(OptimizedModel):
             raise UserError("--model.freeze leaves nothing to train: this head has no weights")
         if self.patience and not data.has_validation:
             raise UserError("--model.patience needs --data.val")
-        check_trainer(trainer, data.row_count("train"), data.batch_size, self.optimization.warmup)
+        check_trainer(trainer, data.training_loader(trainer), self.optimization.warmup)
 
     def configure_callbacks(self) -> list[Callback]:
-        """Adds a `RunFolder`, in place of the `ModelCheckpoint` that a Trainer has by default."""
+        """Those that the Trainer lacks. A `RunFolder` replaces its default `ModelCheckpoint`."""
         callbacks: list[Callback] = self.trainer.callbacks  # type: ignore[attr-defined]
-        if any(isinstance(callback, RunFolder) for callback in callbacks):
+        if any(isinstance(callback, Interruptions) for callback in callbacks):
             return []
+        if given := [callback for callback in callbacks if isinstance(callback, RunFolder)]:
+            return [Interruptions(given[0])]
         run_folder = RunFolder(checkpointing=bool(self.trainer.checkpoint_callbacks))
         default = vars(ModelCheckpoint())
         callbacks[:] = [
             c for c in callbacks if type(c) is not ModelCheckpoint or vars(c) != default
         ]
-        return [run_folder]
+        return [Interruptions(run_folder), run_folder]
 
     def total_steps(self) -> float:
         """The step at which this run will end."""
@@ -126,18 +143,12 @@ class Task(OptimizedModel):
         return min(limits)
 
     def on_train_start(self) -> None:
+        self.encoder.checkpoint_activations = self.checkpoint_activations
         self._last_step, self.trained_precision = self.total_steps(), self.trainer.precision
         for config in self.trainer.lr_scheduler_configs:
             if isinstance(config.scheduler, WarmupDecay):
                 config.scheduler.plan(self.optimization.warmup, self._last_step)
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
-
-    def transfer_batch_to_device(
-        self, batch: Any, device: torch.device, dataloader_idx: int
-    ) -> Any:
-        if device.type == "cuda":  # A copy from memory that is not pinned may wait for the GPU.
-            batch = apply_to_collection(batch, Tensor, lambda x: x.pin_memory() if x.is_cpu else x)
-        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Dropout then follows from the position, and a checkpoint needs no generator's state.
@@ -147,7 +158,7 @@ class Task(OptimizedModel):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """This batch's share of the loss of the whole global batch."""
-        rows, targets, self._step_tokens = self._sum_over_ranks(batch.step_counts)
+        rows, targets, self._step_tokens = sum_over_ranks(batch.step_counts)
         counts = {"rows": rows.clamp(min=1), "targets": targets.clamp(min=1)}
         terms = [term for term in self.terms(batch).values() if term.in_loss]
         loss = torch.stack([term.total / counts[term.per] for term in terms]).sum()
@@ -162,7 +173,7 @@ class Task(OptimizedModel):
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
         if batch.rows_done is None:
             return
-        loss, speed = self._sum_over_ranks(self._step_loss), self._step_tokens / self._lap()
+        loss, speed = sum_over_ranks(self._step_loss), self._step_tokens / self._lap()
         self._log_step({"train/loss": loss, "train/tokens_per_s": speed})
         self._step_loss.zero_()
         if self.global_step == self._last_step:
@@ -180,15 +191,16 @@ class Task(OptimizedModel):
             or (every and step % every == 0)
         ):
             self.trainer.progress_bar_metrics.update({k: float(v) for k, v in figures.items()})
+            if not math.isfinite(loss := self.trainer.progress_bar_metrics["train/loss"]):
+                raise UserError(
+                    f"training diverged: the loss is {loss} at step {step}, which was not saved; "
+                    "lower --model.lr"
+                )
 
     def _lap(self) -> float:
         now = time.perf_counter()
         began, self._step_began = self._step_began or now, now
         return now - began
-
-    def _sum_over_ranks(self, x: Tensor) -> Tensor:
-        total: Tensor = self.trainer.strategy.reduce(x.clone(), reduce_op="sum")
-        return total
 
     # Resuming
 
@@ -213,8 +225,8 @@ class Task(OptimizedModel):
 
     def _steps_into_epoch(self) -> int:
         """Counted back from the epoch's end, as the batch size may not be what it was."""
-        split, rows = self.data.split(training=True), self.data.row_count("train")
-        return split.steps(rows) - split.steps(rows - self.data.position.rows)
+        loader = self.data.train_dataloader()
+        return loader.steps_per_epoch - len(loader.steps(self.data.position))
 
     # Evaluation
 
@@ -296,12 +308,3 @@ class Task(OptimizedModel):
             return records
         finally:
             self.train(was_training)
-
-
-def gather_from_ranks(value: Any) -> list[Any]:
-    """Each rank's value, in rank order."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return [value]
-    values = [None] * torch.distributed.get_world_size()
-    torch.distributed.all_gather_object(values, value)
-    return values

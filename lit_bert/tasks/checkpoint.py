@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from lightning import Trainer
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lit_bert.errors import UserError
-from lit_bert.storage import check_format
+from lit_bert.storage import check_format, replacing
 
 KEY = "lit_bert"
 
@@ -23,6 +25,28 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged, or not a checkpoint") from error
     our_part(checkpoint, path)
     return checkpoint
+
+
+class _AtomicIO(TorchCheckpointIO):
+    """Lightning's own holds two more copies in memory, and goes through the temporary folder."""
+
+    def save_checkpoint(
+        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
+    ) -> None:
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # Its complaint of a short file hides the reason.
+                raise (error.__context__ or error) from None
+
+
+def write_checkpoint(trainer: Trainer, path: Path) -> None:
+    """All ranks must call this."""
+    usual, trainer.strategy.checkpoint_io = trainer.strategy.checkpoint_io, _AtomicIO()
+    try:
+        trainer.save_checkpoint(path, weights_only=False)
+    finally:
+        trainer.strategy.checkpoint_io = usual
 
 
 def our_part(checkpoint: object, source: object = "the checkpoint") -> dict[str, Any]:

@@ -3,9 +3,14 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
+
+import torch
+from lightning import Trainer
+from lightning_utilities import apply_to_collection
 
 from lit_bert.data.adapting import with_words
 from lit_bert.data.batch import Row, Rows
@@ -47,6 +52,8 @@ class TaskData(ExampleData[Example]):
         workers: int = 0,
         new_tokenizer: Literal["wordpiece", "bpe"] = "wordpiece",
         add_tokens: str | Path | list[str | int] | None = None,
+        *,
+        batch_tokens: int | None = None,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -66,10 +73,12 @@ class TaskData(ExampleData[Example]):
             workers: Processes that build batches; 0 builds them in the main one.
             new_tokenizer: The kind to train if there is none: WordPiece or byte-level BPE.
             add_tokens: Words to make single tokens: a list of them, or a file with one a line.
+            batch_tokens: Tokens per device, on average, in place of `batch_size` rows in training.
         """
         super().__init__(train, val, test, predict, encoding, **kwargs)
         for name, value, least in (
             ("batch_size", batch_size, 1),
+            ("batch_tokens", batch_tokens, 1),
             ("max_length", max_length, 3),
             ("vocab_size", vocab_size, 1),
             ("workers", workers, 0),
@@ -80,6 +89,7 @@ class TaskData(ExampleData[Example]):
         self.batch_size, self.max_length, self.workers = batch_size, max_length, workers
         self.tokenizer_name, self.lowercase, self.vocab_size = tokenizer, lowercase, vocab_size
         self.new_tokenizer, self.add_tokens = new_tokenizer, add_tokens
+        self.batch_tokens = batch_tokens
         self.schema = Schema()
         self.seed, self.position = 0, Position()  # The task keeps these up to date.
         self._rows: dict[Part, Rows] = {}
@@ -214,19 +224,22 @@ class TaskData(ExampleData[Example]):
 
     # Batches
 
-    def split(self, training: bool) -> Split:
-        if self.trainer is None:
-            return Split(self.batch_size)
-        accumulation = self.trainer.accumulate_grad_batches if training else 1
-        return Split(
-            self.batch_size, self.trainer.world_size, self.trainer.global_rank, accumulation
-        )
+    def split(self, training: bool, trainer: Trainer | None = None) -> Split:
+        split = Split(self.batch_size, batch_tokens=self.batch_tokens if training else None)
+        if (trainer := trainer or self.trainer) is None:
+            return split
+        accumulation = trainer.accumulate_grad_batches if training else 1
+        ranks, rank = trainer.world_size, trainer.global_rank
+        return replace(split, ranks=ranks, rank=rank, accumulation=accumulation)
 
     def row_count(self, part: Part) -> int:
         return len(self._rows[part])
 
     def train_dataloader(self) -> Loader:
-        split = self.split(training=True)
+        return self.training_loader(self.trainer)
+
+    def training_loader(self, trainer: Trainer | None) -> Loader:
+        split = self.split(training=True, trainer=trainer)
         return Loader(self._rows["train"], split, self.workers, self.seed, self._start, self.copies)
 
     def val_dataloader(self) -> Loader | list[Loader]:
@@ -239,6 +252,13 @@ class TaskData(ExampleData[Example]):
         assert self._predictions is not None
         self._predictions.split = self.split(training=False)
         return self._predictions
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if device.type == "cuda":  # A copy from memory that is not pinned may wait for the GPU.
+            batch = apply_to_collection(batch, torch.Tensor, torch.Tensor.pin_memory)
+        return super().transfer_batch_to_device(batch, device, dataloader_idx)
 
     def _in_order(self, part: Part) -> Loader:
         return Loader(self._rows[part], self.split(training=False), self.workers)

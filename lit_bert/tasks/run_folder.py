@@ -1,41 +1,29 @@
 """Writes a run folder's checkpoints, `model/` and `metrics.json`."""
 
 import hashlib
-import itertools
 import json
 import logging
 import math
-from collections.abc import Iterable
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
+from safetensors import SafetensorError
 
-from lit_bert.data.files import is_our_model, read_json_object
+from lit_bert.data.files import read_json_object
 from lit_bert.errors import UserError
-from lit_bert.storage import FORMAT_VERSION, draft_of, replacing
+from lit_bert.storage import FORMAT_VERSION, replacing
+from lit_bert.tasks.checkpoint import read_checkpoint, write_checkpoint
+from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite, sole_writer
 
 log = logging.getLogger(__name__)
 
 _TABLES = "test_tables.json"
-
-
-def new_run_folder(task_name: str) -> Path:
-    numbered = (Path(f"runs/{task_name}-{number}") for number in itertools.count(1))
-    return next(path for path in numbered if not path.exists())
-
-
-def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
-    """A run may write over its own files, and over nothing else."""
-    own = resumed is not None and resumed.resolve().is_relative_to(folder.resolve())
-    for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "model"):
-        ours = own and (name != "model" or is_our_model(folder / name))
-        if (folder / name).exists() and not ours:
-            hint = "" if resumed else ", or resume that run with --ckpt_path"
-            raise UserError(
-                f"{folder} already holds {name}; choose another --trainer.default_root_dir{hint}"
-            )
 
 
 class RunFolder(Checkpoint):
@@ -46,7 +34,13 @@ class RunFolder(Checkpoint):
         self.path, self.checkpointing = path, checkpointing
         self.best_score: float | None = None
         self.scored_on: str | None = None  # A digest of the validation data behind that score.
-        self.saved_step, self.since_best = -1, 0
+        self.best_step: int | None = None
+        self.best_scores: dict[str, float] = {}
+        self.saved_step, self.saved_at, self.since_best = -1, -math.inf, 0
+        self._claim = ExitStack()
+
+    def checkpoint(self, name: str) -> Path | None:
+        return self.path / f"checkpoints/{name}.ckpt" if self.path and self.checkpointing else None
 
     @property
     def best_model_path(self) -> str:
@@ -75,16 +69,42 @@ class RunFolder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if self.path is None:
             return
+        if trainer.is_global_zero:
+            self._claim.enter_context(sole_writer(self.path))
         if trainer.global_step == 0:  # Not a second `fit` on the same Trainer.
             refuse_to_overwrite(self.path, Path(trainer.ckpt_path) if trainer.ckpt_path else None)
-        # A resumed run's best score counts only beside its checkpoint, and on the same data.
-        digest = _validation_digest(task)
-        has_best = trainer.strategy.broadcast((self.path / "checkpoints/best.ckpt").exists())
-        if not has_best or digest != self.scored_on:
-            self.best_score, self.scored_on, self.since_best = None, digest, 0
+        if trainer.is_global_zero:
+            self._agree_with_the_folder(trainer, task)
+        self.load_state_dict(trainer.strategy.broadcast(self.state_dict()))
         if task.patience and self.since_best >= task.patience:
             log.info("The run had stopped early; raise --model.patience to go on.")
             trainer.should_stop = True
+
+    def _agree_with_the_folder(self, trainer: Trainer, task: Any) -> None:
+        """A resumed run's best score counts only beside its checkpoint, and on the same data."""
+        digest, last = _validation_digest(task), self.checkpoint("last")
+        best = self._stored("best")
+        resumes_last = (
+            last and trainer.ckpt_path and Path(trainer.ckpt_path).resolve() == last.resolve()
+        )
+        if resumes_last and self._stored("last")["step"] == self.best_step != best.get("step"):
+            self._save_best(trainer, task)
+            best = self._stored("best")
+        if best.get("scored_on") != digest:
+            self.load_state_dict({"best_score": None, "scored_on": digest})
+        elif self.scored_on != digest or best["best_score"] != self.best_score:
+            self.load_state_dict(best)  # It is later than the checkpoint that was resumed.
+
+    def _stored(self, name: str) -> dict[str, Any]:
+        """This callback's state in one of the folder's checkpoints, with that one's step."""
+        path = self.checkpoint(name)
+        if not (path and path.exists()):
+            return {}
+        checkpoint = read_checkpoint(path)
+        return {
+            **checkpoint["callbacks"].get(self.state_key, {}),
+            "step": checkpoint["global_step"],
+        }
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
@@ -93,16 +113,18 @@ class RunFolder(Checkpoint):
             _refuse_divergence(task, task.scores.values())
             name, mode = task.monitor
             score = task.scores[name] if mode == "max" else -task.scores[name]
-            self.since_best += 1
-            if self.best_score is None or score > self.best_score:
-                self.best_score, self.since_best = score, 0
+            is_better = self.best_score is None or score > self.best_score
+            # A run that went back to an earlier checkpoint has yet to reach its best again.
+            is_past_best = self.best_step is None or trainer.global_step > self.best_step
+            self.since_best = 0 if is_better else self.since_best + is_past_best
             # A small held-out set is soon all right, and then the later model has learnt more.
             is_tie = score == self.best_score and not task.data.parts["val"].is_given
-            if self.since_best == 0 or is_tie:
-                self._save_checkpoint(trainer, "best")
-                self._save_model(trainer, task, task.scores)
-            self._save_checkpoint(trainer, "last")
-            self.saved_step = trainer.global_step
+            if is_better or is_tie:
+                self.best_score, self.best_step = score, trainer.global_step
+                self.best_scores = dict(task.scores)
+            self.save_last(trainer, task)
+            if is_better or is_tie:
+                self._save_best(trainer, task)
             if task.patience and self.since_best >= task.patience and not trainer.should_stop:
                 log.info(
                     "Stopping early: %s has not improved for %s validations.", name, self.since_best
@@ -118,8 +140,7 @@ class RunFolder(Checkpoint):
 
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if self.saved_step != trainer.global_step:
-            _refuse_divergence(task)
-            self._save_checkpoint(trainer, "last")
+            self.save_last(trainer, task)
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
         if self.best_score is None:
@@ -131,39 +152,72 @@ class RunFolder(Checkpoint):
         }
         self._add_metrics(trainer, metrics)
 
+    def on_fit_end(self, trainer: Trainer, task: Any) -> None:
+        """Lightning skips a run that had ended, though it may have been killed before this."""
+        if trainer.is_global_zero and self._metrics().get("train/steps") != trainer.global_step:
+            self.on_train_end(trainer, task)
+        self._claim.close()
+
+    def on_exception(self, *_: Any) -> None:
+        self._claim.close()
+
     def state_dict(self) -> dict[str, Any]:
         return {
             "best_score": self.best_score,
             "scored_on": self.scored_on,
             "since_best": self.since_best,
+            "best_step": self.best_step,
+            "best_scores": self.best_scores,
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.best_score, self.scored_on = state_dict["best_score"], state_dict.get("scored_on")
         self.since_best = state_dict.get("since_best", 0)
+        self.best_step = state_dict.get("best_step")
+        self.best_scores = state_dict.get("best_scores", {})
 
-    def _save_checkpoint(self, trainer: Trainer, name: str) -> None:
-        if not (self.path and self.checkpointing):
-            return
-        target = self.path / "checkpoints" / f"{name}.ckpt"
-        trainer.save_checkpoint(draft_of(target), weights_only=False)  # All ranks must call this.
-        if trainer.is_global_zero:
-            draft_of(target).replace(target)
+    def save_last(self, trainer: Trainer, task: Any) -> None:
+        _refuse_divergence(task)
+        if path := self.checkpoint("last"):
+            with _writing(path):
+                write_checkpoint(trainer, path)
+        self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
+
+    def _save_best(self, trainer: Trainer, task: Any) -> None:
+        """After `last.ckpt`, and `best.ckpt` last of all, so that a resumed run can finish it."""
+        self._save_model(trainer, task, self.best_scores)
+        last, best = self.checkpoint("last"), self.checkpoint("best")
+        if last and best and trainer.is_global_zero:
+            with _writing(best), replacing(best) as draft:
+                shutil.copyfile(last, draft)
 
     def _save_model(self, trainer: Trainer, task: Any, scores: dict[str, Any]) -> None:
         if self.path and trainer.is_global_zero:
-            task.save_folder(self.path / "model")
+            with _writing(self.path / "model"):
+                task.save_folder(self.path / "model")
             self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
             (self.path / _TABLES).unlink(missing_ok=True)
+
+    def _metrics(self) -> dict[str, Any]:
+        exists = self.path and (self.path / "metrics.json").exists()
+        return read_json_object(self.path / "metrics.json") if self.path and exists else {}
 
     def _add_metrics(self, trainer: Trainer, scores: dict[str, Any], keep: bool = True) -> None:
         if not (self.path and trainer.is_global_zero):
             return
-        target = self.path / "metrics.json"
-        metrics = read_json_object(target) if keep and target.exists() else {}
+        metrics = self._metrics() if keep else {}
         metrics |= {name: x if math.isfinite(x) else None for name, x in scores.items()}
-        with replacing(target) as draft:
+        with replacing(self.path / "metrics.json") as draft:
             draft.write_text(json.dumps(metrics, indent=2) + "\n")
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot write {path}: {reason}; what it held before is intact") from None
 
 
 def _skipped(task: Any, *parts: str) -> dict[str, int]:

@@ -1,8 +1,9 @@
 """Trainer options that Lightning accepts, and that would fail late or train nothing."""
 
+from collections.abc import Sized
+
 from lightning import Trainer
 
-from lit_bert.data.loader import Split
 from lit_bert.errors import UserError
 
 _NOT_ZERO = (
@@ -11,7 +12,7 @@ _NOT_ZERO = (
 )
 
 
-def check_trainer(trainer: Trainer, rows: int, batch_size: int, warmup: float) -> None:
+def check_trainer(trainer: Trainer, loader: Sized, warmup: float) -> None:
     for name in _NOT_ZERO:
         value = getattr(trainer, name)
         if value is not None and value <= 0 and not (value == -1 and name.startswith("max_")):
@@ -19,8 +20,7 @@ def check_trainer(trainer: Trainer, rows: int, batch_size: int, warmup: float) -
     if trainer.max_epochs == trainer.max_steps == -1 and 0 < warmup < 1:
         raise UserError("the run has no end; set --trainer.max_steps, or --model.warmup in steps")
 
-    split = Split(batch_size, trainer.world_size, accumulation=trainer.accumulate_grad_batches)
-    interval, batches = trainer.val_check_interval, split.steps(rows) * split.accumulation
+    interval, batches = trainer.val_check_interval, len(loader)
     per_epoch = trainer.check_val_every_n_epoch and trainer.limit_val_batches
     if isinstance(interval, int) and interval > batches and per_epoch:
         raise UserError(

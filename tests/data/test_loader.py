@@ -1,5 +1,7 @@
+import numpy as np
 import pytest
 
+from lit_bert.data.batch import FixedRows, Row
 from lit_bert.data.corpus import Corpus
 from lit_bert.data.loader import Loader, Position, Split
 from lit_bert.data.pretraining import Pretraining, PretrainingRows
@@ -61,3 +63,48 @@ def test_evaluation_is_in_order_and_fixed(rows):
     loader = Loader(rows, Split(4))
     assert [index for index, _ in contents(loader)] == list(range(17))
     assert contents(loader) == contents(loader)
+
+
+def uneven_rows(sizes):
+    return FixedRows(Row(np.zeros(size, np.int32), np.zeros(size, np.int32)) for size in sizes)
+
+
+def shares_by_step(rows, ranks, **split):
+    loaders = [
+        Loader(rows, Split(ranks=ranks, rank=rank, **split), seed=1) for rank in range(ranks)
+    ]
+    steps = list(zip(*loaders, strict=True))
+    assert len(steps) == len(loaders[0])
+    assert sorted(i for step in steps for batch in step for i in batch.indices) == [
+        *range(len(rows))
+    ]
+    return steps
+
+
+def test_ranks_get_nearly_the_same_number_of_tokens():
+    rows = uneven_rows(np.random.default_rng(0).lognormal(4, 0.7, 640).clip(1, 512).astype(int))
+    steps = shares_by_step(rows, 4, batch_size=16)
+    assert {len(batch.indices) for step in steps for batch in step} == {16}
+    tokens = np.array([[len(batch.packed.ids) for batch in step] for step in steps])
+    assert (tokens.max(1) / tokens.mean(1)).mean() < 1.03  # Cut as they come, it is 1.2.
+
+
+def test_a_token_budget():
+    rows = uneven_rows(np.random.default_rng(0).integers(5, 100, 500))
+    whole = shares_by_step(rows, 1, batch_size=1, batch_tokens=1000)
+    assert all(abs(len(batch.packed.ids) - 1000) < 130 for (batch,) in whole)
+    parts = shares_by_step(rows, 2, batch_size=1, batch_tokens=500)
+    assert [sorted(a.indices + b.indices) for a, b in parts] == [
+        sorted(x.indices) for (x,) in whole
+    ]
+    rest = Loader(rows, Split(1, batch_tokens=1000), seed=1, start=lambda: Position(0, 30))
+    assert [i for batch in rest for i in batch.indices] == [i for (x,) in whole for i in x.indices][
+        30:
+    ]
+
+
+@pytest.mark.parametrize("sizes", [[1, 1, 900, 1, 1], [900, 1], [1, 900], [7], [50] * 9])
+@pytest.mark.parametrize("budget", [1, 100, 10_000])
+def test_no_step_is_empty_under_any_budget(sizes, budget):
+    steps = shares_by_step(uneven_rows(sizes), 1, batch_size=1, batch_tokens=budget)
+    assert all(batch.indices for (batch,) in steps)

@@ -1,0 +1,32 @@
+"""Keeps a signal that is meant for the whole job from killing the loader's processes.
+
+A terminal and SLURM signal every process. The main one wants to finish its step and save first.
+"""
+
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_STOPPING = {signal.SIGINT, signal.SIGTERM} if hasattr(signal, "sigwaitinfo") else set()
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Processes that start within it have these signals blocked from their first instant."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def obey_only_the_parent(_: int) -> None:
+    def wait(parent: int) -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+            pass
+        os._exit(0)
+
+    if _STOPPING:
+        threading.Thread(target=wait, args=[os.getppid()], daemon=True).start()

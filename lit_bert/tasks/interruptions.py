@@ -1,0 +1,82 @@
+"""Between steps: a checkpoint when it is time for one, and a clean stop on SIGTERM or Ctrl-C."""
+
+import logging
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from lightning import Callback, Trainer
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+
+from lit_bert.tasks.ranks import Poll
+from lit_bert.tasks.run_folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def _handle_stop_signals(handler: Callable[[int, Any], object]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, handler)
+
+
+class Interruptions(Callback):
+    """Lightning would save nothing, and exit with 0. It restores the handlers when it is done."""
+
+    def __init__(self, run_folder: RunFolder) -> None:
+        self.run_folder = run_folder
+        self.received, self.asked_at, self.poll = 0, -math.inf, Poll()
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        self.received, self.asked_at, self.poll = 0, time.monotonic(), Poll()
+        # Lightning's own poll for a signal, which it now never sees, would wait for the GPU.
+        trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+
+        def note(number: int, _: Any) -> None:
+            if number == self.received == signal.SIGINT:
+                _exit_at_once(trainer, number)
+            self.received = number
+
+        _handle_stop_signals(note)
+
+    def on_validation_start(self, trainer: Trainer, task: Any) -> None:
+        if trainer.state.fn != "fit":
+            self.on_test_start(trainer, task)
+
+    def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
+        _handle_stop_signals(lambda number, _: _exit_at_once(trainer, number))
+
+    on_predict_start = on_test_start
+
+    def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
+        """Here the step before is over, with any validation that was due after it."""
+        if batch_idx % trainer.accumulate_grad_batches:
+            return
+        now, minutes = time.monotonic(), task.checkpoint_minutes or math.inf
+        waited = now - max(self.asked_at, self.run_folder.saved_at)
+        is_time = trainer.is_global_zero and waited >= minutes * 60
+        self.asked_at = now if is_time else self.asked_at
+        received, should_save = self.poll([self.received, is_time], task.device)
+        if received or should_save:
+            self.run_folder.save_last(trainer, task)
+        if received:
+            self._exit(trainer, received)
+
+    def _exit(self, trainer: Trainer, number: int) -> None:
+        message = f"Stopped by {signal.Signals(number).name} after step {trainer.global_step:,}."
+        if path := self.run_folder.checkpoint("last"):
+            message += f" Go on with --ckpt_path {path}"
+        log.warning("%s", message)
+        # If a rank that Lightning started fails, it kills the first, whose status would be lost.
+        environment = getattr(trainer.strategy, "cluster_environment", None)
+        is_child = isinstance(environment, LightningEnvironment) and trainer.local_rank > 0
+        raise SystemExit(0 if is_child else 128 + number)
+
+
+def _exit_at_once(trainer: Trainer, number: int) -> None:
+    if launcher := trainer.strategy.launcher:
+        launcher.kill(signal.SIGKILL)
+    raise SystemExit(128 + number)

@@ -1,0 +1,86 @@
+"""Real processes that start at once, being forked from one that has done the imports."""
+
+import multiprocessing
+import os
+import socket
+import sys
+import tempfile
+
+import torch
+
+from tests.helpers import SAMPLES, SMALL, lit_bert, metrics, weights
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["lit_bert.cli.lightning_cli", "torch._dynamo", __name__])
+
+# With dropout and masks. An epoch has 9 steps on one rank and 5 on two.
+RUN = (
+    *("-c", "task/pretrain", *SMALL, "--data.max_length", 64, "--model.lr", 5e-3),
+    *("--data.train", SAMPLES / "corpus_val.txt", "--data.val", SAMPLES / "corpus_val.txt"),
+    *("--data.batch_size", 2, "--trainer.max_epochs", 2, "--trainer.val_check_interval", 2),
+)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def _run(commands, environment, prepare, log):
+    os.setsid()
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
+    os.environ.clear()
+    os.environ.update({name: str(value) for name, value in environment.items()})
+    torch.set_num_threads(1)
+    if prepare:
+        prepare()
+    for command in commands:
+        lit_bert(*command)
+
+
+def as_torchrun(rank, ranks):
+    names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "GROUP_RANK")
+    return dict(zip(names, (rank, rank, ranks, ranks, 0), strict=True), TORCHELASTIC_RUN_ID="test")
+
+
+def as_slurm(rank, ranks):
+    """With a node for each."""
+    counts = ("SLURM_NTASKS", "SLURM_NNODES", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NUM_NODES")
+    place = {"SLURM_PROCID": rank, "SLURM_NODEID": rank, "SLURM_LOCALID": 0}
+    return {**dict.fromkeys(counts, ranks), **place, "SLURM_NTASKS_PER_NODE": 1, "SLURM_JOB_ID": 7}
+
+
+def run(*commands, ranks=1, launcher=as_torchrun, prepare=None):
+    """The status of each rank. What they say comes out on this process's standard error."""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    environments = [{**launcher(r, ranks), **meeting} for r in range(ranks)] if ranks > 1 else [{}]
+    with tempfile.NamedTemporaryFile("r") as log:
+        processes = [
+            _CONTEXT.Process(target=_run, args=(commands, {**os.environ, **own}, prepare, log.name))
+            for own in environments
+        ]
+        for process in processes:
+            process.start()
+        for process in processes:
+            process.join(300)
+            process.kill()
+        print(log.read(), file=sys.stderr)
+    return [process.exitcode for process in processes]
+
+
+def fit_command(folder, *options):
+    """It starts the run, or goes on with it."""
+    return ("fit", *RUN, "--trainer.default_root_dir", folder, "--ckpt_path", "last", *options)
+
+
+def assert_same_run(folder, whole):
+    for name in ("last", "best"):
+        torch.testing.assert_close(weights(folder, name), weights(whole, name), rtol=0, atol=0)
+    model = "model/model.safetensors"
+    assert (folder / model).read_bytes() == (whole / model).read_bytes()
+    assert metrics(folder) == metrics(whole)
+    ours, theirs = (
+        torch.load(x / "checkpoints/last.ckpt", weights_only=True) for x in (folder, whole)
+    )
+    assert ours["callbacks"] == theirs["callbacks"]
