@@ -30,6 +30,8 @@ _PAIR_NAMES = (
 )
 _ID_NAMES = ("id", "idx", "index", "uid", "qid", "guid", "编号", "編號", "序号", "序號")
 _KNOWN_NAMES = {*_ID_NAMES, *_LABEL_NAMES, *TEXT_NAMES, *(n for pair in _PAIR_NAMES for n in pair)}
+_DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
+_CODE = re.compile(r"[A-Za-z_-]*\d[\w:/-]*", re.ASCII)  # Such as user17.
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,9 @@ def _find_label(
     values = {
         index: column
         for index in content_columns(table)
-        if index not in texts and any(column := [cell.strip() for cell in table.column(index)])
+        if index not in texts
+        and any(column := [cell.strip() for cell in table.column(index)])
+        and not all(map(_DATE.match, column))
     }
     familiar = [i for i in values if sum(v in known for v in values[i]) * 2 > len(table.sample)]
     if not labelled:
@@ -170,10 +174,12 @@ def _counts_up(column: list[str]) -> bool:
 
 
 def _guess_texts(table: Table, label: int | None) -> list[int]:
-    """What is left beside numbers, and if need be beside values that keep recurring."""
+    """What is left beside numbers and codes, and if need be beside values that keep recurring."""
     others = [index for index in content_columns(table) if index != label]
     if len(others) > 1:
         others = [i for i in others if not _is_numeric(table.column(i))]
+    if len(others) > 1:
+        others = [i for i in others if not all(map(_CODE.fullmatch, table.column(i)))] or others
     if len(others) > 2:
         others = [i for i in others if len(set(table.column(i))) * 10 > len(table.sample)]
     if len(others) not in (1, 2):

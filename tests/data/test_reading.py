@@ -109,6 +109,19 @@ def test_words_keep_their_space_after_a_separate_accent(make):
     assert example.text == "我们去了cafe\u0301 bar"
 
 
+def test_dates_and_user_names_are_neither_label_nor_text(make):
+    body = [(f"这是第{i}条留言", ("好", "坏")[i % 2]) for i in range(60)]
+    lines = [f"{y},2024-01-{i % 9 + 1},user{i * 7},{x}" for i, (x, y) in enumerate(body)]
+    assert rows(make("\n".join(lines))) == body
+
+
+def test_a_title_with_no_header_must_stand_apart(make, said):
+    assert rows(make("酒店评论\n\n" + TSV)) == ROWS
+    assert "line 1 is taken for a title" in said[0]
+    with pytest.raises(UserError, match="line 1: expected 2 columns"):
+        rows(make("酒店评论\n" + TSV))
+
+
 def test_unfamiliar_names_over_numbers_are_a_header(make):
     body = [(f"这是第{i}条留言", str(i % 2)) for i in range(6)]
     assert rows(make("留言\t好坏\n" + "".join(f"{x}\t{y}\n" for x, y in body))) == body

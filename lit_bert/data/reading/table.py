@@ -112,7 +112,10 @@ class _Grid:
         if not top:
             raise _no_rows(self.source)
         width = usual_width(cells for _, cells in top)
-        start, header = find_header(self.source, top, width, is_name) or (0, None)
+        start, header = find_header(self.source, top, width, is_name) or (
+            self._title(top, width),
+            None,
+        )
         widths = [len(header)] if header else self._widths(top, width)
         form = f"{self.form}, " + (f"header in row {start}" if header else "no header")
 
@@ -127,6 +130,15 @@ class _Grid:
             return self.source.parsed(body, lambda cells, n: (n, self._fit(cells, header, widths)))
 
         return Table(self.source, header, widths[0], rows, form)
+
+    def _title(self, top: list[Row], width: int) -> int:
+        """With no header, only a blank line below it tells a title from a row that lost a cell."""
+        (line, cells), *rest = top
+        stands_apart = bool(rest) and rest[0][0] > line + 1 + cells[0].count("\n")
+        if self.to_predict or width == 1 or is_filled(cells[1:]) or not stands_apart:
+            return 0
+        self.source.warn(f"{self.source.where(line)} is taken for a title, and not read.")
+        return line
 
     def _filled(self) -> Iterator[Row]:
         return (row for row in self.rows() if is_filled(row[1]))
