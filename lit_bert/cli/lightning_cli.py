@@ -123,6 +123,10 @@ class LitBertCLI(LightningCLI):
         self.config = parser.parse_args(self.composition.arguments())
         if inherited := self.composition.inherited_arguments():
             refuse_changes(self.config, parser.parse_args(inherited), self.command)
+            # The command that began a run may resume it, and would append its callbacks again.
+            for name in ("trainer.callbacks", "trainer.logger"):
+                if isinstance(listed := self.config[name], list):
+                    self.config[name] = [x for at, x in enumerate(listed) if x not in listed[:at]]
         _refuse_other_objectives(
             self.task_class.name, self.composition.typed, self.config.pretraining.pairs
         )

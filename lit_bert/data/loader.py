@@ -4,10 +4,11 @@ Each optimiser step has one global batch, which is cut among ranks and accumulat
 rows it holds, and their masks, follow from the seed and the position alone.
 """
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -23,7 +24,7 @@ from lit_bert.data.batching import (
     row_sizes,
     steps_by_tokens,
 )
-from lit_bert.data.workers import obey_only_the_parent, starting_workers
+from lit_bert.data.workers import obey_only, starting_workers
 
 __all__ = ["Loader", "Position", "Split", "Steps"]
 
@@ -135,7 +136,7 @@ class Loader:
             steps,
             None,
             num_workers=self.workers,
-            worker_init_fn=obey_only_the_parent,
+            worker_init_fn=partial(obey_only, os.getpid()),
             generator=torch.Generator(),
         )
         with starting_workers() if self.workers else nullcontext():

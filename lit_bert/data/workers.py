@@ -22,11 +22,12 @@ def starting_workers() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def obey_only_the_parent(_: int) -> None:
-    def wait(parent: int) -> None:
-        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
+def obey_only(main_process: int, _worker: int) -> None:
+    def wait() -> None:
+        while signal.sigwaitinfo({signal.SIGTERM}).si_pid != main_process:
             pass
         os._exit(0)
 
     if _STOPPING:
-        threading.Thread(target=wait, args=[os.getppid()], daemon=True).start()
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOPPING)  # A fork server hands down its own.
+        threading.Thread(target=wait, daemon=True).start()

@@ -29,6 +29,7 @@ def free_port():
 
 def _run(commands, environment, prepare, log):
     os.setsid()
+    multiprocessing.set_start_method("fork", force=True)  # As a command has it, for its workers.
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     os.environ.clear()
     os.environ.update({name: str(value) for name, value in environment.items()})

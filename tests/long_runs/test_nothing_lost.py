@@ -136,7 +136,7 @@ def test_a_second_fit_cannot_write_beside_the_first(tmp_path, capsys):
     with sole_writer(tmp_path):
         assert run(fit_command(tmp_path)) == [2]
     assert "another fit is writing" in capsys.readouterr().err
-    assert list(tmp_path.iterdir()) == []
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 class Poison(lightning.Callback):

@@ -45,7 +45,6 @@ def test_stopping_again_and_again(tmp_path, monkeypatch, capsys, whole, ranks, w
         said = capsys.readouterr().err
         assert said.count(f"Stopped by {name} after step {step}. Go on with --ckpt_path") == 1
         assert "Traceback" not in said
-        command = fit_command(tmp_path)
     monkeypatch.delenv("SIGNAL")
     assert run(command, ranks=ranks) == [0] * ranks
     assert_same_run(tmp_path, whole[ranks])

@@ -132,10 +132,7 @@ def test_resuming_on_another_number_of_ranks_takes_the_same_rows(tmp_path, monke
     assert run(command("whole", 1)) == [0]
     for ranks, step, status in ((2, 2, 143), (1, 4, 143), (2, 0, 0)):
         monkeypatch.setenv("SIGNAL", f"SIGTERM {step} 0")
-        again = [
-            x for x in command("run", ranks) if step == 2 or x not in (RECORDER, sabotage.OPTION)
-        ]
-        assert run(again, ranks=ranks) == [status] * ranks
+        assert run(command("run", ranks), ranks=ranks) == [status] * ranks
     assert rows_by_step(tmp_path / "run") == rows_by_step(tmp_path / "whole")
 
 
