@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 
 import lightning
 
@@ -16,6 +17,8 @@ class Signaller(lightning.Callback):
         if int(step) != trainer.global_step + 1:
             return
         if whom == "group" and (trainer.is_global_zero or os.getpgrp() == os.getpid()):
-            os.killpg(0, signal.Signals[name])
+            # From outside, as a scheduler's is: the workers do obey their own main process.
+            command = f"kill -s {name.removeprefix('SIG')} -- -{os.getpgrp()}"
+            subprocess.run(["bash", "-c", command], check=True, start_new_session=True)
         elif whom == str(trainer.global_rank):
             os.kill(os.getpid(), signal.Signals[name])
