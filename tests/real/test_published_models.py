@@ -32,8 +32,13 @@ def test_the_perplexity_of_gpt2(data, hub, tmp_path):
         data / "wikitext2/test.txt",
         transformers.GPT2LMHeadModel.from_pretrained(hub(GPT2)),
     )
-    ours = score("lm", GPT2, file, tmp_path, "--data.max_length", 1024)["test/perplexity"]
-    windows, total, count = LMData(test=file, max_length=1024, batch_size=1), 0, 0
+    options = ("--data.max_length", 1024, "--data.layout", "sentences")
+    ours = score("lm", GPT2, file, tmp_path, *options)["test/perplexity"]
+    windows, total, count = (
+        LMData(test=file, max_length=1024, batch_size=1, layout="sentences"),
+        0,
+        0,
+    )
     LM(pretrained=GPT2).prepare(windows, "test")
     for batch in windows.test_dataloader():
         ids = batch.packed.ids[None]
