@@ -1,17 +1,30 @@
 """A tokenised corpus, and the windows that rows are made from."""
 
-from collections.abc import Sequence
-from itertools import islice, pairwise
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lit_bert.data.chinese import UNSPACED_CHARACTER
 from lit_bert.data.documents import Document
-from lit_bert.data.masking import Marks, Unit
+from lit_bert.data.encoder import Encoded, Encoder
+from lit_bert.data.masking import Unit
 from lit_bert.data.sentences import Span
-from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.data.units import UnitFinder
 from lit_bert.errors import UserError
+
+Windows = NDArray[np.int64]  # [windows, 2]: the span of each.
+
+UNKNOWN = "UNKNOWN"
+
+
+def count_kinds(encoded: Encoded, tokenizer: Tokenizer) -> Counter[str]:
+    """How many tokens have each `Unit` as their mark, by its name, and how many are `UNKNOWN`."""
+    counts = Counter({unit.name: int((encoded.marks == unit).sum()) for unit in Unit})
+    counts[UNKNOWN] = int((encoded.tokens == tokenizer.special_ids.get("unk_token", -1)).sum())
+    return counts
 
 
 class Corpus:
@@ -21,17 +34,22 @@ class Corpus:
     """
 
     def __init__(
-        self, documents: Sequence[Document], tokenizer: Tokenizer, finder: UnitFinder | None = None
+        self,
+        documents: Sequence[Document],
+        tokenizer: Tokenizer,
+        finder: UnitFinder | None = None,
+        joins_lines: bool = False,
     ) -> None:
-        sentences, marks = _encode(documents, tokenizer, finder)
-        lengths = iter(map(len, sentences))
-        document_lengths = [sum(islice(lengths, len(document))) for document in documents]
-        self.tokens, self.marks = np.concatenate(sentences), marks
+        encoded = Encoder(tokenizer, finder, joins_lines)(documents)
+        self.tokens, self.marks = encoded.tokens, encoded.marks
+        self.sentence_starts = np.append(encoded.sentence_starts, len(self.tokens))
+        self.document_starts = np.append(encoded.document_starts, len(self.tokens))
+        self.counts = count_kinds(encoded, tokenizer)
+        self.require_tokens()
+
+    def require_tokens(self) -> None:
         if len(self.tokens) == 0:
             raise UserError("the text has no tokens")
-        # `unique` removes what had no token, such as a line of zero-width spaces.
-        self.sentence_starts = np.unique(np.cumsum([0, *map(len, sentences)]))
-        self.document_starts = np.unique(np.cumsum([0, *document_lengths]))
 
     @property
     def documents(self) -> int:
@@ -64,52 +82,35 @@ class Corpus:
             ends = np.append(inside, ends)
         return int(ends[np.abs(ends - wanted).argmin()]) if len(ends) else limit
 
-    def windows(self, size: int, shortest: int = 1, whole_sentences: bool = False) -> list[Span]:
+    def windows(self, size: int, shortest: int = 1, whole_sentences: bool = False) -> Windows:
         """Spans that cover every token and stay within a document.
 
         One that would be under `shortest` reaches back into the one before.
         """
-        spans = []
-        for first, last in pairwise(self.document_starts.tolist()):
+        return np.fromiter(self._spans(size, shortest, whole_sentences), (np.int64, 2))
+
+    def packed_windows(self, size: int) -> Windows:
+        """Whole sentences across documents, leaving room for a separator between each two."""
+        return np.fromiter(self._packed_spans(size), (np.int64, 2))
+
+    def _spans(self, size: int, shortest: int, whole_sentences: bool) -> Iterator[Span]:
+        for first, last in pairwise(map(int, self.document_starts)):
             start = first
             while start < last:
                 end = self.last_break(start, min(start + size, last), whole_sentences)
                 if end - start < shortest:
                     earlier = self.unit_start(max(first, end - shortest))
                     start = earlier if end - earlier <= size else end - shortest
-                spans.append((start, end))
+                yield start, end
                 start = end
-        return spans
 
-    def packed_windows(self, size: int) -> list[Span]:
-        """Whole sentences across documents, leaving room for a separator between each two."""
-        spans, start, starts = [], 0, self.document_starts
+    def _packed_spans(self, size: int) -> Iterator[Span]:
+        start, starts = 0, self.document_starts
         separated = starts + np.arange(len(starts))  # As if each document ended with one.
         while start < len(self.tokens):
             own = int(np.searchsorted(starts, start, "right")) - 1
             reached = int(np.searchsorted(separated, start + own + size, "right")) - 1
             limit = min(start + size - (reached - own), len(self.tokens))
-            spans.append((start, self.last_break(start, limit, whole_sentences=True)))
-            start = spans[-1][1]
-        return spans
-
-
-def _encode(
-    documents: Sequence[Document], tokenizer: Tokenizer, finder: UnitFinder | None
-) -> tuple[list[Ids], Marks]:
-    # Byte-level BPE has no word boundary between two sentences unless it is given the space.
-    gaps = [
-        " " * (index > 0 and tokenizer.keeps_spaces and not UNSPACED_CHARACTER.match(sentence))
-        for document in documents
-        for index, sentence in enumerate(document)
-    ]
-    sentences = [sentence for document in documents for sentence in document]
-    if finder is None:
-        ids = tokenizer.encode([gap + text for gap, text in zip(gaps, sentences, strict=True)])
-        return ids, np.full(sum(map(len, ids)), Unit.TOKEN, np.uint8)
-    cuts = [finder.cut(text).after(gap) for gap, text in zip(gaps, sentences, strict=True)]
-    ids, marks = [], []
-    for cut, encoding in zip(cuts, tokenizer.encodings([cut.text for cut in cuts]), strict=True):
-        ids.append(np.array(encoding.ids, np.int32))
-        marks.append(cut.marks(encoding))
-    return ids, np.concatenate(marks)
+            end = self.last_break(start, limit, whole_sentences=True)
+            yield start, end
+            start = end

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lit_bert.data.profile import Outline
 
@@ -57,3 +58,17 @@ def choose_held_out(outlines: Sequence[Outline], count: int, seed: int) -> set[i
                 held.update(indices)
                 left.subtract(taken)
     return held
+
+
+def choose_unlabelled(groups: NDArray[np.uint64], count: int, seed: int) -> NDArray[np.bool_]:
+    """The same choice among millions of examples with no labels, from a number for each group."""
+    distinct, firsts, sizes = np.unique(groups, return_index=True, return_counts=True)
+    random = np.random.default_rng(seed)
+    random.random()  # The offset of the one stratum, which leaves its order as it is.
+    taken = np.zeros(len(distinct), bool)
+    for group in firsts.argsort()[random.permutation(len(distinct))]:
+        if sizes[group] <= count:
+            taken[group], count = True, count - sizes[group]
+        if count == 0:
+            break
+    return np.isin(groups, distinct[taken])

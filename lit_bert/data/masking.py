@@ -2,15 +2,17 @@
 
 from dataclasses import astuple, dataclass, field, replace
 from enum import IntEnum
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lit_bert.data.batch import Row
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.options import check_choices, check_shares
+
+if TYPE_CHECKING:  # It brings in torch, which the processes that tokenise can do without.
+    from lit_bert.data.batch import Row
 
 Marks = NDArray[np.uint8]  # A `Unit` for each token.
 Positions = NDArray[np.int64]
@@ -118,8 +120,8 @@ class Masker:
         self.ngram_odds = np.cumsum(weights / weights.sum())
 
     def __call__(
-        self, row: Row, candidates: Positions, marks: Marks, random: np.random.Generator
-    ) -> Row:
+        self, row: "Row", candidates: Positions, marks: Marks, random: np.random.Generator
+    ) -> "Row":
         """`marks` cuts the candidates into units."""
         if self.masking.unit == "ngram":
             marks = self._join_words(candidates, marks, random)

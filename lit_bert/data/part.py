@@ -46,15 +46,15 @@ class DataPart:
                     yield example
         except BadRow as error:
             raise self._stop(error) from None
-        skipped = [f"{at}: {why}" for source in self.sources for at, why in source.skipped.items()]
-        self.skipped = 0
-        self._count(skipped)
+        self._count_unread()
         if is_empty:
             raise UserError(
                 f"{self.option}: no text in {', '.join(self.patterns) or 'the records'}"
             )
 
-    def sift(self, examples: list[Example], check: Callable[[Example], object]) -> list[Example]:
+    def sift(
+        self, examples: Iterable[Example], check: Callable[[Example], object]
+    ) -> list[Example]:
         """For faults that show only later, such as a label that the model lacks."""
         kept, skipped = [], []
         for example in examples:
@@ -69,6 +69,23 @@ class DataPart:
             raise UserError(f"{self.option}: every row is bad; {skipped[0]}")
         self._count(skipped)
         return kept
+
+    def skipped_rows(self) -> list[dict[str, str]]:
+        """For each source, the reason for each place, which leaves the source's name out."""
+        return [
+            {at.removeprefix(source.name): why for at, why in source.skipped.items()}
+            for source in self.sources
+        ]
+
+    def recall_skipped(self, rows: list[dict[str, str]]) -> None:
+        """Reports the `skipped_rows` of an earlier reading of the same content as its own."""
+        for source, skipped in zip(self.sources, rows, strict=True):
+            source.skipped = {source.name + at: why for at, why in skipped.items()}
+        self._count_unread()
+
+    def _count_unread(self) -> None:
+        self.skipped = 0
+        self._count([f"{at}: {why}" for each in self.sources for at, why in each.skipped.items()])
 
     def _stop(self, error: BadRow) -> UserError:
         return UserError(f"{error}" + " (--data.skip_bad_rows true skips it)" * self.may_skip)

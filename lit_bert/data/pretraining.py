@@ -6,11 +6,12 @@ import numpy as np
 
 from lit_bert.data import pairs
 from lit_bert.data.batch import Row
-from lit_bert.data.corpus import Corpus
+from lit_bert.data.corpus import Corpus, Windows
 from lit_bert.data.masking import Marks, Masker, Positions, Unit
 from lit_bert.data.objective import Pretraining
 from lit_bert.data.sentences import Span
 from lit_bert.data.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokens import Offsets, bounds_of
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
 
@@ -28,15 +29,21 @@ class PretrainingRows:
         self.room = tokenizer.room(max_length, self.texts)
         # A window's ragged ends would give the order of its parts away.
         self.whole_sentences = objective.packing == "sentences" or objective.pairs == "sop"
-        self.windows = np.array(self._cut_windows())
+        self.windows = self._cut_windows()
+        self.specials = max_length - self.room
 
-    def _cut_windows(self) -> list[Span]:
+    def _cut_windows(self) -> Windows:
         if self.whole_sentences and self.texts == 1:
             return self.corpus.packed_windows(self.room)
         return self.corpus.windows(self.room, self.texts, self.whole_sentences)
 
     def __len__(self) -> int:
         return len(self.windows)
+
+    @property
+    def sizes(self) -> Offsets:
+        """About how many tokens each row has, whatever is drawn."""
+        return np.diff(self.windows)[:, 0] + self.specials
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         window, corpus = tuple(self.windows[index].tolist()), self.corpus
@@ -82,9 +89,15 @@ class UniLMRows(PretrainingRows):
 class MassRows(PretrainingRows):
     """`[CLS] the text, with a span hidden [SEP] that span [SEP]`, the second part generated."""
 
-    def _cut_windows(self) -> list[Span]:
+    def _cut_windows(self) -> Windows:
         size = max(1, int(self.room / (1 + self.objective.masking.rate)))
         return self.corpus.windows(size, whole_sentences=self.whole_sentences)
+
+    @property
+    def sizes(self) -> Offsets:
+        text = np.diff(self.windows)[:, 0]
+        span = (text * self.objective.masking.rate).round().astype(np.int64).clip(min=1)
+        return np.minimum(text + span, self.room) + self.specials
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         corpus, (start, end) = self.corpus, self.windows[index].tolist()
@@ -120,19 +133,19 @@ class LMRows:
             [] if tokenizer.end_id is None else [tokenizer.end_id], np.int32
         )
         lengths = np.diff(corpus.document_starts) + len(self.opener) + len(self.closer)
-        self.windows = [
-            (document, start)
-            for document, length in enumerate(lengths.tolist())
-            for start in range(0, length - 1, max_length - 1)
-        ]
-        if not self.windows:
+        counts = -(-(lengths - 1) // (max_length - 1))
+        documents = np.repeat(np.arange(len(counts)), counts)
+        starts = (np.arange(len(documents)) - bounds_of(counts)[documents]) * (max_length - 1)
+        self.windows = np.stack([documents, starts], axis=1)
+        self.sizes: Offsets = np.minimum(lengths[documents] - starts, max_length)
+        if len(self.windows) == 0:
             raise UserError("no document has two tokens, so there is nothing to predict")
 
     def __len__(self) -> int:
         return len(self.windows)
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
-        document, start = self.windows[index]
+        document, start = self.windows[index].tolist()
         first, last = self.corpus.document_starts[document : document + 2]
         text = self.corpus.tokens[first:last][max(0, start - len(self.opener)) :][: self.max_length]
         ids = np.concatenate([self.opener[start:], text, self.closer])[: self.max_length]

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lit_bert.data.tokenizer import Tokenizer
 
@@ -44,10 +45,10 @@ class Profile:
     training: Sequence[Outline] | None = None  # If these are for evaluation.
 
     def lines(self) -> Iterator[tuple[str, str]]:
-        lengths, unknown = self._measure(self.outlines)
+        lengths, unknown = self._tokens()
         blank = sum(not any(each.key) for each in self.outlines)
         notes = [f"{n:,} {what}" for n, what in ((blank, "blank"), (self.skipped, "skipped")) if n]
-        yield "examples", ", ".join([f"{len(self.outlines):,}", *notes])
+        yield "examples", ", ".join([f"{self._examples:,}", *notes])
         if self._labels:
             yield "labels", self._balance()
         if values := [each.value for each in self.outlines if each.value is not None]:
@@ -64,9 +65,8 @@ class Profile:
             yield "in train", self._share(self._seen)
 
     def warnings(self) -> Iterator[str]:
-        examples, (copies, conflicts) = len(self.outlines), self._duplicates
-        step = 1 + sum(len(text) for each in self.outlines for text in each.texts) // _SAMPLE
-        if (unknown := self._measure(self.outlines[::step])[1]) > _UNKNOWN:
+        examples, (copies, conflicts) = self._examples, self._duplicates
+        if (unknown := self._unknown()) > _UNKNOWN:
             yield f"{unknown:.1%} of the tokens are [UNK]; the tokenizer may not suit this text"
         if self.truncated > _TRUNCATED * examples:
             yield f"{self._share(self.truncated)} examples are truncated; see --data.max_length"
@@ -79,6 +79,17 @@ class Profile:
         for label, count in self._labels.most_common(1) if len(self._labels) > 1 else ():
             if count > _COMMONEST * self._labels.total():
                 yield f"{count / self._labels.total():.1%} of the labels are {label!r}"
+
+    @property
+    def _examples(self) -> int:
+        return len(self.outlines)
+
+    def _tokens(self) -> tuple[ArrayLike, float]:
+        return self._measure(self.outlines)
+
+    def _unknown(self) -> float:
+        step = 1 + sum(len(text) for each in self.outlines for text in each.texts) // _SAMPLE
+        return self._measure(self.outlines[::step])[1]
 
     @cached_property
     def _labels(self) -> Counter[str]:
@@ -116,10 +127,10 @@ class Profile:
         return ", ".join(shown)
 
     def _share(self, count: int) -> str:
-        return f"{count:,} ({count / len(self.outlines):.1%})"
+        return f"{count:,} ({count / self._examples:.1%})"
 
 
-def _percentiles(values: Sequence[float]) -> str:
-    found = np.percentile(values, [0, 50, 90, 95, 99, 100], method="inverted_cdf")
+def _percentiles(values: ArrayLike) -> str:
+    found = np.percentile(np.asarray(values), [0, 50, 90, 95, 99, 100], method="inverted_cdf")
     names = ("min", "median", "90%", "95%", "99%", "max")
     return ", ".join(f"{name} {value:,.7g}" for name, value in zip(names, found, strict=True))

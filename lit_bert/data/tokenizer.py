@@ -13,6 +13,7 @@ import tokenizers
 from numpy.typing import NDArray
 from tokenizers import Encoding, models
 from tokenizers.normalizers import BertNormalizer
+from tokenizers.pre_tokenizers import BertPreTokenizer
 
 from lit_bert.data.chinese import SPACE_IN_CHINESE, is_spaced
 from lit_bert.errors import UserError
@@ -92,6 +93,18 @@ class Tokenizer:
     @property
     def is_wordpiece(self) -> bool:
         return isinstance(self.backend.model, models.WordPiece)
+
+    @property
+    def isolates_ideographs(self) -> bool:
+        """Whether each is a word by itself, which has no effect on the tokens round it."""
+        normalizer = self.backend.normalizer
+        return (
+            isinstance(normalizer, BertNormalizer)
+            and normalizer.handle_chinese_chars
+            and isinstance(self.backend.pre_tokenizer, BertPreTokenizer)
+            and self.is_wordpiece
+            and all(each.special for each in self.backend.get_added_tokens_decoder().values())
+        )
 
     @cached_property
     def keeps_spaces(self) -> bool:

@@ -1,21 +1,26 @@
 """Cuts sentences into the units that are masked whole: words, or entities and phrases."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
 from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 import rjieba
-from tokenizers import Encoding
+from numpy.typing import NDArray
 
 from lit_bert.data.annotated import Annotated
 from lit_bert.data.chinese import HAN_CHARACTER, SPACE_IN_CHINESE, UNSPACED_CHARACTER
 from lit_bert.data.masking import Marks, Masking, Unit
 from lit_bert.data.sentences import Span
-from lit_bert.data.terms import Lexicon, read_terms
+from lit_bert.data.terms import Lexicon, Term, read_terms
+from lit_bert.data.tokens import Tokens, bounds_of, code_points
 
 _NAME_TAGS = {"nr", "nrfg", "nrt", "ns", "nt", "nz"}  # People, places, organisations, other names.
+_SPACE = re.compile(r"\s")
 
 
 @dataclass
@@ -40,50 +45,79 @@ class Cut:
             self.goes_on[start + 1 : end] = b"\1" * (end - start - 1)
             self.kinds[start:end] = bytes([kind]) * (end - start)
 
-    def marks(self, encoding: Encoding) -> Marks:
-        """A token goes on from the one before if they share a unit, or a word of the tokenizer's.
 
-        In Chinese the tokenizer's words say nothing: they are single characters or whole clauses.
-        """
-        text = self.text
-        solid = np.array([i for i, character in enumerate(text) if not character.isspace()] or [0])
-        if not encoding.ids:
-            return np.empty(0, np.uint8)
-        starts, ends = np.array(encoding.offsets).T
-        first = solid[np.searchsorted(solid, starts).clip(max=len(solid) - 1)]  # Past any space.
-        last = np.maximum(first, ends - 1)
-        units = np.cumsum(~np.frombuffer(self.goes_on, bool))
-        spaced = np.ones(len(text), bool)
-        spaced[[match.start() for match in UNSPACED_CHARACTER.finditer(text)]] = False
+def mark_units(cuts: Sequence[Cut], tokens: Tokens) -> Marks:
+    """A token goes on from the one before if they share a unit, or a word of the tokenizer's.
 
-        same_word = (
-            (np.diff(np.array(encoding.word_ids)) == 0) & spaced[first[1:]] & spaced[last[:-1]]
-        )
-        opens = np.flatnonzero(np.r_[True, (units[first[1:]] > units[last[:-1]]) & ~same_word])
-        kinds = np.frombuffer(self.kinds, np.uint8)
-        marks = np.full(len(starts), Unit.GOES_ON, np.uint8)
-        of_token = np.maximum(kinds[first], kinds[last]).clip(min=Unit.TOKEN)
-        marks[opens] = np.maximum.reduceat(of_token, opens)
-        return marks
+    In Chinese the tokenizer's words say nothing: they are single characters or whole clauses.
+    """
+    if tokens.bounds[-1] == 0:
+        return np.empty(0, np.uint8)
+    codes = code_points("".join(cut.text for cut in cuts))
+    goes_on = np.frombuffer(b"".join(cut.goes_on for cut in cuts), bool)
+    kinds = np.frombuffer(b"".join(cut.kinds for cut in cuts), np.uint8)
+
+    # A token's first character is past any space, unless its sentence has only spaces left.
+    solid = np.append(np.flatnonzero(~_matches(_SPACE, codes)), len(codes))
+    finals = bounds_of([len(cut.text) for cut in cuts])[:-1]
+    finals += [max(0, len(cut.text.rstrip()) - 1) for cut in cuts]
+    starts, ends = tokens.spans().T
+    first = np.minimum(solid[np.searchsorted(solid, starts)], finals.repeat(np.diff(tokens.bounds)))
+    last = np.maximum(first, ends - 1)
+
+    units, spaced = np.cumsum(~goes_on), ~_matches(UNSPACED_CHARACTER, codes)
+    same_word = tokens.shares_word() & spaced[first[1:]] & spaced[last[:-1]]
+    opens = np.flatnonzero(np.r_[True, (units[first[1:]] > units[last[:-1]]) & ~same_word])
+    marks = np.full(len(starts), Unit.GOES_ON, np.uint8)
+    of_token = np.maximum(kinds[first], kinds[last]).clip(min=Unit.TOKEN)
+    marks[opens] = np.maximum.reduceat(of_token, opens)
+    return marks
+
+
+def _matches(character: re.Pattern[str], codes: NDArray[np.uint32]) -> NDArray[np.bool_]:
+    table = np.bincount(codes).astype(bool)
+    distinct = np.flatnonzero(table)
+    table[distinct] = [bool(character.match(chr(code))) for code in distinct.tolist()]
+    return table[codes]
 
 
 class UnitFinder:
+    """It builds its matchers on first use, which never comes if the corpus is cached."""
+
     def __init__(self, masking: Masking) -> None:
-        self.masking, self.segmenter = masking, rjieba.Jieba()
-        if masking.dictionary:
-            for term in read_terms(
-                masking.dictionary, "--pretraining.masking.dictionary", are_words=True
-            ):
-                # Raised if need be to what it takes for the word to hold together.
-                count = max(term.count or 0, self.segmenter.suggest_freq(term.text))
-                self.segmenter.add_word(term.text, count, term.tag)
-        self.entities, self.phrases = (
-            Lexicon(read_terms(paths, f"--pretraining.masking.{name}")) if paths else None
-            for name, paths in (
-                ("lexicon", masking.lexicon),
-                ("phrase_lexicon", masking.phrase_lexicon),
-            )
-        )
+        def terms(name: str, paths: str | list[str] | None) -> list[Term]:
+            option = f"--pretraining.masking.{name}"
+            return read_terms(paths, option, are_words=name == "dictionary") if paths else []
+
+        self.masking, self.words = masking, terms("dictionary", masking.dictionary)
+        self.entity_terms = terms("lexicon", masking.lexicon)
+        self.phrase_terms = terms("phrase_lexicon", masking.phrase_lexicon)
+
+    def recipe(self) -> list[object]:
+        """All that its cuts depend on."""
+        terms = repr([self.words, self.entity_terms, self.phrase_terms])
+        return [self.masking.unit == "entity", self.masking.segmented, terms, version("rjieba")]
+
+    def __getstate__(self) -> dict[str, object]:
+        made = ("segmenter", "entities", "phrases")
+        return {name: value for name, value in vars(self).items() if name not in made}
+
+    @cached_property
+    def segmenter(self) -> rjieba.Jieba:
+        segmenter = rjieba.Jieba()
+        for term in self.words:
+            # Raised if need be to what it takes for the word to hold together.
+            count = max(term.count or 0, segmenter.suggest_freq(term.text))
+            segmenter.add_word(term.text, count, term.tag)
+        return segmenter
+
+    @cached_property
+    def entities(self) -> Lexicon | None:
+        return Lexicon(self.entity_terms) if self.entity_terms else None
+
+    @cached_property
+    def phrases(self) -> Lexicon | None:
+        return Lexicon(self.phrase_terms) if self.phrase_terms else None
 
     def cut(self, sentence: str) -> Cut:
         given = sentence if isinstance(sentence, Annotated) else Annotated(sentence)

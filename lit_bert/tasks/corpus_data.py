@@ -1,11 +1,17 @@
 """What the tasks that learn from plain text share."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from lit_bert.data.batch import Rows
+from lit_bert.data.cache import Cache
+from lit_bert.data.cached_corpus import cache_corpus, cache_tokenizer
+from lit_bert.data.cached_documents import CachedDocuments, cache_documents, fingerprints, is_large
 from lit_bert.data.corpus import Corpus
+from lit_bert.data.corpus_profile import CorpusProfile
 from lit_bert.data.documents import (
     LAYOUTS,
     Document,
@@ -14,10 +20,18 @@ from lit_bert.data.documents import (
     stream_documents,
     stream_prompts,
 )
+from lit_bert.data.encoder import Encoder
+from lit_bert.data.holdout import choose_unlabelled
 from lit_bert.data.objective import Pretraining
+from lit_bert.data.pretraining import LMRows, PretrainingRows
+from lit_bert.data.processes import default_processes
+from lit_bert.data.profile import Profile
 from lit_bert.data.reading.source import Source
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.data.units import UnitFinder
 from lit_bert.errors import UserError
 from lit_bert.options import as_group, check_choice
+from lit_bert.tasks.blueprint import Blueprint
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
 
@@ -33,6 +47,8 @@ class CorpusData(TaskData[Document]):
         pretraining: Pretraining = Pretraining(),
         layout: Layout | None = None,
         text_column: str | int | None = None,
+        cache_dir: str | Path | None = None,
+        processes: int | None = None,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -41,10 +57,15 @@ class CorpusData(TaskData[Document]):
             pretraining: The objective and the optimiser.
             layout: What a line of the files is, and what parts documents. Detected by default.
             text_column: In a table or in records, the one with the text. By default it is found.
+            cache_dir: Where a large corpus is kept, once prepared. By default ~/.cache/lit_bert.
+            processes: How many tokenise a large corpus. By default one a core, up to 8.
         """
         super().__init__(**kwargs)
         if layout is not None:
             check_choice("--data.layout", layout, tuple(LAYOUTS))
+        if processes is not None and processes < 1:
+            raise UserError(f"--data.processes must be at least 1, not {processes}")
+        self.cache, self.processes = Cache(cache_dir), processes or default_processes()
         self.layout, self.text_column = layout, None if text_column is None else str(text_column)
         self._last_layout: tuple[Part, Layout] | None = None
         self.pretraining = as_group(Pretraining, pretraining)
@@ -68,6 +89,55 @@ class CorpusData(TaskData[Document]):
 
     def texts(self, example: Document) -> Sequence[str]:
         return example
+
+    @abstractmethod
+    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows: ...
+
+    def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
+        return self.rows_of(examples, blueprint, part)
+
+    # A large corpus goes through the cache, and a small one is held in memory.
+
+    def load(self, part: Part) -> Sequence[Document]:
+        if part == "predict" or not is_large(self.parts[part]):
+            return super().load(part)
+        options = [self.layout, self.text_column, self.splits_sentences]
+        return cache_documents(self.cache, self.parts[part], self.stream(part), options)
+
+    def sift(self, part: Part, check: Callable[[Document], object]) -> Sequence[Document]:
+        return self.examples(part)  # Any model can take any document.
+
+    def divide(
+        self, examples: Sequence[Document], count: int
+    ) -> tuple[Sequence[Document], Sequence[Document]]:
+        if not isinstance(examples, CachedDocuments):
+            return super().divide(examples, count)
+        held = choose_unlabelled(fingerprints(examples), count, self.split_seed)
+        return examples[~held], examples[held]
+
+    def learn_tokenizer(self, examples: Sequence[Document]) -> Tokenizer:
+        if not isinstance(examples, CachedDocuments):
+            return super().learn_tokenizer(examples)
+        options = [self.new_tokenizer, self.vocab_size, self.lowercase]
+        return cache_tokenizer(self.cache, examples, self.train_on, options)
+
+    def corpus_of(
+        self, examples: Sequence[Document], tokenizer: Tokenizer, finder: UnitFinder | None = None
+    ) -> Corpus:
+        joins_lines = not self.splits_sentences
+        if not isinstance(examples, CachedDocuments):
+            return Corpus(examples, tokenizer, finder, joins_lines)
+        encoder = Encoder(tokenizer, finder, joins_lines)
+        return cache_corpus(self.cache, examples, encoder, self.processes)
+
+    def profile(self, part: Part) -> Profile:
+        rows, examples, training = self.rows(part), self.examples(part), self.trained_on(part)
+        if not any(isinstance(each, CachedDocuments) for each in (examples, training)):
+            return super().profile(part)
+        assert self._blueprint is not None and isinstance(rows, PretrainingRows | LMRows)
+        tokenizer, skipped = self._blueprint.tokenizer, self.parts[part].skipped
+        trained_on = None if training is None else fingerprints(training)
+        return CorpusProfile(rows.corpus, tokenizer, skipped, fingerprints(examples), trained_on)
 
 
 def report(part: Part, corpus: Corpus, rows: Rows) -> None:

@@ -134,14 +134,18 @@ class TaskData(ExampleData[Example]):
             return read_tokenizer(model_folder, self.lowercase)
         if self.tokenizer_name:
             return read_tokenizer(locate_tokenizer(str(self.tokenizer_name)), self.lowercase)
-        texts = [text for example in self.examples("train") for text in self.texts(example)]
-        if self.new_tokenizer == "bpe":
-            kind, train, lowercase = "byte-level BPE", train_bpe, bool(self.lowercase)
-        else:
-            kind, train, lowercase = "WordPiece", train_tokenizer, self.lowercase is not False
-        tokenizer = train(texts, self.vocab_size, lowercase)
+        tokenizer = self.learn_tokenizer(self.examples("train"))
+        kind = "byte-level BPE" if self.new_tokenizer == "bpe" else "WordPiece"
         log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
         return tokenizer
+
+    def learn_tokenizer(self, examples: Sequence[Example]) -> Tokenizer:
+        return self.train_on([text for example in examples for text in self.texts(example)])
+
+    def train_on(self, texts: list[str]) -> Tokenizer:
+        if self.new_tokenizer == "bpe":
+            return train_bpe(texts, self.vocab_size, bool(self.lowercase))
+        return train_tokenizer(texts, self.vocab_size, self.lowercase is not False)
 
     def with_added_tokens(self, tokenizer: Tokenizer) -> tuple[Tokenizer, dict[int, list[int]]]:
         """See `with_words`."""
@@ -185,16 +189,20 @@ class TaskData(ExampleData[Example]):
     def teardown(self, stage: str) -> None:
         self._predictions = None  # The input may have changed by the next time.
 
-    def _validate_on(self, examples: list[Example], blueprint: Blueprint) -> None:
-        self._rows["val"] = self.make_rows(examples, blueprint, "val")
+    def _validate_on(self, examples: Sequence[Example], blueprint: Blueprint) -> None:
+        self._rows["val"] = self.rows_of(examples, blueprint, "val")
 
     def forget(self) -> None:
         super().forget()
         self._rows = {}
 
-    def _make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Rows:
+    def rows_of(self, examples: Sequence[Example], blueprint: Blueprint, part: Part) -> Rows:
+        """`make_rows` for examples that need not be in memory."""
+        return self.make_rows(list(examples), blueprint, part)
+
+    def _make_rows(self, examples: Sequence[Example], blueprint: Blueprint, part: Part) -> Rows:
         try:
-            return self.make_rows(examples, blueprint, part)
+            return self.rows_of(examples, blueprint, part)
         except UserError as error:
             raise UserError(f"--data.{part}: {error}") from None
 
@@ -218,9 +226,13 @@ class TaskData(ExampleData[Example]):
         assert self._blueprint is not None
         truncated, tokenizer = self.truncated(self.rows(part)), self._blueprint.tokenizer
         outlines = list(map(self.outline, self.examples(part)))
-        has_training = part in ("val", "test") and "train" in self._examples
-        training = list(map(self.outline, self._examples["train"])) if has_training else None
+        trained_on = self.trained_on(part)
+        training = None if trained_on is None else list(map(self.outline, trained_on))
         return Profile(outlines, tokenizer, truncated, self.parts[part].skipped, training)
+
+    def trained_on(self, part: Part) -> Sequence[Example] | None:
+        """What a part for evaluation should not repeat, if that has been read."""
+        return self._examples.get("train") if part in ("val", "test") else None
 
     # Batches
 

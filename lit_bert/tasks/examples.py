@@ -78,7 +78,7 @@ class ExampleData(LightningDataModule, ABC, Generic[Example]):
         self.parts = {p: DataPart(inputs[p], f"--data.{p}", options, p != "predict") for p in PARTS}
         self.patterns = {part: self.parts[part].patterns for part in PARTS}
         self.val_share, self.split_seed = val_share, split_seed
-        self._examples: dict[Part, list[Example]] = {}
+        self._examples: dict[Part, Sequence[Example]] = {}
 
     @abstractmethod
     def read(self, source: Source, part: Part) -> Iterable[Example]: ...
@@ -115,10 +115,13 @@ class ExampleData(LightningDataModule, ABC, Generic[Example]):
         """A part's examples as its files have them, one at a time."""
         return self.parts[part].stream(lambda source: self.read(source, part))
 
-    def examples(self, part: Part) -> list[Example]:
+    def load(self, part: Part) -> Sequence[Example]:
+        return list(self.stream(part))
+
+    def examples(self, part: Part) -> Sequence[Example]:
         """Once there is a model, those that are held out are `val` and no longer `train`."""
         if part not in self._examples:
-            self._examples[part] = list(self.stream(part))
+            self._examples[part] = self.load(part)
         return self._examples[part]
 
     def parse_all(self, inputs: Iterable[Any]) -> list[Example]:
@@ -128,7 +131,7 @@ class ExampleData(LightningDataModule, ABC, Generic[Example]):
             return list(self.read(Source(items), "predict"))
         return [self.parse(item) for item in items]
 
-    def sift(self, part: Part, check: Callable[[Example], object]) -> list[Example]:
+    def sift(self, part: Part, check: Callable[[Example], object]) -> Sequence[Example]:
         self._examples[part] = self.parts[part].sift(self.examples(part), check)
         return self._examples[part]
 
@@ -143,17 +146,21 @@ class ExampleData(LightningDataModule, ABC, Generic[Example]):
         wanted = validates and self.val_share != 0 and self.parts["train"].is_given
         return wanted and not self.parts["val"].is_given
 
-    def divided(self) -> tuple[list[Example], list[Example]]:
+    def divided(self) -> tuple[Sequence[Example], Sequence[Example]]:
         """The training examples that stay so, and those that are yet to be held out."""
         examples = self.examples("train")
         if self.has_validation or not self._holds_out():
             return examples, []
-        count = held_out_count(len(examples), self.val_share)
+        return self.divide(examples, held_out_count(len(examples), self.val_share))
+
+    def divide(
+        self, examples: Sequence[Example], count: int
+    ) -> tuple[Sequence[Example], Sequence[Example]]:
         held = choose_held_out(list(map(self.outline, examples)), count, self.split_seed)
         kept = [example for index, example in enumerate(examples) if index not in held]
         return kept, [examples[index] for index in sorted(held)]
 
-    def hold_out(self, check: Callable[[list[Example]], object]) -> None:
+    def hold_out(self, check: Callable[[Sequence[Example]], object]) -> None:
         """Unless too few can be spared, or `check` finds that they could not be validated on."""
         if self.has_validation or not self._holds_out():
             return

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lit_bert.data.batch import Batch, Row, Rows
-from lit_bert.data.corpus import Corpus
 from lit_bert.data.documents import Document
 from lit_bert.data.pretraining import LMRows
 from lit_bert.data.tokenizer import Tokenizer
@@ -41,10 +40,10 @@ class LMData(CorpusData):
             log.info("task/lm takes the variant's architecture and optimiser, and masks nothing.")
         return Schema()
 
-    def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
+    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
         if part == "predict":
             return self._prompts([text for (text,) in examples], blueprint)
-        corpus = Corpus([["\n".join(document)] for document in examples], blueprint.tokenizer)
+        corpus = self.corpus_of(examples, blueprint.tokenizer)
         rows = LMRows(corpus, blueprint.tokenizer, blueprint.max_length)
         report(part, corpus, rows)
         return rows

@@ -6,7 +6,6 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -61,7 +60,7 @@ class PretrainData(CorpusData):
     def label_names(self) -> Sequence[str]:
         return LABELS.get(_pairs_of(self.schema), ())
 
-    def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
+    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
         # The model decides on these two, as its heads were made for them.
         pairs, objective = _pairs_of(blueprint.schema), _objective_of(blueprint.schema)
         if part == "predict":
@@ -75,7 +74,7 @@ class PretrainData(CorpusData):
         if objective != self.pretraining.objective or pairs not in ("none", self.pretraining.pairs):
             log.info("Using the model's own objective: %s, with pairs %s.", objective, pairs)
         finder = None if options.masking.unit == "token" else UnitFinder(options.masking)
-        corpus = Corpus(examples, blueprint.tokenizer, finder)
+        corpus = self.corpus_of(examples, blueprint.tokenizer, finder)
         self._check_units(corpus, part)
         rows = OBJECTIVES[objective](corpus, blueprint.tokenizer, blueprint.max_length, options)
         report(part, corpus, rows)
@@ -83,12 +82,13 @@ class PretrainData(CorpusData):
 
     def _check_units(self, corpus: Corpus, part: Part) -> None:
         masking = self.pretraining.masking
-        if masking.segmented and np.count_nonzero(corpus.marks) * _LONG_WORD < len(corpus.marks):
+        words = len(corpus.tokens) - corpus.counts[Unit.GOES_ON.name]
+        if masking.segmented and words * _LONG_WORD < len(corpus.tokens):
             raise UserError("masking.segmented is set, but the text has few spaces between words")
         if masking.unit != "entity":
             return
         wanted = [Unit(kind) for kind, share in enumerate(masking.shares.weights(), 1) if share]
-        present = [unit for unit in wanted if unit in corpus.marks]
+        present = [unit for unit in wanted if corpus.counts[unit.name]]
         remedy = "the segmenter knows only Chinese ones, so give a lexicon or spans in the corpus"
         if masking.lexicon:
             remedy = f"the lexicon's first term is {read_terms(masking.lexicon, '')[0].text!r}"
