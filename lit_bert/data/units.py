@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from importlib.metadata import version
 from itertools import accumulate, pairwise
 from typing import Self
@@ -126,7 +126,10 @@ class UnitFinder:
             given, words = _close_up(given)
         cut = Cut.of(text := str(given))
         if self.masking.unit != "entity":
-            cut.add(words or self._chinese_words(text), Unit.TOKEN)
+            if words:
+                cut.add(words, Unit.TOKEN)
+            else:  # The same as adding its Chinese words, but without a step of Python for each.
+                cut.goes_on[:] = b"".join(map(_goes_on_in, self.segmenter.cut(text)))
             return cut
 
         cut.add(given.entities or [], Unit.ENTITY)
@@ -157,6 +160,11 @@ def _spans_of(words: list[str]) -> list[Span]:
 def _chinese(text: str, words: list[Span]) -> list[Span]:
     """The Chinese ones of more than one character."""
     return [(a, b) for a, b in words if b - a > 1 and HAN_CHARACTER.search(text, a, b)]
+
+
+@lru_cache(maxsize=100_000)
+def _goes_on_in(word: str) -> bytes:
+    return b"\0" + b"\1" * (len(word) - 1) if HAN_CHARACTER.search(word) else bytes(len(word))
 
 
 def _close_up(sentence: Annotated) -> tuple[Annotated, list[Span]]:
