@@ -55,3 +55,10 @@ def classify_run(tmp_path_factory, pretrain_run):
         *("--model.lr", 5e-3, "--trainer.max_epochs", 5, "--trainer.default_root_dir", folder),
     )
     return folder
+
+
+@pytest.fixture(autouse=True)
+def own_cache(request, monkeypatch, tmp_path_factory):
+    """No test writes to the user's cache. The real ones need the models that are in it."""
+    if not request.node.get_closest_marker("real"):
+        monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

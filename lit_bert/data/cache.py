@@ -14,8 +14,7 @@ import xxhash
 from filelock import FileLock, Timeout
 from numpy.typing import NDArray
 
-from lit_bert import __version__
-from lit_bert.errors import UserError
+from lit_bert.errors import ResourceError
 from lit_bert.storage import replacing
 
 log = logging.getLogger(__name__)
@@ -28,7 +27,7 @@ _MANIFEST = "manifest.json"
 
 def digest_of_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest()
 
 
 def _digest(value: object) -> str:
@@ -95,18 +94,18 @@ def _sound_entry(folder: Path) -> Entry | None:
 class Cache:
     def __init__(self, folder: str | Path | None = None) -> None:
         default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "lit_bert")
-        self.folder = Path(os.path.expanduser(folder or default)).absolute()  # noqa: PTH111
+        self.folder = Path(folder or default).expanduser().absolute()
 
     def entry(self, kind: str, recipe: object, write: Callable[[Draft], object]) -> Entry:
         """Of all the processes that want it at once, one calls `write` and the others wait."""
-        folder = self.folder / f"{kind}-{_digest([CACHE_VERSION, __version__, recipe])}"
+        folder = self.folder / f"{kind}-{_digest([CACHE_VERSION, recipe])}"
         if entry := _sound_entry(folder):
             return entry
         try:
             with _locked(folder):
                 return _sound_entry(folder) or _write(folder, write)
         except OSError as error:
-            raise UserError(
+            raise ResourceError(
                 f"cannot write to the cache in {self.folder}: {error.strerror or error}; set "
                 "--data.cache_dir to a writable folder with room"
             ) from None

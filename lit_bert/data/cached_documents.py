@@ -65,10 +65,11 @@ class CachedDocuments(Sequence[Document]):
     def sample(self) -> list[str]:
         """Texts from all over the corpus, the same each time, and each character that it has."""
         random, share = np.random.default_rng(0), _SAMPLE / self.sizes().sum()
-        texts: list[str] = []
+        # Doubled, so that WordPiece learns a letter both as opening a word and as going on.
+        texts = [each * 2 for each in self.entry.notes["characters"]] if share < 1 else []
         for document in self:
             texts += [document[at] for at in np.flatnonzero(random.random(len(document)) < share)]
-        return [*texts, *sorted(set(self.entry.notes["characters"]).difference(*texts))]
+        return texts
 
 
 def fingerprints(documents: Sequence[Document]) -> Fingerprints:

@@ -36,7 +36,9 @@ class Encoder:
         return [self.tokenizer.to_json(), self.finder and self.finder.recipe(), self.joins_lines]
 
     def __call__(self, documents: Iterable[Document]) -> Encoded:
-        documents = [["\n".join(each)] if self.joins_lines else each for each in documents]
+        # Where it can, it goes line by line, as a book at once would take gigabytes.
+        at_once = self.joins_lines and not self.tokenizer.isolates_lines
+        documents = [["\n".join(each)] if at_once else each for each in documents]
         batches = in_batches(self._with_gaps(documents), lambda each: len(each[1]), _BATCH)
         ids, marks, lengths = map(np.concatenate, zip(*map(self._encode, batches), strict=True))
         sentences = bounds_of(lengths)
@@ -48,8 +50,12 @@ class Encoder:
         keeps_spaces = self.tokenizer.keeps_spaces
         for document in documents:
             for index, text in enumerate(document):
-                has_gap = index > 0 and keeps_spaces and not UNSPACED_CHARACTER.match(text)
-                yield " " * has_gap, text
+                if index == 0:
+                    yield "", text
+                elif self.joins_lines:
+                    yield "\n", text
+                else:
+                    yield " " * (keeps_spaces and not UNSPACED_CHARACTER.match(text)), text
 
     def _encode(self, sentences: Sequence[tuple[str, str]]) -> tuple[Ids, Marks, Offsets]:
         if self.finder is None:

@@ -97,7 +97,8 @@ class MassRows(PretrainingRows):
     def sizes(self) -> Offsets:
         text = np.diff(self.windows)[:, 0]
         span = (text * self.objective.masking.rate).round().astype(np.int64).clip(min=1)
-        return np.minimum(text + span, self.room) + self.specials
+        sizes: Offsets = np.minimum(text + span, self.room) + self.specials
+        return sizes
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         corpus, (start, end) = self.corpus, self.windows[index].tolist()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import IO, Any, TypeVar, cast
 
-from lit_bert.errors import UserError
+from lit_bert.errors import ResourceError, UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ class _Helper:
         try:
             reply = pickle.load(self.replies)
         except (EOFError, pickle.UnpicklingError):
-            raise UserError(
+            raise ResourceError(
                 f"a helper process ended with status {self.process.wait()}; if it ran out of "
                 "memory, lower --data.processes"
             ) from None

@@ -12,8 +12,8 @@ import numpy as np
 import tokenizers
 from numpy.typing import NDArray
 from tokenizers import Encoding, models
-from tokenizers.normalizers import BertNormalizer
-from tokenizers.pre_tokenizers import BertPreTokenizer
+from tokenizers.normalizers import BertNormalizer, Lowercase
+from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 
 from lit_bert.data.chinese import SPACE_IN_CHINESE, is_spaced
 from lit_bert.errors import UserError
@@ -103,8 +103,19 @@ class Tokenizer:
             and normalizer.handle_chinese_chars
             and isinstance(self.backend.pre_tokenizer, BertPreTokenizer)
             and self.is_wordpiece
-            and all(each.special for each in self.backend.get_added_tokens_decoder().values())
+            and not self._added_words
         )
+
+    @property
+    def isolates_lines(self) -> bool:
+        """Whether a text can be cut before a line break with no space by it, to the same tokens."""
+        splitter, normalizer = self.backend.pre_tokenizer, self.backend.normalizer
+        if self._added_words:
+            return False
+        if isinstance(splitter, ByteLevel):
+            as_gpt2 = splitter.use_regex and not splitter.add_prefix_space
+            return as_gpt2 and isinstance(normalizer, Lowercase | None)
+        return isinstance(splitter, BertPreTokenizer) and isinstance(normalizer, BertNormalizer)
 
     @cached_property
     def keeps_spaces(self) -> bool:

@@ -91,10 +91,10 @@ class CorpusData(TaskData[Document]):
         return example
 
     @abstractmethod
-    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows: ...
+    def make_rows(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows: ...
 
-    def make_rows(self, examples: list[Document], blueprint: Blueprint, part: Part) -> Rows:
-        return self.rows_of(examples, blueprint, part)
+    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
+        return self.make_rows(examples, blueprint, part)
 
     # A large corpus goes through the cache, and a small one is held in memory.
 
@@ -105,7 +105,8 @@ class CorpusData(TaskData[Document]):
         return cache_documents(self.cache, self.parts[part], self.stream(part), options)
 
     def sift(self, part: Part, check: Callable[[Document], object]) -> Sequence[Document]:
-        return self.examples(part)  # Any model can take any document.
+        examples = self.examples(part)
+        return examples if isinstance(examples, CachedDocuments) else super().sift(part, check)
 
     def divide(
         self, examples: Sequence[Document], count: int

@@ -14,7 +14,7 @@ from lit_bert.data.profile import Outline
 from lit_bert.data.reading.inputs import Inputs, in_memory
 from lit_bert.data.reading.options import Decimal, Format, ReadOptions
 from lit_bert.data.reading.source import Source
-from lit_bert.errors import UserError
+from lit_bert.errors import ResourceError, UserError
 
 log = logging.getLogger(__name__)
 
@@ -169,6 +169,8 @@ class ExampleData(LightningDataModule, ABC, Generic[Example]):
             if not held:
                 raise UserError("there are too few different examples")
             check(held)
+        except ResourceError:
+            raise
         except UserError as error:
             log.info("Nothing is held out for validation: %s.", error)
             return

@@ -40,7 +40,7 @@ class LMData(CorpusData):
             log.info("task/lm takes the variant's architecture and optimiser, and masks nothing.")
         return Schema()
 
-    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
+    def make_rows(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
         if part == "predict":
             return self._prompts([text for (text,) in examples], blueprint)
         corpus = self.corpus_of(examples, blueprint.tokenizer)

@@ -60,7 +60,7 @@ class PretrainData(CorpusData):
     def label_names(self) -> Sequence[str]:
         return LABELS.get(_pairs_of(self.schema), ())
 
-    def rows_of(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
+    def make_rows(self, examples: Sequence[Document], blueprint: Blueprint, part: Part) -> Rows:
         # The model decides on these two, as its heads were made for them.
         pairs, objective = _pairs_of(blueprint.schema), _objective_of(blueprint.schema)
         if part == "predict":

@@ -1,8 +1,9 @@
 from collections import Counter
 
+import numpy as np
 import pytest
 
-from lit_bert.data.holdout import choose_held_out, held_out_count
+from lit_bert.data.holdout import choose_held_out, choose_unlabelled, held_out_count
 from lit_bert.data.profile import Outline
 
 
@@ -34,3 +35,10 @@ def test_no_label_leaves_the_training_data():
 def test_how_many():
     assert [held_out_count(n, None) for n in (19, 20, 9600, 10**6)] == [0, 2, 960, 2000]
     assert [held_out_count(n, 0.5) for n in (1, 4, 10**6)] == [0, 2, 500_000]
+
+
+@pytest.mark.parametrize("count", [0, 1, 37, 299])
+def test_fingerprints_give_the_split_that_outlines_do(count):
+    groups = np.random.default_rng(count).integers(200, size=300).astype(np.uint64)
+    expected = choose_held_out([Outline([str(group)]) for group in groups], count, 5)
+    assert set(np.flatnonzero(choose_unlabelled(groups, count, 5))) == expected

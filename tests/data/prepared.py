@@ -1,0 +1,44 @@
+"""A corpus as a run gets it, from a DataModule that a task has prepared."""
+
+import hashlib
+
+from lit_bert.data.loader import Loader, Split
+from lit_bert.data.masking import Masking
+from lit_bert.data.objective import Pretraining
+from lit_bert.tasks import LM, Pretrain
+from tests.helpers import ARCHITECTURE, SAMPLES
+
+CORPUS = SAMPLES / "corpus.txt"
+WORDS = Pretraining(Masking(unit="word"))
+ENTITIES = Masking(unit="entity", lexicon=str(SAMPLES / "lexicon.txt"))
+
+SETTINGS = {
+    "tokens": {},
+    "words": {"pretraining": WORDS},
+    "bpe": {"pretraining": Pretraining(Masking(unit="ngram"), "sop"), "new_tokenizer": "bpe"},
+    "spans": {
+        "pretraining": Pretraining(ENTITIES, "none", packing="sentences"),
+        "train": [CORPUS, SAMPLES / "corpus_spans.jsonl"],
+    },
+    "mass": {"pretraining": Pretraining(Masking(0.5), "none", "mass"), "split_seed": 3},
+    "lm": {"task": LM, "val": SAMPLES / "corpus_val.txt"},
+}
+
+
+def prepared(task=Pretrain, **options):
+    model = task(architecture=ARCHITECTURE)
+    data = task.data_class(**{"train": CORPUS, "max_length": 48, **options})
+    model.prepare(data, "fit")
+    return data, model.blueprint.tokenizer
+
+
+def digest(data, tokenizer):
+    """Of the vocabulary, the validation documents, and an epoch of each part with its masks."""
+    vocabulary = [tokenizer.token(index) for index in range(tokenizer.size)]
+    found = hashlib.sha256(repr([vocabulary, list(data.examples("val"))]).encode())
+    for part in ("train", "val"):
+        for batch in Loader(data.rows(part), Split(16), seed=1):
+            packed = batch.packed
+            arrays = (packed.ids, packed.segments, packed.cu_seqlens, batch.labels, batch.targets)
+            found.update(repr([each.tolist() for each in arrays]).encode())
+    return found.hexdigest()[:16]
