@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -150,8 +151,9 @@ def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
             k: v for k, v in config["data"].items() if k not in (*READ_OPTIONS, "layout")
         }
     trainer = config.get("trainer", {})
+    # Nodes that nobody has started would be waited for.
     kept = (
-        trainer.keys() - {"default_root_dir"}
+        trainer.keys() - {"default_root_dir", *["num_nodes"] * ("NODE_RANK" not in os.environ)}
         if command == "fit"
         else trainer.keys() & {"precision"}
     )

@@ -24,9 +24,15 @@ def _nodes_and_ranks() -> tuple[int, int] | None:
 
 
 def launched_layout(options: dict[str, Any], typed: list[str]) -> dict[str, Any]:
-    """The Trainer's `num_nodes` and `devices`. A checkpoint's or a file's may be of another job."""
+    """The Trainer's options for this job. A checkpoint's or a file's may be of another."""
     if not (found := _nodes_and_ranks()):
-        return {}
+        wants_ranks = options["strategy"] != "auto" or str(options["devices"]) not in ("auto", "1")
+        if os.environ.get("SLURM_NTASKS") != "1" or not wants_ranks or options["plugins"]:
+            return {}
+        from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+
+        # Lightning would count on SLURM for the other ranks, and train on one device.
+        return {"plugins": [LightningEnvironment()]}
     nodes, ranks = found
     layout: dict[str, Any] = {"num_nodes": nodes, "devices": ranks // nodes}
     if isinstance(chosen := options["devices"], list) and len(chosen) == layout["devices"]:

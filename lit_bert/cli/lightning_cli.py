@@ -21,6 +21,7 @@ from lit_bert.cli.launchers import launched_layout
 from lit_bert.cli.predictions import PredictionWriter
 from lit_bert.cli.progress import RunProgress, print_scores
 from lit_bert.cli.saved_config import SavedConfig, flat_settings, refuse_changes
+from lit_bert.cli.spawned import passing_on_stops
 from lit_bert.data.objective import Pretraining
 from lit_bert.errors import UserError
 from lit_bert.ops import backend
@@ -301,9 +302,12 @@ class LitBertCLI(LightningCLI):
             trainer.precision,
             task.peak_lr,
         )
-        trainer.fit(task, **arguments)
+        with passing_on_stops(trainer):
+            trainer.fit(task, **arguments)
         checkpoint = self.composition.checkpoint
         if checkpoint and trainer.global_step == checkpoint["global_step"]:
-            log.info("The run had ended already; raise --trainer.max_epochs or max_steps to go on.")
+            log.info(
+                "The run had ended already; raise --trainer.max_epochs, max_steps or max_time."
+            )
         elif not trainer.fast_dev_run:  # type: ignore[attr-defined]
             log.info("The run is in %s.", self.folder)

@@ -78,8 +78,8 @@ class SavedConfig(Callback):
         masking = self.values["pretraining"]["masking"]
         for name in ("dictionary", "lexicon", "phrase_lexicon"):
             masking[name] = _absolute(masking[name])
-        if self.values["data"].get("known_words"):
-            self.values["data"]["known_words"] = _absolute(self.values["data"]["known_words"])
+        for name in self.values["data"].keys() & {"known_words", "cache_dir"}:
+            self.values["data"][name] = _absolute(self.values["data"][name])
         self.values["format_version"] = FORMAT_VERSION
         self.target, self.sources = folder / "config.yaml", sources
 

@@ -84,6 +84,7 @@ class Task(OptimizedModel):
         self._counts: Counter[str] = Counter()
         self._loss_names: list[str] = []
         self._step_began: float | None = None
+        self._was_in_mid_epoch = False
 
     @abstractmethod
     def terms(self, batch: Batch) -> dict[str, Term]:
@@ -108,8 +109,20 @@ class Task(OptimizedModel):
         if stage == "fit":
             self.train()
             self.data.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
+            self._was_in_mid_epoch = self.global_step > 0 and self.data.position.rows > 0
             self.data.position = Position(self.current_epoch)
             self.check_run(self.trainer, self.data)
+
+    def on_fit_start(self) -> None:
+        data = self.data
+        if self._was_in_mid_epoch and not self.trainer.ckpt_path:
+            log.warning("Warning: the epoch starts again; to go on from its row, pass ckpt_path.")
+        starts = gather_from_ranks((data.position, data.row_count("train")))
+        if len(set(starts)) > 1:  # They would hang, or train on different rows.
+            raise UserError(
+                "the ranks do not start from the same place; every node must see the same "
+                "checkpoint and the same training data"
+            )
 
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
         if not any(parameter.requires_grad for parameter in self.parameters()):

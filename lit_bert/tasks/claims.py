@@ -22,7 +22,11 @@ def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
     for name in ("checkpoints/last.ckpt", "checkpoints/best.ckpt", "model"):
         ours = own and (name != "model" or is_our_model(folder / name))
         if (folder / name).exists() and not ours:
-            hint = "" if resumed else ", or resume that run with --ckpt_path"
+            hint = (
+                ""
+                if resumed
+                else f", or resume it with --ckpt_path {folder / 'checkpoints/last.ckpt'}"
+            )
             raise UserError(
                 f"{folder} already holds {name}; choose another --trainer.default_root_dir{hint}"
             )

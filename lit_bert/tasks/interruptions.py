@@ -3,13 +3,14 @@
 import logging
 import math
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from lightning import Callback, Trainer
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 
 from lit_bert.tasks.ranks import Poll
 from lit_bert.tasks.run_folder import RunFolder
@@ -29,6 +30,7 @@ class Interruptions(Callback):
     def __init__(self, run_folder: RunFolder) -> None:
         self.run_folder = run_folder
         self.received, self.asked_at, self.poll = 0, -math.inf, Poll()
+        self.stopped_together = False
 
     def on_train_start(self, trainer: Trainer, task: Any) -> None:
         self.received, self.asked_at, self.poll = 0, time.monotonic(), Poll()
@@ -37,7 +39,7 @@ class Interruptions(Callback):
 
         def note(number: int, _: Any) -> None:
             if number == self.received == signal.SIGINT:
-                _exit_at_once(trainer, number)
+                sys.exit(128 + number)
             self.received = number
 
         _handle_stop_signals(note)
@@ -47,7 +49,7 @@ class Interruptions(Callback):
             self.on_test_start(trainer, task)
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        _handle_stop_signals(lambda number, _: _exit_at_once(trainer, number))
+        _handle_stop_signals(lambda number, _: sys.exit(128 + number))
 
     on_predict_start = on_test_start
 
@@ -65,18 +67,18 @@ class Interruptions(Callback):
         if received:
             self._exit(trainer, received)
 
+    def on_exception(self, trainer: Trainer, *_: Any) -> None:
+        """Ends the ranks that Lightning started, which would wait for this one on their GPUs."""
+        if isinstance(launcher := trainer.strategy.launcher, _SubprocessScriptLauncher):
+            children = launcher.procs.copy()
+            launcher.procs.clear()  # Or on seeing them end it kills this one, whose status is lost.
+            for child in () if self.stopped_together else children:
+                child.kill()
+
     def _exit(self, trainer: Trainer, number: int) -> None:
         message = f"Stopped by {signal.Signals(number).name} after step {trainer.global_step:,}."
         if path := self.run_folder.checkpoint("last"):
             message += f" Go on with --ckpt_path {path}"
         log.warning("%s", message)
-        # If a rank that Lightning started fails, it kills the first, whose status would be lost.
-        environment = getattr(trainer.strategy, "cluster_environment", None)
-        is_child = isinstance(environment, LightningEnvironment) and trainer.local_rank > 0
-        raise SystemExit(0 if is_child else 128 + number)
-
-
-def _exit_at_once(trainer: Trainer, number: int) -> None:
-    if launcher := trainer.strategy.launcher:
-        launcher.kill(signal.SIGKILL)
-    raise SystemExit(128 + number)
+        self.stopped_together = True
+        sys.exit(128 + number)

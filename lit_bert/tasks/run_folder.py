@@ -1,6 +1,5 @@
 """Writes a run folder's checkpoints, `model/` and `metrics.json`."""
 
-import hashlib
 import json
 import logging
 import math
@@ -8,6 +7,7 @@ import shutil
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from lit_bert.errors import UserError
 from lit_bert.storage import FORMAT_VERSION, replacing
 from lit_bert.tasks.checkpoint import read_checkpoint, write_checkpoint
 from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite, sole_writer
+from lit_bert.tasks.standing import Standing, validation_digest
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +33,7 @@ class RunFolder(Checkpoint):
     def __init__(self, path: Path | None = None, checkpointing: bool = True) -> None:
         """With no path it goes by the Trainer's options, and if they give none, writes nothing."""
         self.path, self.checkpointing = path, checkpointing
-        self.best_score: float | None = None
-        self.scored_on: str | None = None  # A digest of the validation data behind that score.
-        self.best_step: int | None = None
-        self.best_scores: dict[str, float] = {}
-        self.saved_step, self.saved_at, self.since_best = -1, -math.inf, 0
+        self.standing, self.saved_step, self.saved_at = Standing(), -1, -math.inf
         self._claim = ExitStack()
 
     def checkpoint(self, name: str) -> Path | None:
@@ -45,11 +42,8 @@ class RunFolder(Checkpoint):
     @property
     def best_model_path(self) -> str:
         """What Lightning takes `ckpt_path="best"` to mean."""
-        return (
-            str(self.path / "checkpoints/best.ckpt")
-            if self.path and self.best_score is not None
-            else ""
-        )
+        has_best = self.standing.best_score is not None
+        return str(self.path / "checkpoints/best.ckpt") if self.path and has_best else ""
 
     @best_model_path.setter
     def best_model_path(self, path: str) -> None:
@@ -75,36 +69,33 @@ class RunFolder(Checkpoint):
             refuse_to_overwrite(self.path, Path(trainer.ckpt_path) if trainer.ckpt_path else None)
         if trainer.is_global_zero:
             self._agree_with_the_folder(trainer, task)
-        self.load_state_dict(trainer.strategy.broadcast(self.state_dict()))
-        if task.patience and self.since_best >= task.patience:
+        self.standing = trainer.strategy.broadcast(self.standing)
+        if task.patience and self.standing.since_best >= task.patience:
             log.info("The run had stopped early; raise --model.patience to go on.")
             trainer.should_stop = True
 
     def _agree_with_the_folder(self, trainer: Trainer, task: Any) -> None:
         """A resumed run's best score counts only beside its checkpoint, and on the same data."""
-        digest, last = _validation_digest(task), self.checkpoint("last")
-        best = self._stored("best")
-        resumes_last = (
-            last and trainer.ckpt_path and Path(trainer.ckpt_path).resolve() == last.resolve()
-        )
-        if resumes_last and self._stored("last")["step"] == self.best_step != best.get("step"):
-            self._save_best(trainer, task)
-            best = self._stored("best")
-        if best.get("scored_on") != digest:
-            self.load_state_dict({"best_score": None, "scored_on": digest})
-        elif self.scored_on != digest or best["best_score"] != self.best_score:
-            self.load_state_dict(best)  # It is later than the checkpoint that was resumed.
+        own, (best, best_step) = self.standing, self._stored("best")
+        last, resumed = self.checkpoint("last"), trainer.ckpt_path
+        resumes_last = last and resumed and Path(resumed).resolve() == last.resolve()
+        if resumes_last and self._stored("last")[1] == own.best_step != best_step:
+            self._save_best(trainer, task)  # The run was killed between the two.
+            best = own
+        digest = validation_digest(task.data, task.blueprint.max_length)
+        if best.scored_on != digest:
+            self.standing = Standing(digest)
+        elif (own.scored_on, own.best_score) != (digest, best.best_score):
+            self.standing = best  # It is later than the checkpoint that was resumed.
 
-    def _stored(self, name: str) -> dict[str, Any]:
-        """This callback's state in one of the folder's checkpoints, with that one's step."""
+    def _stored(self, name: str) -> tuple[Standing, int | None]:
+        """What one of the folder's checkpoints holds of ours, and its step."""
         path = self.checkpoint(name)
         if not (path and path.exists()):
-            return {}
+            return Standing(), None
         checkpoint = read_checkpoint(path)
-        return {
-            **checkpoint["callbacks"].get(self.state_key, {}),
-            "step": checkpoint["global_step"],
-        }
+        ours = checkpoint["callbacks"].get(self.state_key, {})
+        return Standing.from_plain(ours), checkpoint["global_step"]
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
@@ -113,22 +104,15 @@ class RunFolder(Checkpoint):
             _refuse_divergence(task, task.scores.values())
             name, mode = task.monitor
             score = task.scores[name] if mode == "max" else -task.scores[name]
-            is_better = self.best_score is None or score > self.best_score
-            # A run that went back to an earlier checkpoint has yet to reach its best again.
-            is_past_best = self.best_step is None or trainer.global_step > self.best_step
-            self.since_best = 0 if is_better else self.since_best + is_past_best
             # A small held-out set is soon all right, and then the later model has learnt more.
-            is_tie = score == self.best_score and not task.data.parts["val"].is_given
-            if is_better or is_tie:
-                self.best_score, self.best_step = score, trainer.global_step
-                self.best_scores = dict(task.scores)
+            ties_win = not task.data.parts["val"].is_given
+            is_best = self.standing.note(trainer.global_step, score, task.scores, ties_win)
             self.save_last(trainer, task)
-            if is_better or is_tie:
+            if is_best:
                 self._save_best(trainer, task)
-            if task.patience and self.since_best >= task.patience and not trainer.should_stop:
-                log.info(
-                    "Stopping early: %s has not improved for %s validations.", name, self.since_best
-                )
+            since = self.standing.since_best
+            if task.patience and since >= task.patience and not trainer.should_stop:
+                log.info("Stopping early: %s has not improved for %s validations.", name, since)
                 trainer.should_stop = True
 
     def on_test_end(self, trainer: Trainer, task: Any) -> None:
@@ -143,7 +127,7 @@ class RunFolder(Checkpoint):
             self.save_last(trainer, task)
 
     def on_train_end(self, trainer: Trainer, task: Any) -> None:
-        if self.best_score is None:
+        if self.standing.best_score is None:
             self._save_model(trainer, task, {})
         metrics = {
             "train/steps": trainer.global_step,
@@ -162,19 +146,10 @@ class RunFolder(Checkpoint):
         self._claim.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "best_score": self.best_score,
-            "scored_on": self.scored_on,
-            "since_best": self.since_best,
-            "best_step": self.best_step,
-            "best_scores": self.best_scores,
-        }
+        return asdict(self.standing)
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.best_score, self.scored_on = state_dict["best_score"], state_dict.get("scored_on")
-        self.since_best = state_dict.get("since_best", 0)
-        self.best_step = state_dict.get("best_step")
-        self.best_scores = state_dict.get("best_scores", {})
+        self.standing = Standing.from_plain(state_dict)
 
     def save_last(self, trainer: Trainer, task: Any) -> None:
         _refuse_divergence(task)
@@ -185,7 +160,7 @@ class RunFolder(Checkpoint):
 
     def _save_best(self, trainer: Trainer, task: Any) -> None:
         """After `last.ckpt`, and `best.ckpt` last of all, so that a resumed run can finish it."""
-        self._save_model(trainer, task, self.best_scores)
+        self._save_model(trainer, task, self.standing.best_scores)
         last, best = self.checkpoint("last"), self.checkpoint("best")
         if last and best and trainer.is_global_zero:
             with _writing(best), replacing(best) as draft:
@@ -228,19 +203,6 @@ def _skipped(task: Any, *parts: str) -> dict[str, int]:
         for name, part in found.items()
         if part.is_given and part.options.skip_bad_rows
     }
-
-
-def _validation_digest(task: Any) -> str:
-    digest = hashlib.sha256(str(task.blueprint.max_length).encode())
-    data = task.data
-    files = data.files("val")
-    if files and all(file.is_file() for file in files):
-        for file in files:
-            digest.update(file.read_bytes())
-    elif data.has_validation:  # It was held out, piped or in memory.
-        for example in data.examples("val"):
-            digest.update(repr(data.outline(example)).encode())
-    return digest.hexdigest()
 
 
 def _refuse_divergence(task: Any, scores: Iterable[float] = ()) -> None:

@@ -14,12 +14,16 @@ _NOT_ZERO = (
 
 def check_trainer(trainer: Trainer, loader: Sized, warmup: float) -> None:
     for name in _NOT_ZERO:
-        value = getattr(trainer, name)
+        value = getattr(trainer, name, None)
         if value is not None and value <= 0 and not (value == -1 and name.startswith("max_")):
             raise UserError(f"--trainer.{name} must be above 0, not {value}")
     if trainer.max_epochs == trainer.max_steps == -1 and 0 < warmup < 1:
         raise UserError("the run has no end; set --trainer.max_steps, or --model.warmup in steps")
 
+    if getattr(trainer, "_val_check_time_interval", None) is not None:
+        if trainer.world_size > 1:  # Each would go by its own clock, and they would hang.
+            raise UserError("--trainer.val_check_interval cannot be a time on several devices")
+        return
     interval, batches = trainer.val_check_interval, len(loader)
     per_epoch = trainer.check_val_every_n_epoch and trainer.limit_val_batches
     if isinstance(interval, int) and interval > batches and per_epoch:

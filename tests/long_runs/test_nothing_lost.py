@@ -18,6 +18,7 @@ from lit_bert.errors import UserError
 from lit_bert.tasks import interruptions
 from lit_bert.tasks.claims import sole_writer
 from lit_bert.tasks.run_folder import RunFolder
+from lit_bert.tasks.standing import Standing
 from tests.helpers import lit_bert, metrics, trainer, weights
 from tests.long_runs.processes import assert_same_run, fit_command, run
 from tests.tasks.test_training import fit, make
@@ -179,3 +180,9 @@ def test_last_and_best_name_a_runs_checkpoints(tmp_path, capsys, classify_run):
         with pytest.raises(SystemExit):
             lit_bert(*options)
         assert message in capsys.readouterr().err
+
+
+def test_the_same_weights_try_the_patience_once():
+    standing = Standing()
+    noted = [standing.note(step, 0.5, {}, ties_win=False) for step in (0, 0, 1, 1, 2)]
+    assert (noted, standing.since_best) == ([True, False, False, False, False], 2)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -126,3 +127,33 @@ def test_a_prediction_that_is_stopped_is_no_success(tmp_path, classify_run, numb
     stop = partial(signal_after_a_batch, number)
     assert run(("predict", *source, *files), prepare=stop) == [128 + number]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_ranks_that_were_spawned(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIGNAL", "SIGTERM 3 1")
+    spawning = ("--trainer.strategy", "ddp_fork", "--trainer.devices", 2, sabotage.OPTION)
+    assert run(fit_command(tmp_path, *spawning)) == [143]
+    assert saved_step(tmp_path) == 3
+
+
+def test_a_job_of_two_nodes_goes_on_without_a_launcher(tmp_path, monkeypatch):
+    monkeypatch.setenv("SIGNAL", "SIGTERM 3 0")
+    command = fit_command(tmp_path, sabotage.OPTION, "--trainer.num_nodes", 2)
+    assert run(command, ranks=2, launcher=as_slurm) == [143, 143]
+    assert run(fit_command(tmp_path)) == [0]
+
+
+def test_a_node_that_lacks_the_checkpoint_is_refused(tmp_path, monkeypatch, capsys):
+    def in_own_folder(rank, ranks):
+        return {**as_slurm(rank, ranks), "NODE_FOLDER": tmp_path / str(rank)}
+
+    monkeypatch.setenv("SIGNAL", "SIGTERM 3 0")
+    options = {"ranks": 2, "launcher": in_own_folder, "prepare": enter_the_nodes_folder}
+    assert run(fit_command("run", sabotage.OPTION), **options) == [143, 143]
+    assert run(fit_command("run"), **options) == [2, 2]
+    assert "every node must see the same checkpoint" in capsys.readouterr().err
+
+
+def enter_the_nodes_folder():
+    Path(os.environ["NODE_FOLDER"]).mkdir(exist_ok=True)
+    os.chdir(os.environ["NODE_FOLDER"])

@@ -170,3 +170,19 @@ def test_activation_checkpointing_changes_no_gradient(tmp_path, name):
         kept.append(sum(sizes))
     torch.testing.assert_close(*grads, rtol=0, atol=0)
     assert kept[1] < kept[0] * 0.6
+
+
+def test_one_slurm_task_starts_its_own_ranks(tmp_path, monkeypatch, capsys):
+    for name, value in {"NTASKS": 1, "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    assert run(fit_command(tmp_path, "--trainer.strategy", "ddp_fork", "--trainer.devices", 2)) == [
+        0
+    ]
+    assert metrics(tmp_path)["train/steps"] == 10
+
+
+def test_validation_by_time_is_for_one_device(tmp_path, capsys):
+    timed = ("--trainer.val_check_interval", "00:00:10:00")
+    assert run(fit_command(tmp_path / "one", *timed)) == [0]
+    assert run(fit_command(tmp_path / "two", *timed), ranks=2) == [2, 2]
+    assert "cannot be a time on several devices" in capsys.readouterr().err

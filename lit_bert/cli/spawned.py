@@ -1,0 +1,23 @@
+"""Under `ddp_spawn` the command's own process only waits for the ranks."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lightning import Trainer
+from torch.multiprocessing.spawn import ProcessExitedException
+
+_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+
+
+@contextmanager
+def passing_on_stops(trainer: Trainer) -> Iterator[None]:
+    """A signal goes down to the ranks, and the status with which they stop comes up."""
+    try:
+        yield
+    except ProcessExitedException as error:
+        raise SystemExit(error.exit_code) if error.exit_code in _STOPPED else error from None
+    except SystemExit:
+        if trainer.strategy.launcher:
+            trainer.strategy.launcher.kill(signal.SIGTERM)
+        raise
