@@ -124,8 +124,24 @@ def _named_texts(table: Table, columns: Columns, labelled: bool) -> list[int]:
     names = [plain_name(cell) for cell in table.header or []]
     for candidates in (*_PAIR_NAMES, *((name,) for name in TEXT_NAMES)):
         if all(name in names for name in candidates):
-            return [names.index(name) for name in candidates]
+            texts = [names.index(name) for name in candidates]
+            others = [i for i, name in enumerate(names) if name in TEXT_NAMES and i not in texts]
+            if columns.label:
+                label = first_named(table, [plain_name(columns.label)])
+                others = [i for i in others if i != label and str(i + 1) != columns.label]
+            _warn_of_others(table, "text", texts, others, "--data.text_columns")
+            return texts
     return []
+
+
+def _warn_of_others(
+    table: Table, role: str, chosen: list[int], others: list[int], option: str
+) -> None:
+    if others:
+        table.source.warn(
+            f"{table.source}: the {role} is taken from {describe(table, chosen)}, though "
+            f"{describe(table, others)} could hold it too; set {option} to choose."
+        )
 
 
 def _find_label(
@@ -134,6 +150,10 @@ def _find_label(
     if labelled and columns.label:
         return find_column(table, columns.label, "--data.label_column")
     if (named := first_named(table, _LABEL_NAMES)) is not None:
+        if labelled:
+            names = enumerate(map(plain_name, table.header or []))
+            others = [i for i, name in names if name in _LABEL_NAMES and i not in (named, *texts)]
+            _warn_of_others(table, "label", [named], others, "--data.label_column")
         return named
     values = {
         index: column

@@ -5,7 +5,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from lit_bert.data.labelled import Example
@@ -19,6 +19,13 @@ Problem = Literal["single_label", "multi_label", "regression"]
 
 _SEPARATOR = re.compile("[,|;，；、]")
 _MOST_NUMBERED_CLASSES = 12
+_MISSING = {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "\\n"}
+# Among names, these may well be a class.
+_MISSING_NUMBER = {
+    *("none", "nil", "missing", "undefined", "unknown", "-", "--", ".", "?"),
+    *("#value!", "#ref!", "#div/0!", "无", "無", "空", "缺失", "未知"),
+}
+_TRUTHS = {"true", "false", "yes", "no", "是", "否"}
 
 
 def find_problem(examples: Sequence[Example]) -> Problem:
@@ -79,4 +86,20 @@ def find_labels(examples: Sequence[Example], problem: Problem = "single_label") 
         if spelling != label:
             where = next(e.where for e in examples if label in labels_of(e, problem))
             log.warning("Warning: %s: %r will be a class apart from %r.", where, label, spelling)
+    for label in _stand_for_nothing(counts):
+        log.warning(
+            "Warning: %s: %r looks like a missing label, but will be a class of %d rows. If it is "
+            "none, remove those rows, or empty the label and set --data.skip_bad_rows true.",
+            next(e.where for e in examples if label in labels_of(e, problem)),
+            label,
+            counts[label],
+        )
     return sorted(counts)
+
+
+def _stand_for_nothing(labels: Collection[str]) -> list[str]:
+    plain = {label: unicodedata.normalize("NFKC", label).casefold() for label in labels}
+    others = set(plain.values()) - _MISSING - _MISSING_NUMBER
+    are_values = bool(others) and all(n in _TRUTHS or _number(n) is not None for n in others)
+    marks = _MISSING | _MISSING_NUMBER if are_values else _MISSING
+    return [label for label in labels if plain[label] in marks]

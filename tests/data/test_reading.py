@@ -90,9 +90,9 @@ def test_each_guess_is_printed_once(make, said):
     ]
 
 
-def test_quotes_that_may_have_swallowed_rows_get_a_warning(make, said):
-    make('text,label\n"opens,a\nplain,b\ncloses",a\nlast,b\n').examples("train")
-    assert "line 2: a quoted field runs to line 4" in said[0]
+def test_quotes_that_may_have_swallowed_rows_stop_the_reading(make):
+    with pytest.raises(UserError, match="line 2: a quoted field runs to line 4"):
+        make('text,label\n"opens,a\nplain,b\ncloses",a\nlast,b\n').examples("train")
 
 
 def test_a_row_of_totals_gets_a_warning(make, said):

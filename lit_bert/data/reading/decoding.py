@@ -10,6 +10,7 @@ from typing import IO
 import charset_normalizer
 
 from lit_bert.data.reading.limits import RECORD_SIZE
+from lit_bert.data.reading.lookalikes import foreign_encoding
 
 # Stands for bytes that do not decode, so that their row can be named or skipped. No codec gives it.
 DAMAGE = "\udcff"
@@ -27,6 +28,10 @@ _MARKS = {
 _BIG5 = ["cp950", "big5hkscs"]
 _LEGACY = ["gb18030", *_BIG5, "cp1252"]
 CERTAIN = set(_MARKS.values())
+
+
+class ForeignEncoding(Exception):
+    """One that is recognised, but not surely enough to be read unasked: its language and name."""
 
 
 def is_binary(head: bytes) -> bool:
@@ -47,6 +52,8 @@ def find_encoding(stream: IO[bytes]) -> str | None:
     as_utf8 = codecs.getincrementaldecoder("utf-8")("lit_bert.mark").decode(sample)
     if as_utf8.count(DAMAGE) * 4 <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         return "utf-8"
+    if foreign := foreign_encoding(sample):
+        raise ForeignEncoding(*foreign)
     guess = _legacy_encoding(sample)
     if guess in _BIG5:  # Only rare characters tell the two apart.
         return next((each for each in _BIG5 if _decodes(stream, each)), guess)

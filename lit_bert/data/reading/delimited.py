@@ -9,6 +9,7 @@ from lit_bert.data.reading.cells import Row
 from lit_bert.data.reading.dialect import Dialect
 from lit_bert.data.reading.limits import RECORD_SIZE, TOO_LARGE
 from lit_bert.data.reading.source import BadRow, Line, Source
+from lit_bert.data.reading.stray_quotes import StrayQuotes
 from lit_bert.errors import UserError
 
 _MOST_REREADS = 100_000  # Lines. With no bound, skipping could take quadratic time.
@@ -27,6 +28,7 @@ def _quoted_rows(source: Source, dialect: Dialect) -> Iterator[Row]:
     reader = csv.reader(
         feed, delimiter=dialect.delimiter, strict=True, skipinitialspace=dialect.padded
     )
+    strays = StrayQuotes(source, dialect)
     while True:
         try:
             cells = next(reader, None)
@@ -40,14 +42,9 @@ def _quoted_rows(source: Source, dialect: Dialect) -> Iterator[Row]:
         if cells is None:
             return
         lines = feed.take_record()
-        first, last = lines[0][0], lines[-1][0]
-        if last > first and all(
-            line.count(dialect.delimiter) == len(cells) - 1 > 0 for _, line in lines
-        ):
-            source.warn(
-                f"{source.where(first)}: a quoted field runs to line {last}, over what look like "
-                f"whole rows; {_OR_PLAIN}."
-            )
+        first = lines[0][0]
+        if len(lines) > 1 and source.options.quoted is None:
+            strays.check(lines, cells)
         try:
             source.sound("".join(cells))
         except BadRow as error:

@@ -1,7 +1,8 @@
 """Finds the row that names a table's columns, if there is one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from statistics import median
 
 from lit_bert.data.reading.cells import Row
 from lit_bert.data.reading.dialect import HEADER_SEARCH, NameTest
@@ -32,6 +33,39 @@ def find_header(source: Source, rows: Sequence[Row], width: int, is_name: NameTe
     if named:
         return max(named, key=lambda row: (len(row[1]) >= width, min(names[row[0]], 2)))
     return first if _heads_numbers(first, rows) else None
+
+
+def may_be_header(rows: Sequence[Row]) -> bool:
+    """Whether the first has only what could be names, one of them unlike the cells below it."""
+    (_, first), *rest = rows
+    below = [cells for _, cells in rest if len(cells) == len(first)]
+    columns = [
+        (cell.strip(), [text for cells in below if (text := cells[index].strip())])
+        for index, cell in enumerate(first)
+        if cell.strip()
+    ]
+    return all(_could_be_name(name) and name not in column for name, column in columns) and any(
+        column and _stands_out(name, column) for name, column in columns
+    )
+
+
+def _could_be_name(cell: str) -> bool:
+    is_short = len(cell) <= 2 * _LONGEST_NAME and len(cell.split()) <= 4
+    is_prose = re.search(r"[,.!，。！\t\n]", cell) or sum(not c.isascii() for c in cell) > 8
+    return is_short and not is_prose and not _NUMBER.fullmatch(cell)
+
+
+def _stands_out(name: str, column: list[str]) -> bool:
+    """Nearly all the others are longer by far, or share a trait that it lacks."""
+    is_short = len(name) * 3 <= median(map(len, column)) * 2
+    traits: list[Callable[[str], bool]] = [
+        lambda cell: is_short and len(cell) > len(name),
+        lambda cell: " " in cell,
+        lambda cell: not cell.isascii(),
+        lambda cell: not cell[0].isupper(),
+        lambda cell: not _could_be_name(cell),
+    ]
+    return any(not has(name) and sum(map(has, column)) >= 0.8 * len(column) for has in traits)
 
 
 def _filled(row: Row) -> int:

@@ -16,6 +16,10 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
 _OBJECT_ON_A_LINE = re.compile(r"\s*+(?:[^\r\n]*+[\r\n]++){0,2}?\{[^\r\n]*\}[ \t,]*+(?:[\r\n]|$)")
 _WRAPPER = r'\{\s*(?:"version"\s*:\s*[^,{\[]*,\s*)?"data"\s*:\s*\[(?=\s*\{)'
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_DESCRIBES = re.compile(
+    r"(?i)version|meta(data)?|info|schema|features|fields|columns|licen[cs]es?|authors?|languages?"
+    r"|tags|labels|classes|categories|(label|class|column)_?(names|list)"
+)
 _SPACE = re.compile(r"\s*")
 
 
@@ -66,6 +70,25 @@ def plain_value(value: Any, depth: int = 1) -> Any:
     return [plain_value(item, depth + 1) for item in value]
 
 
+def warn_of_unread_rows(source: Source, line: int, key: str, value: Any) -> None:
+    """Of a field beside the records. A version, a description or the class names are no loss."""
+    if rows := _count_rows(key, value):
+        source.warn(
+            f"{source.where(line)}: {mend_text(key)!r} holds {rows:,} items that are not read. If "
+            'they are rows, move them into "data" or to a file of their own.'
+        )
+
+
+def _count_rows(key: str, value: Any, depth: int = 1) -> int:
+    if _DESCRIBES.fullmatch(key) or depth > NESTING:
+        return 0
+    if isinstance(value, dict):
+        return sum(_count_rows(name, item, depth + 1) for name, item in value.items())
+    if isinstance(value, list):
+        return sum(isinstance(item, dict | list | str) for item in value)
+    return 0
+
+
 class _Scanner:
     """Walks the outermost brackets itself, and leaves each value within them to `json`."""
 
@@ -84,8 +107,11 @@ class _Scanner:
                 yield self._value()
                 continue
             yield from self._items()
-            while self._take(r',\s*"[^"]*"\s*:'):  # Such as the version.
-                self._value()
+            while self._take(","):
+                _, (key, _) = self._value()
+                self._expect(":")
+                line, (value, _) = self._value()
+                warn_of_unread_rows(self.source, line, str(key), value)
             self._expect("}")
 
     def _items(self) -> Iterator[tuple[int, tuple[Any, str]]]:

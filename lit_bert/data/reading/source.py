@@ -98,7 +98,15 @@ class Source:
         if self.options.encoding:
             return self.options.encoding
         with self.open() as stream:
-            if (found := decoding.find_encoding(stream)) is None:
+            try:
+                found = decoding.find_encoding(stream)
+            except decoding.ForeignEncoding as error:
+                language, name = error.args
+                raise UserError(
+                    f"{self} looks like {language} that is not in UTF-8; set --data.encoding "
+                    f"{name}, or the encoding that it has"
+                ) from None
+            if found is None:
                 stream.seek(0)
                 if decoding.is_binary(stream.read(_HEAD)):
                     raise UserError(f"{self} is not a text file, a workbook or Parquet")

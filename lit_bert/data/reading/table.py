@@ -10,7 +10,8 @@ from itertools import islice
 from lit_bert.data.reading.cells import Absent, Many, Nested, Row, as_cell, is_filled
 from lit_bert.data.reading.delimited import delimited_rows
 from lit_bert.data.reading.dialect import NameTest, find_dialect, shows_columns, usual_width
-from lit_bert.data.reading.header import find_header
+from lit_bert.data.reading.header import find_header, may_be_header
+from lit_bert.data.reading.json_values import warn_of_unread_rows
 from lit_bert.data.reading.limits import COLUMNS, TOO_WIDE
 from lit_bert.data.reading.records import read_records
 from lit_bert.data.reading.source import BadRow, Source
@@ -90,6 +91,11 @@ def _of_records(source: Source, is_name: NameTest) -> Table:
     if not header:
         raise UserError(f"{source} has no field that holds plain text in every record")
 
+    (number, record), *others = islice(read_records(source), 2)
+    if source.kind == "json" and not others:  # It may be no record, but an object around them.
+        for key in (key for key in record if key not in header):
+            warn_of_unread_rows(source, number, key, record[key])
+
     def rows() -> Iterator[Row]:
         for number, record in read_records(source):
             yield number, [as_cell(record[key]) if key in record else Absent() for key in header]
@@ -116,6 +122,12 @@ class _Grid:
             self._title(top, width),
             None,
         )
+        if not start and self.source.options.header is None and may_be_header(top):
+            line, cells = top[0]
+            self.source.warn(
+                f"{self.source.where(line)} ({', '.join(map(repr, cells))}) is taken as data. Set "
+                "--data.header true if it is a header, or false if it is not."
+            )
         widths = [len(header)] if header else self._widths(top, width)
         form = f"{self.form}, " + (f"header in row {start}" if header else "no header")
 
