@@ -22,15 +22,11 @@ def check_format(version: object, source: object) -> None:
         )
 
 
-def draft_of(target: Path) -> Path:
-    return target.with_name(f".{target.name}.partial")
-
-
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """A path for a file or a folder, which takes the place of `target` once it is complete."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = draft_of(target)
+    draft = target.with_name(f".{target.name}.partial")
     _remove(draft)
     try:
         yield draft

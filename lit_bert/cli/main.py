@@ -4,7 +4,6 @@ import io
 import logging
 import signal
 import sys
-import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from contextlib import contextmanager
 from lit_bert import __version__
 from lit_bert.cli.launchers import is_first_rank
 from lit_bert.errors import UserError
+from lit_bert.signals import exit_on, handle_stop_signals
 
 COMMANDS = {
     "fit": "train a model, or resume a run with --ckpt_path",
@@ -59,11 +59,7 @@ def main(args: Sequence[str] | None = None) -> None:
 @contextmanager
 def _exiting_on_signals() -> Iterator[None]:
     """With a shell's status, no traceback, and half-written files cleared away."""
-    is_main = threading.current_thread() is threading.main_thread()
-    before = {
-        number: signal.signal(number, lambda received, _: sys.exit(128 + received))
-        for number in (signal.SIGTERM, signal.SIGINT) * is_main
-    }
+    before = handle_stop_signals(exit_on)
     try:
         yield
     finally:

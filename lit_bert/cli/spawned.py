@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from lightning import Trainer
 from torch.multiprocessing.spawn import ProcessExitedException
 
-_STOPPED = (128 + signal.SIGINT, 128 + signal.SIGTERM)
+from lit_bert.signals import STOP_SIGNALS, exit_status
+
+_STOPPED = tuple(map(exit_status, STOP_SIGNALS))
 
 
 @contextmanager

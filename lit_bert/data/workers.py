@@ -9,7 +9,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_STOPPING = {signal.SIGINT, signal.SIGTERM} if hasattr(signal, "sigwaitinfo") else set()
+from lit_bert.signals import STOP_SIGNALS
+
+_STOPPING = STOP_SIGNALS if hasattr(signal, "sigwaitinfo") else ()
 
 
 @contextmanager

@@ -3,25 +3,17 @@
 import logging
 import math
 import signal
-import sys
-import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from lightning import Callback, Trainer
 from lightning.pytorch.strategies.launchers import _SubprocessScriptLauncher
 
+from lit_bert.signals import exit_on, handle_stop_signals
 from lit_bert.tasks.ranks import Poll
 from lit_bert.tasks.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
-
-
-def _handle_stop_signals(handler: Callable[[int, Any], object]) -> None:
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, handler)
 
 
 class Interruptions(Callback):
@@ -39,17 +31,17 @@ class Interruptions(Callback):
 
         def note(number: int, _: Any) -> None:
             if number == self.received == signal.SIGINT:
-                sys.exit(128 + number)
+                exit_on(number)
             self.received = number
 
-        _handle_stop_signals(note)
+        handle_stop_signals(note)
 
     def on_validation_start(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
             self.on_test_start(trainer, task)
 
     def on_test_start(self, trainer: Trainer, pl_module: Any) -> None:
-        _handle_stop_signals(lambda number, _: sys.exit(128 + number))
+        handle_stop_signals(exit_on)
 
     on_predict_start = on_test_start
 
@@ -81,4 +73,4 @@ class Interruptions(Callback):
             message += f" Go on with --ckpt_path {path}"
         log.warning("%s", message)
         self.stopped_together = True
-        sys.exit(128 + number)
+        exit_on(number)

@@ -101,7 +101,7 @@ class RunFolder(Checkpoint):
         if trainer.state.fn != "fit":
             self._add_metrics(trainer, task.scores)
         elif not trainer.sanity_checking:
-            _refuse_divergence(task, task.scores.values())
+            _refuse_divergence(task, map(math.isfinite, task.scores.values()))
             name, mode = task.monitor
             score = task.scores[name] if mode == "max" else -task.scores[name]
             # A small held-out set is soon all right, and then the later model has learnt more.
@@ -152,7 +152,7 @@ class RunFolder(Checkpoint):
         self.standing = Standing.from_plain(state_dict)
 
     def save_last(self, trainer: Trainer, task: Any) -> None:
-        _refuse_divergence(task)
+        _refuse_divergence(task, (weight.isfinite().all() for weight in task.parameters()))
         if path := self.checkpoint("last"):
             with _writing(path):
                 write_checkpoint(trainer, path)
@@ -205,10 +205,8 @@ def _skipped(task: Any, *parts: str) -> dict[str, int]:
     }
 
 
-def _refuse_divergence(task: Any, scores: Iterable[float] = ()) -> None:
-    if not all(map(math.isfinite, scores)) or not all(
-        p.isfinite().all() for p in task.parameters()
-    ):
+def _refuse_divergence(task: Any, are_finite: Iterable[object]) -> None:
+    if not all(are_finite):
         raise UserError(
             f"training diverged by step {task.global_step}, which was not saved; lower --model.lr"
         )
