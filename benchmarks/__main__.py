@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from benchmarks import kernels, step, timing
-from lit_bert.cli.hardware import keep_freed_memory
+from lit_bert.cli.allocator import tune_allocator
 from lit_bert.ops import backend
 
 ROOT = Path(__file__).parents[1]
@@ -38,7 +38,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     if options.reuse_memory:
-        keep_freed_memory()
+        tune_allocator()
     torch.manual_seed(0)
 
     if options.device == "cuda" and not torch.cuda.is_available():

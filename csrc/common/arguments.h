@@ -85,10 +85,11 @@ struct ActivationGrads {
 };
 
 struct Matmul {
-  Tensor a, b;  // [m, k] and [k, n], each dense along either dimension
-  Tensor bias;  // [n] fp32, optional
-  Tensor out;   // [m, n] fp32
-  bool accumulate;
+  Tensor a;         // [m, k], dense along either dimension; its dtype is that of the product
+  Tensor b;         // [k, n], the same; of that dtype or fp32
+  Tensor bias;      // [n] fp32, optional
+  Tensor out;       // [m, n], of that dtype or fp32
+  bool accumulate;  // Add to `out`, which is then fp32 and gets no bias.
 };
 
 }  // namespace lit_bert

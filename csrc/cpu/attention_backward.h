@@ -18,7 +18,7 @@ struct BackwardBuffers {
         v(arena.take(length, dim)),
         grad_k(arena.take(length, dim)),
         grad_v(arena.take(length, dim)),
-        staging(arena.take(length, dim)),
+        staging(arena.take(kQueries, dim)),
         q(arena.take(kQueries, dim)),
         q_t(arena.take(dim, kQueries)),
         grad_out(arena.take(kQueries, dim)),
@@ -71,10 +71,9 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
                      const BackwardBuffers& buffers, Lookahead next) {
   using Engine = typename Best<T>::Engine;
   const int64_t dim = args.q.cols();
-  const Floats k = Engine::across(head.by_token<T>(args.k), buffers.k);
-  const Floats k_t =
-      transpose(Engine::down(head.by_token<T>(args.k), buffers.staging), buffers.k_t);
-  const Floats v = Engine::across(head.by_token<T>(args.v), buffers.v);
+  const Floats k = pack(across<Engine>(head.by_token<T>(args.k)), buffers.k);
+  const Floats k_t = pack_transposed(down<Engine>(head.by_token<T>(args.k)), buffers.k_t);
+  const Floats v = pack(across<Engine>(head.by_token<T>(args.v)), buffers.v);
   const Floats grad_k = buffers.grad_k.zeroed(head.length, dim);
   const Floats grad_v = buffers.grad_v.zeroed(head.length, dim);
   const RelativeTable<T> table(args.relative, buffers.relative);
@@ -84,11 +83,10 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       return head.by_query<T>(x).row_block(first, kQueries);
     };
     const QueryBlock block(args, head, first);
-    const Floats q = Engine::down(slice(args.q), buffers.q);
-    const Floats q_t = transpose(Engine::across(slice(args.q), buffers.staging), buffers.q_t);
-    const Floats grad_out = Engine::down(slice(grads.out), buffers.grad_out);
-    const Floats grad_out_t =
-        transpose(Engine::across(slice(grads.out), buffers.staging), buffers.grad_out_t);
+    const Floats q = pack(down<Engine>(slice(args.q)), buffers.q);
+    const Floats q_t = pack_transposed(across<Engine>(slice(args.q)), buffers.q_t);
+    const Floats grad_out = pack(down<Engine>(slice(grads.out)), buffers.grad_out);
+    const Floats grad_out_t = pack_transposed(across<Engine>(slice(grads.out)), buffers.grad_out_t);
     const Floats grad_q_t = buffers.grad_q_t.shaped(dim, block.count);
     const SoftmaxGradient softmax(head.by_query<float>(args.stats).row_block(first, kQueries),
                                   slice(args.out), slice(grads.out));
@@ -107,12 +105,13 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       block.mask(probs, key);
       softmax.apply(probs, grad_scores, key, block, args.scale, args.dropout);
       relative.collect(grad_scores, key);
-      multiply<Engine>(Engine::across_in_place(probs, buffers.packed), grad_out,
+      multiply<Engine>(packed_if_needed(across<Engine>(probs), buffers.packed), grad_out,
                        grad_v.row_block(key, keys), true, next);
-      multiply<Engine>(Engine::across_in_place(grad_scores, buffers.packed), q,
+      multiply<Engine>(packed_if_needed(across<Engine>(grad_scores), buffers.packed), q,
                        grad_k.row_block(key, keys), true, next);
       multiply<Engine>(key_columns<Engine>(k_t, key, keys),
-                       Engine::down_in_place(grad_scores, buffers.packed), grad_q_t, key > 0, next);
+                       packed_if_needed(down<Engine>(grad_scores), buffers.packed), grad_q_t,
+                       key > 0, next);
     }
     relative.add_weighted_rows(grad_q_t, next);
     copy(transpose(grad_q_t, buffers.staging), slice(grads.q));

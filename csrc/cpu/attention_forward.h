@@ -12,7 +12,7 @@ struct ForwardBuffers {
   ForwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span)
       : k(arena.take(length, dim)),
         v_t(arena.take(dim, length)),
-        staging(arena.take(length, dim)),
+        staging(arena.take(kQueries, dim)),
         q_t(arena.take(dim, kQueries)),
         scores(arena.take(kKeys, kQueries)),
         probs(arena.take(kKeys, kQueries)),
@@ -59,15 +59,14 @@ template <class T>
 void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers,
             Lookahead next) {
   using Engine = typename Best<T>::Engine;
-  const Floats k = Engine::across(head.visible<T>(args, args.k), buffers.k);
-  const Floats v_t =
-      transpose(Engine::down(head.visible<T>(args, args.v), buffers.staging), buffers.v_t);
+  const Floats k = pack(across<Engine>(head.visible<T>(args, args.k)), buffers.k);
+  const Floats v_t = pack_transposed(down<Engine>(head.visible<T>(args, args.v)), buffers.v_t);
   const RelativeTable<T> table(args.relative, buffers.relative);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
     const QueryBlock block(args, head, first);
     const Matrix<T> q = head.by_query<T>(args.q).row_block(first, kQueries);
-    const Floats q_t = transpose(Engine::across(q, buffers.staging), buffers.q_t);
+    const Floats q_t = pack_transposed(across<Engine>(q), buffers.q_t);
     const Floats out_t = buffers.out_t.shaped(q.cols, block.count);
     const Relative<T> relative(table, block, buffers.relative);
     const Floats table_q = relative.times(q_t, buffers.table_q, next);
@@ -82,7 +81,7 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
       softmax.absorb(scores, key, out_t, relative.sums, block, args.scale, args.dropout);
       relative.collect(scores, key);
       multiply<Engine>(key_columns<Engine>(v_t, key, keys),
-                       Engine::down_in_place(scores, buffers.probs), out_t, key > 0, next);
+                       packed_if_needed(down<Engine>(scores), buffers.probs), out_t, key > 0, next);
     }
     relative.add_weighted_rows(out_t, next);
 

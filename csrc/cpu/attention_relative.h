@@ -10,12 +10,11 @@
 namespace lit_bert::cpu::LIT_ISA {
 
 struct RelativeBuffers {
-  Buffer table, table_t, staging, sums, packed_sums;
+  Buffer table, table_t, sums, packed_sums;
 
   RelativeBuffers(Arena& arena, int64_t span, int64_t dim)
       : table(arena.take(span, dim)),
         table_t(arena.take(span ? dim : 0, span)),
-        staging(arena.take(span, dim)),
         sums(arena.take(span, kQueries)),
         packed_sums(arena.take(span, kQueries)) {}
 };
@@ -24,13 +23,13 @@ struct RelativeBuffers {
 template <class T>
 struct RelativeTable {
   using Engine = typename Best<T>::Engine;
-  Floats across, down_t;
+  Floats packed, packed_t;
 
-  RelativeTable(const Tensor& table, const RelativeBuffers& buffers) : across{}, down_t{} {
+  RelativeTable(const Tensor& table, const RelativeBuffers& buffers) : packed{}, packed_t{} {
     if (!table.data) return;
     const Matrix<T> source{table.at<T>(), table.shape[0], table.cols(), table.strides[0]};
-    across = Engine::across(source, buffers.table);
-    down_t = transpose(Engine::down(source, buffers.staging), buffers.table_t);
+    packed = pack(across<Engine>(source), buffers.table);
+    packed_t = pack_transposed(down<Engine>(source), buffers.table_t);
   }
 };
 
@@ -42,8 +41,8 @@ class Relative {
 
  public:
   Relative(const RelativeTable<T>& table, const QueryBlock& block, const RelativeBuffers& buffers)
-      : table_(table), block_(block), buffers_(buffers), reach_(table.across.rows / 2) {
-    if (table.across.rows == 0) return;
+      : table_(table), block_(block), buffers_(buffers), reach_(table.packed.rows / 2) {
+    if (table.packed.rows == 0) return;
     // Short rows and one-way masks reach only part of the table. Packed pairs start at even rows.
     first_ = larger(0, reach_ - block.positions[block.count - 1]) / 2 * 2;
     count_ = smaller(2 * reach_, reach_ + block.keys() - 1 - block.positions[0]) + 1 - first_;
@@ -56,7 +55,7 @@ class Relative {
   Floats times(Floats x_t, Buffer buffer, Lookahead& next) const {
     const Floats products = buffer.shaped(count_, block_.count);
     if (count_)
-      multiply<Engine>(table_.across.row_block(first_, count_), x_t, products, false, next);
+      multiply<Engine>(table_.packed.row_block(first_, count_), x_t, products, false, next);
     return products;
   }
 
@@ -71,8 +70,8 @@ class Relative {
   // Adds the table's rows, weighted by the sums, to each query's `out`.
   void add_weighted_rows(Floats out_t, Lookahead& next) const {
     if (!count_) return;
-    multiply<Engine>(key_columns<Engine>(table_.down_t, first_, count_),
-                     Engine::down_in_place(sums, buffers_.packed_sums), out_t, true, next);
+    multiply<Engine>(key_columns<Engine>(table_.packed_t, first_, count_),
+                     packed_if_needed(down<Engine>(sums), buffers_.packed_sums), out_t, true, next);
   }
 
  private:

@@ -20,10 +20,15 @@ inline void matmul(const Cpu& on, py::handle a, py::handle b, py::handle bias, p
                    bool accumulate) {
   Matmul args{};
   args.a = on.strided_view(a, "a", on.input_dtype(a, "a"), {kAny, kAny});
-  args.b = on.strided_view(b, "b", args.a.dtype, {args.a.cols(), kAny});
+  const auto same_or_fp32 = [&](py::handle tensor, const char* name) {
+    return dtype_of(tensor, name) == DType::kFloat32 ? DType::kFloat32 : args.a.dtype;
+  };
+  args.b = on.strided_view(b, "b", same_or_fp32(b, "b"), {args.a.cols(), kAny});
   args.bias = on.optional_view(bias, "bias", DType::kFloat32, {args.b.cols()});
-  args.out = on.view(out, "out", DType::kFloat32, {args.a.shape[0], args.b.cols()});
+  args.out = on.view(out, "out", same_or_fp32(out, "out"), {args.a.shape[0], args.b.cols()});
   args.accumulate = accumulate;
+  require(!accumulate || (args.out.dtype == DType::kFloat32 && bias.is_none()), "accumulate",
+          "needs an fp32 out, and no bias");
   require(args.a.cols() > 0, "a", "must have a column");
   for (const Tensor* operand : {&args.a, &args.b}) {
     require(operand->strides[0] == 1 || operand->strides[1] == 1, "a and b",

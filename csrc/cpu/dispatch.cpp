@@ -1,6 +1,10 @@
 #include "cpu/dispatch.h"
 
+#include <sys/mman.h>
+
 #include <atomic>
+#include <cstring>
+#include <memory>
 #include <stdexcept>
 
 namespace lit_bert::cpu {
@@ -69,13 +73,22 @@ bool is_amd() {
 }
 
 float* workspace(int64_t floats) {
-  struct alignas(64) CacheLine {
-    float values[16];
+  constexpr size_t kHugePage = 2 << 20;
+  struct alignas(kHugePage) Page {
+    float values[kHugePage / sizeof(float)];
   };
-  thread_local std::vector<CacheLine> lines;
-  const size_t needed = static_cast<size_t>(floats) / 16 + 1;
-  if (lines.size() < needed) lines.resize(needed);
-  return reinterpret_cast<float*>(lines.data());
+  thread_local std::unique_ptr<Page[]> pages;
+  thread_local size_t count = 0;
+  const size_t needed = static_cast<size_t>(floats) * sizeof(float) / kHugePage + 1;
+  if (count < needed) {
+    pages.reset(new Page[needed]);
+    count = needed;
+#ifdef MADV_HUGEPAGE
+    madvise(pages.get(), count * kHugePage, MADV_HUGEPAGE);
+#endif
+    std::memset(pages.get(), 0, count * kHugePage);
+  }
+  return reinterpret_cast<float*>(pages.get());
 }
 
 }  // namespace lit_bert::cpu

@@ -27,7 +27,7 @@ constexpr Kernels table() {
        LIT_BY_DTYPE(cross_entropy, logits), LIT_BY_DTYPE(layer_norm_forward, sum),
        LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
        LIT_BY_DTYPE(activation_backward, x)},
-      LIT_BY_DTYPE(matmul, a),
+      matmul,
   };
 }
 

@@ -1,97 +1,167 @@
-// A large matrix product, for the processors on which PyTorch's is slow (lit_bert/ops/linear.py).
+// A large matrix product, for the processors on which PyTorch's is slower (ops/native/matmul.py).
 //
-// Each thread takes a piece of the result and packs its own operands, so threads never wait for
-// each other. Six rows of a stay in L1 while a block of b streams from L2.
+// A thread packs a block of the columns of b, which then stays in its L2 while the rows of a stream
+// past. Threads share nothing that they pack, as a line that another core has read is slow to
+// write. Packing rounds fp32 weights to bf16 as it goes, so no bf16 copy of them is ever made. The
+// order of each sum depends only on the shapes, and never on the threads.
 #pragma once
 
-#include "cpu/parallel.h"
-#include "cpu/product.h"
+#include "cpu/matmul_few_rows.h"
 
 namespace lit_bert::cpu::LIT_ISA {
 
-constexpr int64_t kDepth = 256;      // Of k, packed at a time.
-constexpr int64_t kBlockCols = 256;  // Of b, packed at a time.
-constexpr int64_t kPieceRows = 1536;
+constexpr int64_t kDepth = 768;  // Words of k in one pass, if the result can hold partial sums.
+constexpr int64_t kBlockWords = kLanes == 16 ? 96 << 10 : 64 << 10;  // At most half of L2.
+constexpr int64_t kBandRows = 2048;       // Enough that packing a block for each band costs little.
+constexpr int64_t kBlocksPerThread = 12;  // So that threads of unequal speed end together.
 
-struct MatmulBuffers {
-  Buffer a, staging, panels;
-
-  explicit MatmulBuffers(Arena& arena)
-      : a(arena.take(kPieceRows, kDepth)),
-        staging(arena.take(kDepth, kDepth)),
-        panels(arena.take(kDepth, kBlockCols)) {}
-
-  // The columns of b from `col`, a tile wide and dense, so that they are read in one stream.
-  Buffer panel(int64_t col) const { return {panels.data + col * kDepth, kTileCols}; }
+// Words that come from memory, where short rows far apart defeat the processor's own prefetcher.
+template <class Words>
+struct FetchingAhead : Words {
+  LIT_INLINE Vec at(int64_t row, int64_t col) const {
+    Words::prefetch(row + kLanes, col);
+    return Words::at(row, col);
+  }
 };
 
-inline Floats as_floats(Floats source, Buffer) { return source; }
-
-inline Floats as_floats(Matrix<BFloat16> source, Buffer buffer) {
-  return FloatEngine::across(source, buffer);
-}
-
-// Copies `rows` x `cols` of `source` from (row, col), whichever way it lies in memory.
+// Lines of k: the rows of a, or the columns of b.
 template <class T>
-void pack(const Tensor& source, int64_t row, int64_t col, int64_t rows, int64_t cols, Buffer target,
-          Buffer staging) {
-  T* corner = source.at<T>(row, col);
-  if (source.strides[1] == 1) {
-    FloatEngine::across(Matrix<T>{corner, rows, cols, source.strides[0]}, target);
-  } else {
-    transpose(as_floats(Matrix<T>{corner, cols, rows, source.strides[1]}, staging), target);
+struct Operand {
+  Matrix<T> stored;
+  bool is_across;  // Each line is a row of what is stored.
+
+  Operand(const Tensor& x, int k_dim) : is_across(x.strides[k_dim] == 1) {
+    const int outer = is_across ? 1 - k_dim : k_dim;
+    stored = {x.at<T>(), x.shape[outer], x.shape[1 - outer], x.strides[outer]};
+  }
+
+  Operand lines(int64_t first, int64_t count) const { return cut(is_across, first, count); }
+  Operand depths(int64_t first, int64_t count) const { return cut(!is_across, first, count); }
+
+  Floats as_words(int64_t per_word) const {
+    return {reinterpret_cast<float*>(stored.data), stored.rows, stored.cols / per_word,
+            stored.stride / per_word};
+  }
+
+  template <class Engine>
+  Floats pack_as_rows(Buffer buffer) const {
+    return is_across ? pack(FetchingAhead<Across<Engine, T>>{{stored}}, buffer)
+                     : pack_transposed(FetchingAhead<Down<Engine, T>>{{stored}}, buffer);
+  }
+
+  template <class Engine>
+  Floats pack_as_columns(Buffer buffer) const {
+    return is_across ? pack_transposed(FetchingAhead<Across<Engine, T>>{{stored}}, buffer)
+                     : pack(FetchingAhead<Down<Engine, T>>{{stored}}, buffer);
+  }
+
+ private:
+  Operand cut(bool rows, int64_t first, int64_t count) const {
+    Operand part = *this;
+    part.stored = rows ? stored.row_block(first, count) : stored.col_block(first, count);
+    return part;
+  }
+};
+
+// How the result is cut up: into bands of rows, and each band into blocks of columns.
+struct Pieces {
+  int64_t threads, rows, cols;
+
+  // A thread packs b for each band that it works on, and if `packs_a` the band too.
+  Pieces(int64_t m, int64_t n, int64_t words, bool packs_a)
+      : threads(m * n * words < (1 << 18) ? 1 : thread_count()) {
+    const int64_t panels = divide_up(n, kTileCols);
+    int64_t bands = divide_up(m, kBandRows);
+    while (packs_a && bands < threads && m * threads >= n * bands * (bands + 1)) ++bands;
+    while (bands * panels < 4 * threads && threads > 1 && m / bands >= 16 * kTileRows) ++bands;
+    const int64_t widest =
+        smaller(kBlockWords / (words * kTileCols), panels * bands / (kBlocksPerThread * threads));
+    rows = round_up(divide_up(m, bands), kTileRows);
+    cols = larger(1, widest) * kTileCols;
+  }
+};
+
+template <class Engine, class B, class Out>
+void multiply_piece(Floats a, Operand<B> b, Floats start, Matrix<Out> c, float* block) {
+  // A tile wide and dense, so that it is read in one stream.
+  const auto panel = [&](int64_t col) { return Buffer{block + col * a.cols, kTileCols}; };
+  for (int64_t j = 0; j < c.cols; j += kTileCols) {
+    b.lines(j, kTileCols).template pack_as_columns<Engine>(panel(j));
+  }
+  for (int64_t i = 0; i < c.rows; i += kTileRows) {
+    for (int64_t j = 0; j < c.cols; j += kTileCols) {
+      multiply_tile<Engine>(a.row_block(i, kTileRows), panel(j).shaped(a.cols, kTileCols),
+                            start.block(i, j, kTileRows, kTileCols),
+                            c.block(i, j, kTileRows, kTileCols));
+    }
   }
 }
 
-// Computes `c`, the piece of the result whose corner is at (row, col).
-template <class T>
-void matmul_piece(const Matmul& args, int64_t row, int64_t col, Floats c, MatmulBuffers buffers) {
-  for (int64_t k = 0; k < args.a.shape[1]; k += kDepth) {
-    const int64_t depth = smaller(kDepth, args.a.shape[1] - k);
-    const bool accumulate = k > 0 || args.accumulate || args.bias.data;
-    const Floats a = buffers.a.shaped(c.rows, depth);
-    for (int64_t i = 0; i < c.rows; i += 64) {
-      pack<T>(args.a, row + i, k, smaller(64, c.rows - i), depth, {a[i], a.stride},
-              buffers.staging);
-    }
-    for (int64_t first = 0; first < c.cols; first += kBlockCols) {
-      const Floats block = c.col_block(first, kBlockCols);
-      for (int64_t j = 0; j < block.cols; j += kTileCols) {
-        pack<T>(args.b, k, col + first + j, depth, smaller(kTileCols, block.cols - j),
-                buffers.panel(j), buffers.staging);
+// out = start + a b, over `depth` of k.
+template <class Engine, class T, class B, class Out>
+void multiply_pass(Operand<T> a, Operand<B> b, int64_t depth, Floats start, Matrix<Out> out) {
+  constexpr int64_t kPerWord = Engine::kPerWord;
+  const int64_t words = divide_up(depth, kPerWord);
+  const bool is_in_words = a.is_across && sizeof(T) * kPerWord == sizeof(float) &&
+                           depth % kPerWord == 0 && a.stored.stride % kPerWord == 0;
+  const Pieces piece(out.rows, out.cols, words, !is_in_words);
+  const int64_t bands = divide_up(out.rows, piece.rows), block_words = words * piece.cols;
+  const int64_t share = block_words + (is_in_words ? 0 : piece.rows * Arena::stride_for(words));
+  float* memory = workspace(piece.threads * share + bands);
+  int32_t* next_col = reinterpret_cast<int32_t*>(memory + piece.threads * share);
+  std::memset(next_col, 0, bands * sizeof(int32_t));
+
+  // Each thread starts on a band of its own, and then helps with what is left of the others.
+  parallel_for(piece.threads, [&](int64_t worker) {
+    float* block = memory + worker * share;
+    for (int64_t visit = 0; visit < bands; ++visit) {
+      const int64_t band = (worker * bands / piece.threads + visit) % bands, i = band * piece.rows;
+      const auto claim = [&] {
+        return __atomic_fetch_add(next_col + band, piece.cols, __ATOMIC_RELAXED);
+      };
+      int64_t j = claim();
+      if (j >= out.cols) continue;
+      const Operand<T> lines = a.lines(i, piece.rows);
+      const Floats rows = is_in_words ? lines.as_words(kPerWord)
+                                      : lines.template pack_as_rows<Engine>(
+                                            {block + block_words, Arena::stride_for(words)});
+      for (; j < out.cols; j = claim()) {
+        multiply_piece<Engine>(rows, b.lines(j, piece.cols),
+                               start.block(i, j, piece.rows, piece.cols),
+                               out.block(i, j, piece.rows, piece.cols), block);
       }
-      for (int64_t i = 0; i < block.rows; i += kTileRows) {
-        for (int64_t j = 0; j < block.cols; j += kTileCols) {
-          multiply_tile<FloatEngine>(
-              a.row_block(i, kTileRows), buffers.panel(j).shaped(depth, kTileCols),
-              block.row_block(i, kTileRows).col_block(j, kTileCols), accumulate);
-        }
-      }
     }
-  }
-}
-
-template <class T>
-void matmul(const Matmul& args) {
-  const Floats out{args.out.at<float>(), args.out.shape[0], args.out.shape[1], args.out.strides[0]};
-  if (out.rows == 0 || out.cols == 0) return;
-
-  // Cut the longer side of the pieces until every thread gets the same number of them.
-  const int64_t threads = out.rows * out.cols * args.a.shape[1] < (1 << 18) ? 1 : thread_count();
-  int64_t down = divide_up(out.rows, kPieceRows), across = 1;
-  while (down * across % threads != 0) ++(out.rows / down > out.cols / across ? down : across);
-  const int64_t rows = round_up(divide_up(out.rows, down), kTileRows);
-  const int64_t cols = round_up(divide_up(out.cols, across), kTileCols);
-  down = divide_up(out.rows, rows);
-  across = divide_up(out.cols, cols);
-
-  parallel_for(down * across, floats_for<MatmulBuffers>(), [&](int64_t piece, float* scratch) {
-    const int64_t row = piece / across * rows, col = piece % across * cols;
-    const Floats c = out.row_block(row, rows).col_block(col, cols);
-    if (args.bias.data) copy(Floats{args.bias.at<float>(col), c.rows, c.cols, 0}, c);
-    Arena arena{scratch};
-    matmul_piece<T>(args, row, col, c, MatmulBuffers(arena));
   });
+}
+
+template <class T, class B, class Out>
+void matmul_into(const Matmul& args) {
+  using Engine = typename Best<T>::Engine;
+  const int64_t m = args.out.shape[0], n = args.out.shape[1], k = args.a.shape[1];
+  const Operand<T> a(args.a, 1);
+  const Operand<B> b(args.b, 0);
+  const Matrix<Out> out{args.out.at<Out>(), m, n, args.out.strides[0]};
+  const Floats so_far{args.out.at<float>(), m, n, out.stride};  // Read only if it is fp32.
+  const Floats start = args.accumulate ? so_far : Floats{args.bias.at<float>(), m, n, 0};
+  if (m <= kFewRows && a.is_across && b.is_across) {
+    return multiply_few_rows<Engine>(a.stored, b.stored, start, out);
+  }
+  const int64_t passes = sizeof(Out) == sizeof(float) ? divide_up(k, kDepth * Engine::kPerWord) : 1;
+  const int64_t depth = round_up(divide_up(k, passes), 2 * kLanes);
+  for (int64_t first = 0; first < k; first += depth) {
+    multiply_pass<Engine>(a.depths(first, depth), b.depths(first, depth), smaller(depth, k - first),
+                          first == 0 ? start : so_far, out);
+  }
+}
+
+inline void matmul(const Matmul& args) {
+  if (args.out.shape[0] == 0 || args.out.shape[1] == 0) return;
+  const auto with_b = [&](auto b) {
+    args.out.dtype == DType::kFloat32 ? matmul_into<BFloat16, decltype(b), float>(args)
+                                      : matmul_into<BFloat16, decltype(b), BFloat16>(args);
+  };
+  if (args.a.dtype == DType::kFloat32) return matmul_into<float, float, float>(args);
+  args.b.dtype == DType::kFloat32 ? with_b(float{}) : with_b(BFloat16{});
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

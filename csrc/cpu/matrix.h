@@ -3,12 +3,6 @@
 
 #include "cpu/vec.h"
 
-#ifdef __clang__
-#define LIT_SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define LIT_SHUFFLE(a, b, ...) __builtin_shuffle(a, b, decltype(a < b){__VA_ARGS__})
-#endif
-
 namespace lit_bert::cpu::LIT_ISA {
 
 template <class T>
@@ -24,6 +18,10 @@ struct Matrix {
   }
   Matrix col_block(int64_t first, int64_t count) const {
     return {data + first, rows, smaller(count, cols - first), stride};
+  }
+  // A matrix with no data has blocks with none.
+  Matrix block(int64_t row, int64_t col, int64_t height, int64_t width) const {
+    return data ? row_block(row, height).col_block(col, width) : *this;
   }
 };
 
@@ -49,8 +47,10 @@ struct Arena {
   float* memory;
   int64_t used = 0;
 
+  static int64_t stride_for(int64_t cols) { return (divide_up(cols, 16) | 1) * 16; }
+
   Buffer take(int64_t rows, int64_t cols) {
-    const Buffer buffer{memory ? memory + used : nullptr, (divide_up(cols, 16) | 1) * 16};
+    const Buffer buffer{memory ? memory + used : nullptr, stride_for(cols)};
     used += rows * buffer.stride;
     return buffer;
   }
@@ -71,38 +71,6 @@ void copy(Matrix<From> source, Matrix<To> target) {
       store(target[row] + col, load(source[row] + col, count), count);
     });
   }
-}
-
-// Zeroes the lanes between each row's end and the next whole vector.
-inline void clear_padding(Floats matrix) {
-  const int64_t padding = round_up(matrix.cols, kLanes) - matrix.cols;
-  for (int64_t row = 0; padding && row < matrix.rows; ++row) {
-    std::memset(matrix[row] + matrix.cols, 0, padding * sizeof(float));
-  }
-}
-
-// Moves bits untouched, so it serves packed pairs of bf16 too.
-inline Floats transpose(Floats source, Buffer buffer) {
-  using Quad = float __attribute__((vector_size(16)));
-  const Floats target = buffer.shaped(source.cols, source.rows);
-  const int64_t rows = source.rows / 4 * 4, cols = source.cols / 4 * 4;
-  for (int64_t i = 0; i < rows; i += 4) {
-    for (int64_t j = 0; j < cols; j += 4) {
-      const Quad a = read<Quad>(source[i] + j), b = read<Quad>(source[i + 1] + j);
-      const Quad c = read<Quad>(source[i + 2] + j), d = read<Quad>(source[i + 3] + j);
-      const Quad ab01 = LIT_SHUFFLE(a, b, 0, 4, 1, 5), ab23 = LIT_SHUFFLE(a, b, 2, 6, 3, 7);
-      const Quad cd01 = LIT_SHUFFLE(c, d, 0, 4, 1, 5), cd23 = LIT_SHUFFLE(c, d, 2, 6, 3, 7);
-      const Quad turned[] = {
-          LIT_SHUFFLE(ab01, cd01, 0, 1, 4, 5), LIT_SHUFFLE(ab01, cd01, 2, 3, 6, 7),
-          LIT_SHUFFLE(ab23, cd23, 0, 1, 4, 5), LIT_SHUFFLE(ab23, cd23, 2, 3, 6, 7)};
-      for (int n = 0; n < 4; ++n) std::memcpy(target[j + n] + i, &turned[n], sizeof(Quad));
-    }
-  }
-  for (int64_t i = 0; i < source.rows; ++i) {
-    for (int64_t j = i < rows ? cols : 0; j < source.cols; ++j) target[j][i] = source[i][j];
-  }
-  clear_padding(target);
-  return target;
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -44,14 +44,52 @@ LIT_INLINE Vec abs(Vec x) { return Vec(Bits(x) & 0x7FFFFFFFu); }
 
 LIT_INLINE Ints lane_numbers() {
   Ints numbers{};
+#pragma GCC unroll 16
   for (int lane = 0; lane < kLanes; ++lane) numbers[lane] = lane;
   return numbers;
+}
+
+// Picks among the lanes of `a` and then `b`.
+LIT_INLINE Vec shuffle(Vec a, Vec b, Ints picks) {
+#ifdef __clang__  // Which lacks the builtin, but makes this loop a shuffle when the picks are
+                  // known.
+  Vec picked{};
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    picked[lane] = picks[lane] < kLanes ? a[picks[lane]] : b[picks[lane] - kLanes];
+  }
+  return picked;
+#else
+  return __builtin_shuffle(a, b, picks);
+#endif
 }
 
 LIT_INLINE float sum_lanes(Vec x) {
   double total = 0;
   for (int lane = 0; lane < kLanes; ++lane) total += x[lane];
   return static_cast<float>(total);
+}
+
+// Swaps the rows and columns of a square of lanes. Each round interleaves its two halves.
+LIT_INLINE void transpose(Vec (&square)[kLanes]) {
+  const Ints low = (lane_numbers() >> 1) + (lane_numbers() & 1) * kLanes, high = low + kLanes / 2;
+#pragma GCC unroll 4
+  for (int width = 1; width < kLanes; width *= 2) {
+    Vec mixed[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) {
+      mixed[i] = shuffle(square[i / 2], square[i / 2 + kLanes / 2], i % 2 ? high : low);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+}
+
+// The sum of the lanes in fp32, by halves.
+LIT_INLINE float fold_lanes(Vec x) {
+#pragma GCC unroll 4
+  for (int half = kLanes / 2; half > 0; half /= 2) x += shuffle(x, x, lane_numbers() ^ half);
+  return x[0];
 }
 
 LIT_INLINE float max_lanes(Vec x) {
@@ -123,6 +161,26 @@ void store(T* target, Vec x, int count) {
   store(padded, x);
   std::memcpy(target, padded, count * sizeof(T));
 }
+
+#ifdef __AVX512F__
+LIT_INLINE __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1u << count) - 1); }
+
+LIT_INLINE Vec load(const float* source, int count) {
+  return _mm512_maskz_loadu_ps(first_lanes(count), source);
+}
+
+LIT_INLINE Vec load(const BFloat16* source, int count) {
+  return Vec(widen(Halves(_mm256_maskz_loadu_epi16(first_lanes(count), source))) << 16);
+}
+
+LIT_INLINE void store(float* target, Vec x, int count) {
+  _mm512_mask_storeu_ps(target, first_lanes(count), x);
+}
+
+LIT_INLINE void store(BFloat16* target, Vec x, int count) {
+  _mm256_mask_storeu_epi16(target, first_lanes(count), __m256i(to_bfloat16(x)));
+}
+#endif
 
 template <class Count>
 LIT_INLINE void add_to(float* target, Vec x, Count count) {

@@ -15,7 +15,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
 from lit_bert.cli.compose import Composition, without_options
-from lit_bert.cli.hardware import default_precision, keep_freed_memory
+from lit_bert.cli.hardware import default_precision
 from lit_bert.cli.inspection import inspect
 from lit_bert.cli.launchers import launched_layout
 from lit_bert.cli.predictions import PredictionWriter
@@ -242,7 +242,6 @@ class LitBertCLI(LightningCLI):
             return inspect(data, task.blueprint.tokenizer, shown, output, self._inputs())
         if self.command == "sweep":
             return self._sweep()
-        keep_freed_memory()
         path = self.composition.checkpoint_path
         arguments = {"datamodule": data, "ckpt_path": path and str(path), "weights_only": True}
         try:

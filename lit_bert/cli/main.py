@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lit_bert import __version__
+from lit_bert.cli.allocator import tune_allocator
 from lit_bert.cli.launchers import is_first_rank
 from lit_bert.errors import UserError
 from lit_bert.signals import exit_on, handle_stop_signals
@@ -82,6 +83,7 @@ def _run(command: str, options: list[str]) -> None:
             raise UserError("info takes no options")
         print(COMMANDS["info"] if options else describe())
     else:
+        tune_allocator()  # Before any library makes a tensor.
         from lit_bert.cli.lightning_cli import LitBertCLI
 
         _set_up_messages()

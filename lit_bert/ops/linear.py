@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.ops import backend, native
-from lit_bert.ops.native.matmul import beats_torch
+from lit_bert.ops.native.matmul import beats_torch, right_operand
 
 
 def autocast(x: Tensor) -> Tensor:
@@ -20,5 +20,5 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for an `x` of `[rows, width]`."""
     x = autocast(x)
     if backend.requested() != "reference" and beats_torch(x):
-        return native.linear(x, autocast(weight), bias)  # type: ignore[no-any-return]
+        return native.linear(x, right_operand(weight, x), bias, x.dtype)  # type: ignore[no-any-return]
     return F.linear(x, weight, bias)

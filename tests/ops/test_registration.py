@@ -41,7 +41,8 @@ def op_arguments(dtype):
         ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, y, 0.1)),
         ("bias_activation", (x(5, 4), parameter(4), "gelu")),
         ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),
-        ("linear", (x(5, 4), x(3, 4), parameter(3))),
+        ("linear", (x(5, 4), x(3, 4), parameter(3), dtype)),
+        ("linear", (x(5, 4), parameter(3, 4), None, dtype)),
     ]
 
 

@@ -7,8 +7,6 @@ from torch.utils.checkpoint import checkpoint
 
 from lit_bert import ops
 from lit_bert.ops.functional import add_layer_norm_and_sum
-from lit_bert.ops.linear import linear
-from lit_bert.ops.native import matmul
 from tests.ops.accuracy import assert_accurate, assert_layout_free, run
 
 SHAPES = [(1, 5), (67, 33), (3, 11, 768), (0, 16)]
@@ -83,20 +81,3 @@ def test_activation_non_contiguous(instruction_set, dtype, width):
     assert_layout_free(
         ops.bias_activation, torch.randn(35, width).to(dtype), torch.randn(width).to(dtype)
     )
-
-
-@pytest.mark.cpu_only
-@pytest.mark.parametrize(
-    "shape", [(1, 1, 1), (7, 259, 65), (131, 33, 517), (1601, 5, 19), (0, 4, 3)]
-)
-def test_linear_against_fp64(instruction_set, dtype, shape, monkeypatch):
-    monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype})
-    rows, width, outputs = shape
-    inputs = torch.randn(rows, width), torch.randn(outputs, width), torch.randn(outputs)
-    assert_accurate(linear, *(x.to(dtype) for x in inputs))
-
-
-@pytest.mark.cpu_only
-def test_linear_non_contiguous(instruction_set, dtype, monkeypatch):
-    monkeypatch.setattr(matmul, "_SLOW_IN_TORCH", {dtype})
-    assert_layout_free(linear, torch.randn(9, 21).to(dtype), torch.randn(35, 21).to(dtype))

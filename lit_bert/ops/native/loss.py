@@ -14,11 +14,11 @@ from torch import Tensor
 
 from lit_bert.ops.devices import is_gpu, kernels_for
 from lit_bert.ops.native.layout import dense, empty_like, large_floats
-from lit_bert.ops.native.matmul import add_product, product
+from lit_bert.ops.native.matmul import add_product, product, right_operand
 from lit_bert.ops.native.registration import Op
 from lit_bert.packed import IGNORE
 
-CHUNK_LOGITS = 2**22
+CHUNK_LOGITS = 2**23
 GPU_CHUNK_LOGITS = 2**27
 
 Score = Callable[[Tensor, Tensor, float], None]
@@ -64,7 +64,7 @@ def mlm_loss(
     add_chunks = _add_all_rows if is_gpu(hidden.device) else _add_labelled_rows
     with torch.autocast(hidden.device.type, enabled=False):
         score = partial(_score, sums, label_smoothing, differentiate)
-        add_chunks(sums, score, hidden, weight.to(hidden.dtype), bias, labels, differentiate)
+        add_chunks(sums, score, hidden, weight, bias, labels, differentiate)
     return tuple(sums)  # type: ignore[return-value]
 
 
@@ -93,13 +93,14 @@ def _add_labelled_rows(
     if len(labelled) == 0:
         sums.grad_weight.zero_()
         return
+    weight = right_operand(weight, hidden)
     chunks = -(-len(labelled) // max(1, CHUNK_LOGITS // len(weight)))
     for number, rows in enumerate(labelled.tensor_split(chunks)):
         x = hidden[rows]
         logits = product(x, weight.T, bias)
         score(logits, labels[rows], 1.0)
         if differentiate:
-            sums.grad_hidden[rows] = product(logits, weight).float()
+            sums.grad_hidden[rows] = add_product(sums.grad_hidden[rows], logits, weight)
             add_product(sums.grad_weight, logits.T, x, first=number == 0)
             sums.grad_bias.add_(logits.sum(0))
 
@@ -115,7 +116,7 @@ def _add_all_rows(
 ) -> None:
     """For a GPU, which would have to be waited for to learn which rows are labelled."""
     hidden, vocabulary = hidden.masked_fill((labels == IGNORE)[:, None], 0), len(weight)
-    bias = None if bias is None else bias.to(hidden.dtype)
+    weight, bias = weight.to(hidden.dtype), None if bias is None else bias.to(hidden.dtype)
     if spare := -vocabulary % 8:  # cuBLAS's fast products need aligned rows.
         weight = F.pad(weight, (0, 0, 0, spare))
         bias = None if bias is None else F.pad(bias, (0, spare))

@@ -1,4 +1,8 @@
-"""The extension's matrix product, and where it is used in place of PyTorch's."""
+"""The extension's matrix product, and where it is used in place of PyTorch's.
+
+A product has the precision of its left operand. The right one may be fp32 all the same, and so may
+the result: mixed precision then needs no copy of a weight or of its gradient.
+"""
 
 from typing import Any
 
@@ -11,21 +15,25 @@ from lit_bert.ops.native.registration import Op
 
 
 def _slow_dtypes() -> frozenset[torch.dtype]:
-    """PyTorch sends fp32 to MKL, which is not tuned for AMD, and bf16 to scalar code on AVX2."""
+    """PyTorch sends fp32 to MKL, which is not tuned for AMD. For bf16 it has scalar code on AVX2,
+    and elsewhere generates a kernel for each new number of rows, which only Intel's AMX repays."""
     if extension is None or "avx2" not in extension.instruction_sets():
         return frozenset()
-    slow = {
-        torch.float32: extension.is_amd(),
-        torch.bfloat16: "avx512" not in extension.instruction_sets(),
-    }
-    return frozenset(dtype for dtype in slow if slow[dtype])
+    if extension.is_amd():
+        return frozenset({torch.float32, torch.bfloat16})
+    return frozenset(() if "avx512" in extension.instruction_sets() else {torch.bfloat16})
 
 
 _SLOW_IN_TORCH = _slow_dtypes()
 
 
 def beats_torch(x: Tensor) -> bool:
-    return x.device.type == "cpu" and x.dtype in _SLOW_IN_TORCH
+    return x.is_cpu and x.dtype in _SLOW_IN_TORCH
+
+
+def right_operand(b: Tensor, a: Tensor) -> Tensor:
+    """`b` in a dtype that `a` can be multiplied by."""
+    return b if b.dtype == torch.float32 and beats_torch(a) else b.to(a.dtype)
 
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, accumulate: bool) -> Tensor:
@@ -42,26 +50,25 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
     """`a @ b + bias`, without autograd."""
     if not beats_torch(a):
         return a @ b if bias is None else torch.addmm(bias.to(a.dtype), a, b)
-    out = a.new_empty(len(a), b.shape[1], dtype=torch.float32)
-    return _multiply(a, b, bias, out, accumulate=False).to(a.dtype)
+    return _multiply(a, b, bias, a.new_empty(a.shape[0], b.shape[1]), accumulate=False)
 
 
-def add_product(total: Tensor, a: Tensor, b: Tensor, first: bool) -> None:
+def add_product(total: Tensor, a: Tensor, b: Tensor, first: bool = False) -> Tensor:
     """`total += a @ b` for an fp32 total, which is overwritten if this is its `first` term."""
     if beats_torch(a):
-        _multiply(a, b, None, total, accumulate=not first)
-    elif a.dtype == total.dtype:
-        total.addmm_(a, b, beta=0 if first else 1)
-    elif first:
-        total.copy_(a @ b)
-    else:
-        total.add_(a @ b)
+        return _multiply(a, b, None, total, accumulate=not first)
+    if a.dtype == total.dtype:
+        return total.addmm_(a, b, beta=0 if first else 1)
+    return total.copy_(a @ b) if first else total.add_(a @ b)
+
+
+def _allocate(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return x.new_empty(x.shape[0], weight.shape[0], dtype=dtype)
 
 
 @Op
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    out = x.new_empty(len(x), len(weight), dtype=torch.float32)
-    return _multiply(x, weight.T, bias, out, accumulate=False).to(x.dtype)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Tensor:
+    return _multiply(x, weight.T, bias, _allocate(x, weight, bias, dtype), accumulate=False)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -70,13 +77,15 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
-    needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+    needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
+    ones = grad.new_ones(1, grad.shape[0])  # `sum` would first copy bf16 to fp32.
     return (
-        linear(grad, weight.T, None) if needs_x else None,
-        linear(grad.T, x.T, None) if needs_weight else None,
-        grad.sum(0, dtype=torch.float32) if needs_bias else None,
+        linear(grad, weight.T, None, x.dtype) if needs_x else None,
+        linear(grad.T, x.T, None, weight.dtype) if needs_weight else None,
+        linear(ones, grad.T, None, torch.float32)[0] if needs_bias else None,
+        None,
     )
 
 
-linear.register_fake(lambda x, weight, _: x.new_empty(x.shape[0], weight.shape[0]))
+linear.register_fake(_allocate)
 linear.register_autograd(_backward, setup_context=_save)
