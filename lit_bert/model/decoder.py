@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lit_bert.model.cache import Cache
 from lit_bert.model.transformer import Transformer
+from lit_bert.ops.linear import keeping_casts
 from lit_bert.packed import Packed
 
 
@@ -29,10 +30,12 @@ class Decoder:
         self.prefix = prompts.cu_seqlens[1:] * 0 if prompts.prefix is None else prompts.prefix
         self.cache = Cache(self.prefix, prompts.max_len + most_tokens) if cached else None
         self.pending = prompts  # What the model has yet to read.
+        self._casts: dict[Tensor, Tensor] = {}
 
     def logits(self) -> Tensor:
         """Of each row's next token."""
-        return self.head(self.encoder(self.pending, self.pending.ends, self.cache)).float()
+        with keeping_casts(self._casts):
+            return self.head(self.encoder(self.pending, self.pending.ends, self.cache)).float()
 
     def extend(self, parents: list[int], tokens: list[int]) -> None:
         """The rows become each parent with its token. A row may be dropped, or used twice."""

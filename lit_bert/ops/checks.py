@@ -1,5 +1,7 @@
 """Argument checks, shared by both backends. Every message begins with the argument's name."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 
@@ -19,16 +21,19 @@ def check_tensor(
         return
     if not isinstance(x, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(x).__name__}")
-    if shape is not None and (
-        x.dim() != len(shape)
-        or any(not isinstance(n, str) and n != size for n, size in zip(shape, x.shape, strict=True))
-    ):
+    if shape is not None and x.shape != shape and not _fits(x.shape, shape):
         wanted = ", ".join(map(str, shape))
         raise ValueError(f"{name} must have shape [{wanted}], not {list(x.shape)}")
     if not (x.dtype == dtype if dtype else x.is_floating_point()):
         raise ValueError(f"{name} must be {dtype or 'floating-point'}, not {x.dtype}")
     if beside is not None and x.device != beside.device:
         raise ValueError(f"{name} must be on {beside.device} like the other inputs, not {x.device}")
+
+
+def _fits(sizes: torch.Size, shape: tuple[int | str, ...]) -> bool:
+    return len(sizes) == len(shape) and all(
+        isinstance(n, str) or n == size for n, size in zip(shape, sizes, strict=True)
+    )
 
 
 def check_rate(name: str, rate: float) -> None:
@@ -58,16 +63,17 @@ def check_rows(
 ) -> None:
     if not _readable(cu_seqlens):
         return
-    lengths = cu_seqlens.long().diff()
-    if cu_seqlens[0] != 0 or cu_seqlens[-1] != tokens or (lengths < 0).any():
+    bounds = cu_seqlens.tolist()  # For so few numbers, torch's ops cost far more than Python's.
+    lengths = [end - start for start, end in pairwise(bounds)]
+    if bounds[0] != 0 or bounds[-1] != tokens or min(lengths, default=0) < 0:
         raise ValueError(f"cu_seqlens must go from 0 to the {tokens} tokens without decreasing")
-    if (lengths > max_len).any():
-        raise ValueError(f"max_len is {max_len}, but a row has {int(lengths.max())} tokens")
-    if prefix is not None and ((prefix < 0) | (prefix > lengths)).any():
-        raise ValueError("prefix must be between 0 and the length of its row")
-    if queries is not None and (
-        (queries.diff() <= 0).any() or ((queries < 0) | (queries >= tokens)).any()
+    if lengths and max(lengths) > max_len:
+        raise ValueError(f"max_len is {max_len}, but a row has {max(lengths)} tokens")
+    if prefix is not None and not all(
+        0 <= seen <= length for seen, length in zip(prefix.tolist(), lengths, strict=True)
     ):
+        raise ValueError("prefix must be between 0 and the length of its row")
+    if queries is not None and any(a >= b for a, b in pairwise([-1, *queries.tolist(), tokens])):
         raise ValueError(f"queries must be rising indices into the {tokens} tokens")
 
 
@@ -81,4 +87,4 @@ def check_labels(labels: Tensor, vocabulary: int) -> None:
 
 def _readable(x: Tensor) -> bool:
     """Reading values would stall a GPU or break a compiled graph."""
-    return x.device.type == "cpu" and not torch.compiler.is_compiling()
+    return x.is_cpu and not torch.compiler.is_compiling()

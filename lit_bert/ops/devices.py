@@ -13,6 +13,8 @@ try:
 except ImportError as error:
     load_failure = f"the extension did not load ({error}); rebuild it with `pip install .`"
 
+CPU: Any = extension and extension.Cpu()
+
 # The tests' emulator takes the place of these two.
 GPU_TYPE = "cuda"
 Gpu: Any = getattr(extension, "Gpu", None)
@@ -24,7 +26,7 @@ def is_gpu(device: torch.device) -> bool:
 
 def kernels_for(x: Tensor) -> Any:
     """An object whose methods are the kernels: on a GPU, for its current stream."""
-    return current_gpu(x.device) if is_gpu(x.device) else extension.Cpu()
+    return current_gpu(x.device) if is_gpu(x.device) else CPU
 
 
 def made_current(device: torch.device) -> torch.cuda.device:

@@ -183,7 +183,7 @@ def add_layer_norm_and_sum(
     arguments = (rows, bias, residual, gamma, beta, eps, dropout, draw_seed(dropout))
     backend = native if use_kernels(rows, "add_layer_norm") else fallback(rows)
     out, total, *_ = backend.add_layer_norm(*arguments)
-    return out.view(x.shape), total.view(x.shape)
+    return _shaped_like(x, out), _shaped_like(x, total)
 
 
 def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") -> Tensor:
@@ -195,7 +195,7 @@ def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") ->
         raise ValueError(f"activation must be one of {known}, not {activation!r}")
     rows = autocast(_as_rows(x))
     backend = native if use_kernels(rows, "bias_activation") else fallback(rows)
-    return backend.bias_activation(rows, bias, activation).view(x.shape)  # type: ignore[no-any-return]
+    return _shaped_like(x, backend.bias_activation(rows, bias, activation))
 
 
 def _check_rows_of(name: str, x: Tensor) -> None:
@@ -210,4 +210,8 @@ def _check_parameter(name: str, parameter: Tensor, x: Tensor) -> None:
 
 
 def _as_rows(x: Tensor) -> Tensor:
-    return x.reshape(-1, x.shape[-1])
+    return x if x.dim() == 2 else x.reshape(-1, x.shape[-1])
+
+
+def _shaped_like(x: Tensor, rows: Tensor) -> Tensor:
+    return rows if x.dim() == 2 else rows.view(x.shape)

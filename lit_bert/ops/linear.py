@@ -1,5 +1,9 @@
 """Matrix products, sent to whichever of PyTorch and the extension is faster on this processor."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,18 +11,44 @@ from torch import Tensor
 from lit_bert.ops import backend, native
 from lit_bert.ops.native.matmul import beats_torch, right_operand
 
+_casts: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("casts", default=None)
+
 
 def autocast(x: Tensor) -> Tensor:
     """`x` in the dtype that autocast, if it is on, gives to matrix products."""
-    device = x.device.type
-    if x.dtype != torch.float64 and torch.is_autocast_enabled(device):
-        return x.to(torch.get_autocast_dtype(device))
-    return x
+    device = "cpu" if x.is_cpu else x.device.type
+    if x.dtype == torch.float64 or not torch.is_autocast_enabled(device):
+        return x
+    dtype = torch.get_autocast_dtype(device)
+    return x if x.dtype == dtype else x.to(dtype)
+
+
+@contextmanager
+def keeping_casts(casts: dict[Tensor, Tensor]) -> Iterator[None]:
+    """Has autocast's copy of each weight kept in `casts`, which is stale once a weight changes.
+
+    Decoding spends its time reading the weights, and the copy is half their size.
+    """
+    token = _casts.set(casts)
+    try:
+        yield
+    finally:
+        _casts.reset(token)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for an `x` of `[rows, width]`."""
     x = autocast(x)
-    if backend.requested() != "reference" and beats_torch(x):
+    if x.dtype != weight.dtype and not torch.compiler.is_compiling():
+        weight = _kept_cast(weight)
+    if beats_torch(x) and backend.requested() != "reference":
         return native.linear(x, right_operand(weight, x), bias, x.dtype)  # type: ignore[no-any-return]
     return F.linear(x, weight, bias)
+
+
+def _kept_cast(weight: Tensor) -> Tensor:
+    if (casts := _casts.get()) is None:
+        return weight
+    if (cast := casts.get(weight)) is None:
+        cast = casts[weight] = autocast(weight)
+    return cast

@@ -31,11 +31,11 @@ def in_chunks(x: Tensor) -> Tensor:
 
 
 def parameter(x: Tensor | None) -> Tensor | None:
-    return None if x is None else dense(x.float())
+    return dense(x if x is None or x.dtype == torch.float32 else x.float())
 
 
 def empty_like(x: Tensor) -> Tensor:
-    return x.new_empty(x.shape)
+    return torch.empty_like(x, memory_format=torch.contiguous_format)
 
 
 def large_floats(like: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.devices import extension
+from lit_bert.ops.devices import CPU, extension
 from lit_bert.ops.native.layout import parameter
 from lit_bert.ops.native.registration import Op
 
@@ -33,16 +33,18 @@ def beats_torch(x: Tensor) -> bool:
 
 def right_operand(b: Tensor, a: Tensor) -> Tensor:
     """`b` in a dtype that `a` can be multiplied by."""
-    return b if b.dtype == torch.float32 and beats_torch(a) else b.to(a.dtype)
+    is_usable = b.dtype == a.dtype or (b.dtype == torch.float32 and beats_torch(a))
+    return b if is_usable else b.to(a.dtype)
+
+
+def _readable(x: Tensor) -> Tensor:
+    return x if 1 in x.stride() else x.clone(memory_format=torch.contiguous_format)
 
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, accumulate: bool) -> Tensor:
     if a.shape[1] == 0:
         return out if accumulate else out.zero_()
-    a, b = (
-        x if 1 in x.stride() else x.clone(memory_format=torch.contiguous_format) for x in (a, b)
-    )
-    extension.Cpu().matmul(a, b, parameter(bias), out, accumulate)
+    CPU.matmul(_readable(a), _readable(b), parameter(bias), out, accumulate)
     return out
 
 

@@ -21,6 +21,8 @@ class Op:
     def __init__(self, function: Callable[..., Any]) -> None:
         @wraps(function)
         def on_its_device(x: Tensor, *arguments: Any) -> Any:
+            if x.is_cpu:
+                return function(x, *arguments)
             with made_current(x.device):
                 return function(x, *arguments)
 
@@ -46,7 +48,7 @@ class Op:
     def __call__(self, x: Tensor, *arguments: Any) -> Any:
         if torch.compiler.is_compiling() or is_in_torch_dispatch_mode() or not _has_memory(x):
             return self.registered(x, *arguments)
-        return self.eager(x, *arguments)
+        return (self.eager if torch.is_grad_enabled() else self.run)(x, *arguments)
 
 
 def _has_memory(x: Tensor) -> bool:
