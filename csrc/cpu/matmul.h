@@ -72,6 +72,7 @@ struct Pieces {
       : threads(m * n * words < (1 << 18) ? 1 : thread_count()) {
     const int64_t panels = divide_up(n, kTileCols);
     int64_t bands = divide_up(m, kBandRows);
+    // The threads pack `bands * n` lines of b, and between them `threads / bands * m` of a.
     while (packs_a && bands < threads && m * threads >= n * bands * (bands + 1)) ++bands;
     while (bands * panels < 4 * threads && threads > 1 && m / bands >= 16 * kTileRows) ++bands;
     const int64_t widest =
@@ -122,9 +123,9 @@ void multiply_pass(Operand<T> a, Operand<B> b, int64_t depth, Floats start, Matr
       int64_t j = claim();
       if (j >= out.cols) continue;
       const Operand<T> lines = a.lines(i, piece.rows);
-      const Floats rows = is_in_words ? lines.as_words(kPerWord)
-                                      : lines.template pack_as_rows<Engine>(
-                                            {block + block_words, Arena::stride_for(words)});
+      const Buffer room{block + block_words, Arena::stride_for(words)};
+      const Floats rows =
+          is_in_words ? lines.as_words(kPerWord) : lines.template pack_as_rows<Engine>(room);
       for (; j < out.cols; j = claim()) {
         multiply_piece<Engine>(rows, b.lines(j, piece.cols),
                                start.block(i, j, piece.rows, piece.cols),

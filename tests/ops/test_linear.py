@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lit_bert.ops.devices import extension
-from lit_bert.ops.linear import linear
+from lit_bert.ops.linear import keeping_casts, linear
 from lit_bert.ops.native import matmul
 from tests.ops.accuracy import assert_accurate, assert_layout_free
 
@@ -81,6 +81,17 @@ def test_mixed_precision_keeps_no_copy_of_the_weight():
     with hooks, torch.autocast("cpu", torch.bfloat16):
         linear(x, weight.requires_grad_())
     assert [each.data_ptr() for each in saved if each.shape == weight.shape] == [weight.data_ptr()]
+
+
+def test_casts_are_kept_only_where_asked():
+    (x, weight, _), casts = operands(2, 8, 30), {}
+    with torch.autocast("cpu", torch.bfloat16):
+        with keeping_casts(casts):
+            before = linear(x, weight)
+            weight.mul_(2)
+            assert torch.equal(linear(x, weight), before)
+        assert casts[weight].dtype == torch.bfloat16
+        torch.testing.assert_close(linear(x, weight), 2 * before, rtol=0.02, atol=0.05)
 
 
 def test_non_contiguous(instruction_set, dtype):
