@@ -1,1 +1,1 @@
-"""`make bench`: each figure is measured beside its peer, in turns, in one process."""
+"""`make bench`: each figure is measured beside its peer, in turns, in one run."""

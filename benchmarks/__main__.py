@@ -1,95 +1,142 @@
 import argparse
-import itertools
 import logging
 import os
 import platform
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 import transformers
 
-from benchmarks import kernels, step, timing
-from lit_bert.cli.allocator import tune_allocator
+from benchmarks import chart, kernels
+from benchmarks.generation import generation
+from benchmarks.prediction import prediction
+from benchmarks.settings import Settings
+from benchmarks.table import NAMES, Result, Share, Speedup
+from benchmarks.tagging import crf
+from benchmarks.training import LONG, training
+from benchmarks.workers import apart
 from lit_bert.ops import backend
 
 ROOT = Path(__file__).parents[1]
-PARTS = ("attention", "nezha", "loss", "step")
-# For each task, a file among the public data sets and the sample that stands in for it.
-FILES = {
-    "pretrain": ("pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "corpus.txt"),
-    "classify": ("chnsenticorp/train.tsv", "reviews_train.tsv"),
-}
+KERNELS = ("attention", "nezha", "loss")
+GPU_PARTS = (*KERNELS, "step")
+PARTS = (*GPU_PARTS, "long", "predict", "generate", "crf")
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Times lit_bert beside its peers.")
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS)
+    parser.add_argument(
+        "--only",
+        choices=PARTS,
+        nargs="+",
+        help="step is training at length 128 and long at 512, each with its memory and its limit",
+    )
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
+    parser.add_argument(
+        "--dtype", choices=("bf16", "fp32"), help="for all but the kernels: this one alone"
+    )
+    parser.add_argument("--rounds", type=int, help="for all but the kernels: so many timed rounds")
     parser.add_argument(
         "--reuse-memory",
         action="store_true",
-        help="give both sides the allocator settings of lit-bert",
+        help="give the allocator settings of lit-bert to the kernels and to stock training too",
     )
+    parser.add_argument(
+        "--compile", action="store_true", help="add a tuned peer under torch.compile; takes minutes"
+    )
+    parser.add_argument("--classifier", type=Path, help="a fine-tuned model's folder, for predict")
+    parser.add_argument("--chart", type=Path, help="an SVG file to draw the speed-ups in")
     options = parser.parse_args()
+    possible = GPU_PARTS if options.device == "cuda" else PARTS
+    options.only = options.only or possible
+    if options.device == "cuda" and not torch.cuda.is_available():
+        parser.error(f"torch {torch.__version__} sees no GPU")
+    if not set(options.only) <= set(possible):
+        parser.error(f"the parts for a GPU are {', '.join(GPU_PARTS)}")
+    if options.rounds is not None and options.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    for folder in (options.classifier, options.chart and options.chart.parent):
+        if folder and not folder.is_dir():
+            parser.error(f"there is no folder {folder}")
+    return options
+
+
+def main() -> None:
+    options = parse_options()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
-    if options.reuse_memory:
-        tune_allocator()
-    torch.manual_seed(0)
-
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error(f"torch {torch.__version__} sees no GPU")
     os.environ.setdefault("LIT_BERT_BACKEND", "native")  # Or a fallback might be timed as ours.
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
-    has_data = options.data.is_dir()
-    if not has_data:
-        print(f"No data sets in {options.data}: the steps use the short samples.")
-    with torch.device(options.device):
-        dtypes = (time_gpu_kernels if options.device == "cuda" else time_cpu_kernels)(options.only)
-    for dtype in dtypes if "step" in options.only else []:
-        for task, (real, sample) in FILES.items():
-            file = options.data / real if has_data else ROOT / "samples" / sample
-            step.training_step(task, file, dtype, options.device)
+    dtypes = describe_hardware(options.device)
+    if not options.data.is_dir():
+        print(f"No data sets in {options.data}: the short samples stand in.")
+    settings = Settings(
+        dtypes=tuple(x for x in NAMES if NAMES[x] == options.dtype) or dtypes,
+        device=options.device,
+        data=options.data if options.data.is_dir() else None,
+        rounds=options.rounds,
+        reuse_memory=options.reuse_memory,
+        compile=options.compile,
+        classifier=options.classifier,
+    )
+    speedups = print_tables(measure(options.only, settings, dtypes))
+    if options.chart:
+        chart.draw(speedups, options.chart)
 
 
-def time_cpu_kernels(parts: Sequence[str]) -> list[torch.dtype]:
-    """Returns the dtypes that are worth training in."""
+def describe_hardware(device: str) -> tuple[torch.dtype, ...]:
+    """Returns the dtypes that are worth training in, the best first."""
+    if device == "cuda":
+        print(f"{torch.cuda.get_device_name()}, kernels {backend.describe_gpu()}")
+        return (torch.bfloat16 if backend.has_bf16("cuda") else torch.float16,)
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, kernels {backend.describe()}")
-    dtypes = [torch.float32, torch.bfloat16]
-    fast_dtypes = dtypes if backend.has_bf16("cpu") else dtypes[:1]
-    if not backend.has_bf16("cpu"):
-        print("No bf16 hardware: the loss and the step are timed in fp32 only.")
-    print(f"\n{timing.HEADER}")
-    if "attention" in parts:
-        for dtype, dropout, shape in itertools.product(dtypes, (0.1, 0), ((16, 128), (4, 512))):
-            kernels.attention(*shape, dtype, dropout)
-    if "nezha" in parts:
-        for dtype, dropout in itertools.product(dtypes, (0.1, 0)):
-            kernels.relative_attention(4, 512, dtype, dropout)
-    for dtype in fast_dtypes if "loss" in parts else []:
-        kernels.mlm_loss(dtype)
-    return fast_dtypes
+    if backend.has_bf16("cpu"):
+        return torch.bfloat16, torch.float32
+    print("No bf16 hardware: all but attention is timed in fp32 only.")
+    return (torch.float32,)
 
 
-def time_gpu_kernels(parts: Sequence[str]) -> list[torch.dtype]:
-    print(f"{torch.cuda.get_device_name()}, kernels {backend.describe_gpu()}\n\n{timing.HEADER}")
-    half = torch.bfloat16 if backend.has_bf16("cuda") else torch.float16
-    if "attention" in parts:
-        for dropout, shape in itertools.product((0.1, 0), ((256, 128), (64, 512))):
-            kernels.attention(*shape, half, dropout)
-        for mask in ("causal", "UniLM"):
-            kernels.attention(64, 512, half, 0.1, mask)
-        kernels.attention(64, 512, torch.float32, 0.1)
-    if "nezha" in parts:
-        kernels.relative_attention(64, 512, half, 0.1)
-    if "loss" in parts:
-        kernels.mlm_loss(half, tokens=16384)
-    return [half]
+def measure(
+    parts: Sequence[str], settings: Settings, dtypes: Sequence[torch.dtype]
+) -> Iterator[Result]:
+    """This process only directs: a child would inherit part of its allocator settings."""
+    if set(parts) & set(KERNELS):
+        on_device = kernels.on_gpu if settings.device == "cuda" else kernels.on_cpu
+        yield from apart(on_device, parts, dtypes, reuse_memory=settings.reuse_memory)
+    if "step" in parts:
+        yield from training(settings)
+    if "long" in parts:
+        yield from training(settings, LONG)
+    for name, part in (("predict", prediction), ("generate", generation), ("crf", crf)):
+        if name in parts:
+            yield from apart(part, settings, reuse_memory=True)  # For the peers too.
+
+
+def print_tables(results: Iterator[Result]) -> list[Speedup]:
+    """The speed-ups as they come, and the rest after them, even if a later part fails."""
+    speedups: list[Speedup] = []
+    shares: list[Share] = []
+    remarks: list[str] = []
+    try:
+        for result in results:
+            if isinstance(result, Speedup):
+                print(result if speedups else f"\n{Speedup.HEADER}\n{result}", flush=True)
+                speedups.append(result)
+            elif isinstance(result, Share):
+                shares.append(result)
+            else:
+                remarks.append(result)
+    finally:
+        if shares:
+            print("", Share.HEADER, *shares, sep="\n")
+        for remark in remarks:
+            print(f"\n{remark}")
+    return speedups
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Attention and the masked-LM loss alone, forward and backward."""
 
+import itertools
 import statistics
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import torch
@@ -8,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
-from benchmarks.timing import report, take_turns
+from benchmarks.table import NAMES, Speedup
+from benchmarks.timing import take_turns
 from lit_bert import ops
 from lit_bert.model.embeddings import relative_table
 from lit_bert.ops.backend import has_bf16
 
 HEADS, DIM, VOCABULARY = 12, 64, 21128
-NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 def autocast_to(dtype: torch.dtype, device: str) -> torch.autocast:
@@ -22,7 +24,9 @@ def autocast_to(dtype: torch.dtype, device: str) -> torch.autocast:
     return torch.autocast(device, dtype if mixed else None, enabled=mixed, cache_enabled=False)
 
 
-def attention(rows: int, length: int, dtype: torch.dtype, dropout: float, mask: str = "") -> None:
+def attention(
+    rows: int, length: int, dtype: torch.dtype, dropout: float, mask: str = ""
+) -> Iterator[Speedup]:
     """Rows are full, so skipping padding gains nothing. Each side has its own best layout.
 
     The mask is none, `causal`, or `UniLM` with a source of half the row.
@@ -62,11 +66,14 @@ def attention(rows: int, length: int, dtype: torch.dtype, dropout: float, mask: 
     if qkv.is_cuda:  # As FlashAttention counts: 2 products forward and 5 backward, of what is seen.
         flops = 7 * 2 * rows * HEADS * DIM * int(visible.sum())
         work += f", {flops / statistics.median(ours_times) / 1e12:.0f} TFLOP/s"
+    bar = (4 if dropout else 2) if qkv.is_cpu and dtype == torch.bfloat16 else None
     for name, times in zip(peers, peer_times, strict=True):
-        report(work, name, ours_times, times)
+        yield Speedup.of(work, name, ours_times, times, bar)
 
 
-def relative_attention(rows: int, length: int, dtype: torch.dtype, dropout: float) -> None:
+def relative_attention(
+    rows: int, length: int, dtype: torch.dtype, dropout: float
+) -> Iterator[Speedup]:
     """What NEZHA's positions cost, so the peer is our own kernel without them."""
     qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, requires_grad=True)
     cu_seqlens = torch.arange(rows + 1, dtype=torch.int32) * length
@@ -78,10 +85,11 @@ def relative_attention(rows: int, length: int, dtype: torch.dtype, dropout: floa
 
     contenders = [partial(run, table) for table in (relative_table(64, DIM, qkv.device), None)]
     work = f"NEZHA attention, {rows} x {length}, {NAMES[dtype]}, dropout {dropout:g}"
-    report(work, "our plain attention", *take_turns(contenders, rounds=21))
+    relative, plain = take_turns(contenders, rounds=21)
+    yield Speedup.of(work, "our plain attention", relative, plain)
 
 
-def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> None:
+def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> Iterator[Speedup]:
     """As in training: fp32 parameters, under autocast for 16 bits."""
     hidden = torch.randn(tokens, HEADS * DIM, dtype=dtype, requires_grad=True)
     weight = (torch.randn(VOCABULARY, HEADS * DIM) * 0.02).requires_grad_()
@@ -109,4 +117,32 @@ def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> None:
             for loss in (ours, peer)
         ]
         work = f"Masked-LM loss, {NAMES[dtype]}"
-        report(work, f"{name} linear + cross-entropy", *take_turns(contenders, rounds))
+        our_times, times = take_turns(contenders, rounds)
+        yield Speedup.of(work, f"{name} linear + cross-entropy", our_times, times)
+
+
+def on_cpu(parts: Sequence[str], fast_dtypes: Sequence[torch.dtype]) -> Iterator[Speedup]:
+    dtypes = [torch.float32, torch.bfloat16]
+    if "attention" in parts:
+        for dtype, dropout, shape in itertools.product(dtypes, (0.1, 0), ((16, 128), (4, 512))):
+            yield from attention(*shape, dtype, dropout)
+    if "nezha" in parts:
+        for dtype, dropout in itertools.product(dtypes, (0.1, 0)):
+            yield from relative_attention(4, 512, dtype, dropout)
+    for dtype in reversed(fast_dtypes) if "loss" in parts else []:
+        yield from mlm_loss(dtype)
+
+
+def on_gpu(parts: Sequence[str], dtypes: Sequence[torch.dtype]) -> Iterator[Speedup]:
+    (half,) = dtypes
+    torch.set_default_device("cuda")
+    if "attention" in parts:
+        for dropout, shape in itertools.product((0.1, 0), ((256, 128), (64, 512))):
+            yield from attention(*shape, half, dropout)
+        for mask in ("causal", "UniLM"):
+            yield from attention(64, 512, half, 0.1, mask)
+        yield from attention(64, 512, torch.float32, 0.1)
+    if "nezha" in parts:
+        yield from relative_attention(64, 512, half, 0.1)
+    if "loss" in parts:
+        yield from mlm_loss(half, tokens=16384)

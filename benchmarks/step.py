@@ -1,32 +1,38 @@
-"""A whole BERT-base training step, in Lightning's loop, beside transformers on the same batch."""
+"""The peers' side of a training race: a step of transformers, stock or tuned."""
 
-import tempfile
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import transformers
-from lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from benchmarks.kernels import NAMES, VOCABULARY, autocast_to
-from benchmarks.timing import now, report, seconds
+from benchmarks.settings import LEARNING_RATE
+from benchmarks.timing import seconds
+from benchmarks.workers import Pipe, forget_peak_memory, peak_memory
 from lit_bert.data.batch import Batch
 from lit_bert.packed import IGNORE
-from lit_bert.tasks import Classify, ClassifyData, Pretrain, PretrainData
 
-# Rows in a batch, steps of warming up, and timed steps.
-SIZES = {"cpu": (16, 1, 7), "cuda": (64, 5, 31)}
-PRECISIONS: dict[torch.dtype, Any] = {
-    torch.float32: "32-true",
-    torch.bfloat16: "bf16-mixed",
-    torch.float16: "16-mixed",
-}
+Inputs = dict[str, Tensor]
+
+_CLASSES = {"pretrain": "BertForPreTraining", "classify": "BertForSequenceClassification"}
 
 
-def padded(batch: Batch) -> dict[str, Tensor]:
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    tuned: bool = False  # It gets rows grouped by length, and projects only the masked tokens.
+    reuse_memory: bool = False
+    compiled: bool = False
+
+
+def padded(batch: Batch) -> Inputs:
     """The batch as transformers' collators give it: padded to its longest row."""
 
     def pad(values: Tensor, filler: int = 0) -> Tensor:
@@ -45,68 +51,70 @@ def padded(batch: Batch) -> dict[str, Tensor]:
     return {**inputs, "labels": pad(labels, IGNORE), "next_sentence_label": batch.labels}
 
 
-class Race(Callback):
-    """Times each of our steps, its loading included, and then has the peer take the same one."""
-
-    def __init__(self, peer_step: Callable[[dict[str, Tensor]], None], warm_up: int) -> None:
-        self.peer_step, self.warm_up = peer_step, warm_up
-        self.ours: list[float] = []
-        self.theirs: list[float] = []
-        self.real_tokens = self.padded_tokens = 0
-        self.began = now()
-
-    def on_train_batch_end(
-        self, trainer: Trainer, task: LightningModule, outputs: Any, batch: Batch, batch_idx: int
-    ) -> None:
-        ours, inputs = now() - self.began, padded(batch)
-        theirs = seconds(lambda: self.peer_step(inputs))
-        if trainer.global_step > self.warm_up:
-            self.ours.append(ours)
-            self.theirs.append(theirs)
-            self.real_tokens += len(batch.packed.ids)
-            self.padded_tokens += inputs["input_ids"].numel()
-        self.began = now()
+def stock_loss(model: Any, inputs: Inputs) -> Tensor:
+    loss: Tensor = model(**inputs).loss
+    return loss
 
 
-def training_step(task_name: str, file: Path, dtype: torch.dtype, device: str) -> None:
-    """Both start from the same random weights, and use dropout, clipping and fused AdamW."""
-    task_class, data_class, peer_class = {
-        "pretrain": (Pretrain, PretrainData, transformers.BertForPreTraining),
-        "classify": (Classify, ClassifyData, transformers.BertForSequenceClassification),
-    }[task_name]
-    peer = peer_class(transformers.BertConfig(vocab_size=VOCABULARY)).to(device)
-    peer.set_attn_implementation("sdpa")
-    optimizer = torch.optim.AdamW(peer.train().parameters(), lr=3e-5, fused=True)
-    scaler = torch.GradScaler(device, enabled=dtype == torch.float16)
+def tuned_loss(model: Any, inputs: Inputs) -> Tensor:
+    """The same loss, with the masked-LM head on the masked positions alone."""
+    if "next_sentence_label" not in inputs:
+        return stock_loss(model, inputs)
+    labels, rest = inputs["labels"], {k: v for k, v in inputs.items() if "label" not in k}
+    hidden, pooled = model.bert(**rest)[:2]
+    masked = (labels != IGNORE).nonzero(as_tuple=True)
+    tokens, pairs = model.cls(hidden[masked], pooled)
+    pair_loss = F.cross_entropy(pairs, inputs["next_sentence_label"])
+    return F.cross_entropy(tokens, labels[masked]) + pair_loss
 
-    def peer_step(inputs: dict[str, Tensor]) -> None:
-        with autocast_to(dtype, device):
-            loss = peer(**inputs).loss
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimizer)
-        torch.nn.utils.clip_grad_norm_(peer.parameters(), 1.0)
-        scaler.step(optimizer)
-        scaler.update()
-        optimizer.zero_grad()
 
-    rows, warm_up, rounds = SIZES[device]
-    race = Race(peer_step, warm_up)
-    data = data_class(train=file, batch_size=rows, vocab_size=VOCABULARY)
-    with tempfile.TemporaryDirectory() as folder:
-        peer.save_pretrained(folder)
-        data.choose_tokenizer(None).save(Path(folder), peer.config.max_position_embeddings)
-        Trainer(
-            accelerator=device,
-            devices=1,
-            precision=PRECISIONS[dtype],
-            max_steps=warm_up + rounds,
-            limit_val_batches=0,
-            callbacks=[race],
-            logger=False,
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-        ).fit(task_class(pretrained=folder, lr=3e-5), data)
-    padding = 1 - race.real_tokens / race.padded_tokens
-    work = f"Step of `{task_name}`, {NAMES[dtype]}, {race.real_tokens / rounds:,.0f} tokens"
-    report(work, f"transformers, {padding:.0%} padding", race.ours, race.theirs)
+class Stepper:
+    """What transformers' `Trainer` does in a step, without its collating and its bookkeeping."""
+
+    def __init__(self, peer: Peer, model: Any, dtype: torch.dtype) -> None:
+        self.peer, self.model, device = peer, model.train(), model.device.type
+        self.loss: Callable[[Any, Inputs], Tensor] = tuned_loss if peer.tuned else stock_loss
+        mixed = dtype != torch.float32
+        self.autocast = partial(torch.autocast, device, dtype if mixed else None, enabled=mixed)
+        self.optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
+        self.scaler = torch.GradScaler(device, enabled=dtype == torch.float16)
+        if peer.compiled:
+            model.bert.compile(dynamic=True)
+
+    def rehearse(self, batches: Sequence[Inputs]) -> None:
+        """Has the kernels for these shapes made, as they would be early in a long run."""
+        model = self.model
+        if not self.peer.compiled:  # One block has all the shapes.
+            config = copy.deepcopy(model.config)
+            config.num_hidden_layers = 1
+            model = type(model)(config).to(model.device)
+        for inputs in batches:
+            self._backward(model, inputs)
+        model.zero_grad()
+
+    def step(self, inputs: Inputs) -> None:
+        self._backward(self.model, inputs)
+        self.scaler.unscale_(self.optimizer)
+        torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+
+    def _backward(self, model: Any, inputs: Inputs) -> None:
+        with self.autocast():
+            loss = self.loss(model, {k: v.to(model.device) for k, v in inputs.items()})
+        self.scaler.scale(loss).backward()  # type: ignore[no-untyped-call]
+
+
+def serve(pipe: Pipe, peer: Peer, task: str, folder: Path, dtype: torch.dtype, device: str) -> None:
+    """Takes the batches to rehearse. Then for each batch it sends a step's seconds and the peak."""
+    model = getattr(transformers, _CLASSES[task]).from_pretrained(
+        folder, attn_implementation="sdpa"
+    )
+    stepper = Stepper(peer, model.to(device), dtype)
+    if batches := pipe.receive():
+        stepper.rehearse(batches)
+    forget_peak_memory()
+    pipe.send(None)
+    while True:
+        pipe.send((seconds(partial(stepper.step, pipe.receive())), peak_memory()))

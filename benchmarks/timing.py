@@ -1,12 +1,13 @@
-"""Timing in turns, and the table of results."""
+"""Timing in turns."""
 
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import torch
 
-HEADER = "| Work | Peer | Ours, ms | Peer, ms | Speed-up (quartiles) |\n|---|---|--:|--:|--:|"
+# Seconds. Idle threads spin for a while, and would take the cores from another pool or process.
+SETTLING = 0.2
 
 
 def now() -> float:
@@ -16,24 +17,29 @@ def now() -> float:
     return time.perf_counter()
 
 
-def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+def seconds(work: Callable[[], object], repeats: int = 1, pause: float = 0) -> float:
+    if pause:
+        time.sleep(pause)
     began = now()
     for _ in range(repeats):
         work()
     return (now() - began) / repeats
 
 
-def take_turns(contenders: Sequence[Callable[[], object]], rounds: int) -> list[list[float]]:
-    """Each one's times, after a round of warming up. A GPU gets ten calls at a time."""
+def take_turns(
+    contenders: Sequence[Callable[[], object]], rounds: int, warm_up: int = 1, pause: float = 0
+) -> list[list[float]]:
+    """Each one's times, after the rounds of warming up. A GPU gets ten calls at a time."""
     repeats = 10 if torch.cuda.is_initialized() else 1  # type: ignore[no-untyped-call]
-    laps = [[seconds(work, repeats) for work in contenders] for _ in range(rounds + 1)]
-    return [list(times) for times in zip(*laps[1:], strict=True)]
+    laps = [[seconds(work, repeats, pause) for work in contenders] for _ in range(warm_up + rounds)]
+    return [list(times) for times in zip(*laps[warm_up:], strict=True)]
 
 
-def report(work: str, peer: str, ours: Sequence[float], theirs: Sequence[float]) -> None:
-    """Medians. The ratio is taken within each round, which cancels the machine's slow drift."""
-    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
-    medians = [statistics.median(each) * 1000 for each in (ours, theirs)]
-    times = " | ".join(f"{ms:,.0f}" if ms >= 10 else f"{ms:.2f}" for ms in medians)
-    print(f"| {work} | {peer} | {times} | {middle:.2f}x ({low:.2f}-{high:.2f}) |", flush=True)
+def fastest(
+    ways: Mapping[str, Callable[[list[str]], object]], texts: list[str], pause: float = 0
+) -> str:
+    """Which of a peer's ways to do the work wins a short trial."""
+    if len(ways) == 1:
+        return next(iter(ways))
+    times = take_turns([partial(way, texts) for way in ways.values()], rounds=2, pause=pause)
+    return min(zip(map(min, times), ways, strict=True))[1]

@@ -1,0 +1,57 @@
+"""The speed-ups that have a bar, as a chart.
+
+`python -m benchmarks.chart CHART TABLE...` draws it from saved output, or from a page that has it.
+"""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+import matplotlib
+from matplotlib.figure import Figure
+
+from benchmarks.table import Speedup, read_speedups
+
+_BLUE, _GREY, _RED = "#7aa6d6", "#333333", "#c0392b"
+
+
+def draw(speedups: Iterable[Speedup], path: Path) -> None:
+    """If a row comes twice, the later one counts. If none has a bar, all are drawn."""
+    every = list({(row.work, row.peer): row for row in speedups}.values())
+    rows = [row for row in every if row.bar] or every
+    if not rows:
+        raise SystemExit(f"there are no speed-ups to draw in {path}")
+    places, ends = range(len(rows)), [max(*row.ratio, row.bar or 0) for row in rows]
+    # Text stays text, and ids and metadata are fixed, so the same rows give the same small file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
+        figure = Figure(figsize=(8.5, 0.9 + 0.27 * len(rows)), layout="constrained")
+        axes = figure.subplots()
+        axes.barh(places, [row.ratio.middle for row in rows], 0.62, color=_BLUE)
+        lows, highs = [row.ratio.low for row in rows], [row.ratio.high for row in rows]
+        axes.hlines(places, lows, highs, _GREY, linewidth=1.2, label="quartiles")
+        if bars := [(row.bar, place) for place, row in enumerate(rows) if row.bar]:
+            x, y = zip(*bars, strict=True)
+            axes.plot(x, y, "|", color=_RED, markersize=15, markeredgewidth=2, label="bar")
+        for place, row, end in zip(places, rows, ends, strict=True):
+            axes.text(end + max(ends) / 80, place, f"{row.ratio.middle:.2f}x", va="center")
+        axes.axvline(1, color=_GREY, linewidth=0.6, linestyle=":")
+        axes.set_yticks(places, [f"{row.work} / {row.peer}".replace("`", "") for row in rows])
+        axes.set(xlim=(0, max(ends) * 1.12), ylim=(len(rows) - 0.4, -0.6))
+        axes.set_xlabel("Speed-up over the peer")
+        axes.tick_params(left=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        figure.legend(loc="outside upper right", ncols=2, frameon=False)
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("chart", type=Path, help="The SVG or PNG file to write.")
+    parser.add_argument("tables", type=Path, nargs="+", help="Markdown.")
+    options = parser.parse_args()
+    text = "\n".join(table.read_text("utf-8") for table in options.tables)
+    draw(read_speedups(text), options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,45 @@
+"""Our side of a training race: `lit-bert fit` itself, held after each step."""
+
+from typing import Any, ClassVar
+
+from lightning import Callback, Trainer
+from lightning.fabric.utilities import move_data_to_device
+
+from benchmarks.timing import now
+from benchmarks.workers import Pipe, forget_peak_memory, peak_memory
+from lit_bert.cli.main import main
+from lit_bert.data.batch import Batch
+
+_SHOWN_BATCHES = 200  # From this many on, transformers' sampler groups as tightly as it ever does.
+
+
+class Turns(Callback):
+    """A lap runs from this hook to the next, so it has the loading, logging and other callbacks."""
+
+    pipe: ClassVar[Pipe]
+
+    def on_train_start(self, trainer: Trainer, task: Any) -> None:
+        steps = task.data.train_dataloader().steps()
+        first = steps.order[: _SHOWN_BATCHES * task.data.batch_size].tolist()
+        self.pipe.send([steps.row(index) for index in first])
+        forget_peak_memory()
+        self._wait()
+
+    def on_train_batch_end(
+        self, trainer: Trainer, task: Any, outputs: Any, batch: Batch, batch_idx: int
+    ) -> None:
+        lap = now() - self.began
+        on_host = move_data_to_device(batch, "cpu")
+        self.pipe.send((lap, peak_memory(), on_host))
+        self._wait()
+
+    def _wait(self) -> None:
+        self.pipe.receive()
+        self.began = now()
+
+
+def serve(pipe: Pipe, options: dict[str, object]) -> None:
+    """Sends the epoch's first rows. Then, when asked: a step's seconds, the peak, and the batch."""
+    Turns.pipe = pipe
+    typed = [f"--{name}={value}" for name, value in options.items()]
+    main(["fit", *typed, f"--trainer.callbacks+={Turns.__module__}.{Turns.__name__}"])

@@ -1,0 +1,29 @@
+"""The tuned peer's batches: grouped by length, and as much work as the others are given."""
+
+from collections.abc import Sequence
+
+import torch
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from lit_bert.data.batch import Batch, Row, collate
+
+
+def grouped_like(wanted: Sequence[Row], epoch: Sequence[Row], size: int) -> list[Batch]:
+    """Batches that transformers' sampler makes of `epoch`, with about the lengths of `wanted`.
+
+    Regrouping the few timed rows among themselves would leave far more padding than a real run
+    has. So they are sorted into batches, and each gives way to the sampler's nearest in tokens.
+    """
+    lengths = [len(row.ids) for row in epoch]
+    random = torch.Generator().manual_seed(0)
+    order = list(LengthGroupedSampler(size, lengths=lengths, generator=random))
+    groups = [group for group in _in_batches(order, size) if len(group) == size] or [order]
+    chosen = [
+        min(groups, key=lambda group: abs(sum(lengths[i] for i in group) - sum(like)))
+        for like in _in_batches(sorted((len(row.ids) for row in wanted), reverse=True), size)
+    ]
+    return [collate([epoch[index] for index in group], group) for group in chosen]
+
+
+def _in_batches(numbers: list[int], size: int) -> list[list[int]]:
+    return [numbers[first : first + size] for first in range(0, len(numbers), size)]

@@ -1,0 +1,55 @@
+"""Model folders that both lit_bert and transformers open."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from benchmarks.settings import PRECISIONS, Settings
+from lit_bert.tasks.base import Task
+from lit_bert.tasks.registry import task_named
+
+
+@contextmanager
+def random_bert(task: str, settings: Settings) -> Iterator[Path]:
+    """Random weights, and a tokenizer that is trained on the task's data, so no hub is needed."""
+    config = transformers.BertConfig(**settings.config)
+    data = task_named(task).data_class(train=settings.file(task), vocab_size=config.vocab_size)
+    with tempfile.TemporaryDirectory() as folder:
+        torch.manual_seed(0)
+        transformers.BertForPreTraining(config).save_pretrained(folder)
+        data.choose_tokenizer(None).save(Path(folder), config.max_position_embeddings)
+        yield Path(folder)
+
+
+def predicting_in(dtype: torch.dtype, task: Task) -> Task:
+    """As `lit_bert.load` would give the task if it had been trained in that dtype."""
+    task.predict(["a"])  # It loads the weights, and with them the precision that they came with.
+    task.trained_precision = PRECISIONS[dtype]
+    return task.eval()
+
+
+def inference_forms(
+    auto_class: Any, folder: Path, dtype: torch.dtype
+) -> dict[str, tuple[Any, Any]]:
+    """Each way for transformers to run in a dtype: a model, and a context to run it in."""
+
+    def load(weights: torch.dtype) -> Any:
+        return auto_class.from_pretrained(folder, dtype=weights, attn_implementation="sdpa").eval()
+
+    @contextmanager
+    def autocast() -> Iterator[None]:
+        # Not `inference_mode`, under which autocast would not keep the weights that it has cast.
+        with torch.no_grad(), torch.autocast("cpu", dtype):
+            yield
+
+    if dtype == torch.float32:
+        return {"fp32": (load(dtype), torch.inference_mode)}
+    return {
+        "bf16 weights": (load(dtype), torch.inference_mode),
+        "autocast": (load(torch.float32), autocast),
+    }
