@@ -1,5 +1,6 @@
 """The entry point: picks the command, and turns a user's mistake into one line."""
 
+import importlib
 import io
 import logging
 import signal
@@ -21,8 +22,12 @@ COMMANDS = {
     "predict": "write a JSON line for each input in --data.predict",
     "inspect": "with fit's options, show the rows as the model gets them",
     "sweep": "fit once for each point of a search, and compare",
+    "export": "write a trained model as a Hugging Face folder, or as ONNX",
+    "report": "write a run's curves, scores and worst mistakes as one web page",
+    "new-task": "start a project for a task of your own",
     "info": "show versions, the active kernels and the built-in configs",
 }
+_OWN_PARSERS = ("export", "report", "new-task")  # Each is the `main` of a module of its name.
 USAGE = "\n".join(
     [
         "usage: lit-bert COMMAND [-c CONFIG]... [--OPTION VALUE]...\n",
@@ -82,6 +87,10 @@ def _run(command: str, options: list[str]) -> None:
         if options and options != ["--help"]:
             raise UserError("info takes no options")
         print(COMMANDS["info"] if options else describe())
+    elif command in _OWN_PARSERS:
+        _set_up_messages()
+        tune_allocator()
+        importlib.import_module(f"lit_bert.cli.{command.replace('-', '_')}").main(options)
     else:
         tune_allocator()  # Before any library makes a tensor.
         from lit_bert.cli.lightning_cli import LitBertCLI
