@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, Literal
 
 from lit_bert.metrics.counts import Scores, Tally, mean
+from lit_bert.metrics.mistakes import Mistake, Mistakes, Place
 
 Rules = Literal["squad", "cmrc"]
 
@@ -46,8 +47,15 @@ def _f1(ours: str, gold: str, rules: Rules) -> float:
     return Tally(SequenceMatcher(None, a, b, False).find_longest_match().size, len(a), len(b)).f1
 
 
-def answers(outcomes: Sequence[tuple[str, Sequence[str]]], rules: Rules) -> Scores:
-    """Each outcome is an answer and its gold ones, of which an unanswerable question has none."""
+def answers(
+    outcomes: Sequence[tuple[str, Sequence[str]]],
+    rules: Rules,
+    places: Sequence[tuple[Place, Place]] = (),
+) -> Scores:
+    """Each outcome is an answer and its gold ones, of which an unanswerable question has none.
+
+    `places` says where in its passage each answer is, and the gold one, for the report to mark.
+    """
     exact, f1 = [], []
     for answer, golds in outcomes:
         ours = _normalise(answer, rules)
@@ -59,4 +67,9 @@ def answers(outcomes: Sequence[tuple[str, Sequence[str]]], rules: Rules) -> Scor
         for name, wanted in (("answerable_f1", True), ("unanswerable_f1", False)):
             pairs = zip(f1, outcomes, strict=True)
             values[name] = mean([score for score, (_, golds) in pairs if bool(golds) == wanted])
-    return Scores(values)
+    wrong = (
+        Mistake(at, answer, golds, -f1[at], {"f1": f1[at]}, places[at] if places else (None, None))
+        for at, (answer, golds) in enumerate(outcomes)
+        if not exact[at]
+    )
+    return Scores(values, mistakes=Mistakes.among("answer", len(outcomes), wrong))

@@ -1,5 +1,6 @@
 """Scores of classification and regression. An outcome is a prediction and its gold value."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -8,9 +9,15 @@ import torch
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from lit_bert.metrics.counts import Scores, Tally, class_table, mean, tally_by_class
+from lit_bert.metrics.mistakes import Mistake, Mistakes
+
+_MOST_POINTS = 1000
+
+Choice = tuple[str, str] | tuple[str, str, float]  # The last is the prediction's probability.
 
 
-def single_label(outcomes: Sequence[tuple[str, str]], labels: Sequence[str]) -> Scores:
+def single_label(choices: Sequence[Choice], labels: Sequence[str]) -> Scores:
+    outcomes = [choice[:2] for choice in choices]
     tallies = tally_by_class(([(0, ours)], [(0, gold)]) for ours, gold in outcomes)
     counts = Counter(outcomes)
     confusion = [
@@ -21,7 +28,13 @@ def single_label(outcomes: Sequence[tuple[str, str]], labels: Sequence[str]) -> 
         "accuracy": mean([ours == gold for ours, gold in outcomes]),
         "f1": mean([tally.f1 for tally in tallies.values()]),
     }
-    return Scores(values, {"classes": class_table(tallies), "confusion": confusion})
+    wrong = (
+        Mistake(at, ours, gold, sum(sure), {"confidence": sure[0]} if sure else {})
+        for at, (ours, gold, *sure) in enumerate(choices)
+        if ours != gold
+    )
+    tables = {"classes": class_table(tallies), "confusion": confusion}
+    return Scores(values, tables, Mistakes.among("label", len(choices), wrong))
 
 
 def multi_label(outcomes: Sequence[tuple[list[str], list[str]]]) -> Scores:
@@ -34,7 +47,13 @@ def multi_label(outcomes: Sequence[tuple[list[str], list[str]]]) -> Scores:
         "f1": mean([tally.f1 for tally in tallies.values()]),
         "micro_f1": Tally.total(tallies.values()).f1,
     }
-    return Scores(values, {"classes": class_table(tallies)})
+    wrong = (
+        Mistake(at, ours, gold, errors)
+        for at, (ours, gold) in enumerate(outcomes)
+        if (errors := len({*ours} ^ {*gold}))
+    )
+    mistakes = Mistakes.among("labels", len(outcomes), wrong)
+    return Scores(values, {"classes": class_table(tallies)}, mistakes)
 
 
 def regression(outcomes: Sequence[tuple[float, float]]) -> Scores:
@@ -45,4 +64,10 @@ def regression(outcomes: Sequence[tuple[float, float]]) -> Scores:
         with warnings.catch_warnings(action="ignore"):
             values["pearson"] = float(pearson_corrcoef(*scaled))
             values["spearman"] = float(spearman_corrcoef(*scaled))
-    return Scores(values)
+    wrong = (
+        Mistake(at, value, wanted, abs(value - wanted), {"error": value - wanted})
+        for at, (value, wanted) in enumerate(outcomes)
+        if value != wanted
+    )
+    points = list(outcomes[:: math.ceil(len(outcomes) / _MOST_POINTS)])
+    return Scores(values, mistakes=Mistakes.among("value", len(outcomes), wrong), points=points)

@@ -5,6 +5,8 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from lit_bert.metrics.mistakes import Mistakes
+
 Table = list[dict[str, Any]]
 
 
@@ -12,6 +14,9 @@ Table = list[dict[str, Any]]
 class Scores:
     values: dict[str, float] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    # For the report:
+    mistakes: Mistakes | None = None
+    points: list[tuple[float, float]] = field(default_factory=list)  # Predicted and gold values.
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,11 @@ def class_table(tallies: dict[str, Tally]) -> Table:
     return [
         {"label": name, **each.scores(), "support": each.gold} for name, each in tallies.items()
     ]
+
+
+def is_confusion(table: Table) -> bool:
+    """Whether each row is a gold label, with the counts of what was predicted for it."""
+    return all("gold" in row and isinstance(row.get("predicted"), dict) for row in table)
 
 
 def mean(values: Sequence[float]) -> float:

@@ -3,6 +3,7 @@
 from collections.abc import Container, Sequence
 
 from lit_bert.metrics.counts import Scores, Tally, class_table, mean, tally_by_class
+from lit_bert.metrics.mistakes import Kind, Mistake, Mistakes
 
 Spans = Sequence[tuple[int, int, str]]
 Outcome = tuple[str, Spans, Spans]  # The text, what was predicted in it, and the gold.
@@ -15,21 +16,33 @@ def _tallies(outcomes: Sequence[Outcome]) -> dict[str, Tally]:
     )
 
 
+def _mistakes(kind: Kind, outcomes: Sequence[Outcome]) -> Mistakes:
+    wrong = (
+        Mistake(at, ours, gold, errors)
+        for at, (_, ours, gold) in enumerate(outcomes)
+        if (errors := len({*ours} ^ {*gold}))
+    )
+    return Mistakes.among(kind, len(outcomes), wrong)
+
+
 def entities(outcomes: Sequence[Outcome]) -> Scores:
     """Counted over all entities of the whole set, as conlleval and seqeval do by default."""
     tallies = _tallies(outcomes)
-    return Scores(Tally.total(tallies.values()).scores(), {"classes": class_table(tallies)})
+    values, tables = Tally.total(tallies.values()).scores(), {"classes": class_table(tallies)}
+    return Scores(values, tables, _mistakes("entities", outcomes))
 
 
 def words(outcomes: Sequence[Outcome], known: Container[str] | None) -> Scores:
     """SIGHAN's scores. A gold word is out of vocabulary (OOV) if it is not `known`."""
     values = Tally.total(_tallies(outcomes).values()).scores()
+    mistakes = _mistakes("words", outcomes)
     if known is None:
-        return Scores(values)
+        return Scores(values, mistakes=mistakes)
     found: dict[bool, list[bool]] = {True: [], False: []}
     for text, ours, gold in outcomes:
         predicted = set(ours)
         for span in gold:
             found[text[span[0] : span[1]] in known].append(span in predicted)
     values["oov_rate"] = len(found[False]) / max(1, len(found[False]) + len(found[True]))
-    return Scores(values | {"oov_recall": mean(found[False]), "iv_recall": mean(found[True])})
+    values |= {"oov_recall": mean(found[False]), "iv_recall": mean(found[True])}
+    return Scores(values, mistakes=mistakes)
