@@ -7,7 +7,7 @@ import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -25,9 +25,11 @@ from lit_bert.ops.backend import has_bf16
 from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
 from lit_bert.tasks.interruptions import Interruptions
 from lit_bert.tasks.optimized import OptimizedModel
 from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
+from lit_bert.tasks.outcomes import in_data_order, with_texts
 from lit_bert.tasks.ranks import gather_from_ranks, sum_over_ranks
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.trainer_checks import check_trainer
@@ -78,8 +80,9 @@ class Task(OptimizedModel):
         self.patience, self.checkpoint_minutes = patience, checkpoint_minutes
         self.checkpoint_activations = checkpoint_activations
         self.outcomes: list[Any] = []  # Of the examples scored so far; see `evaluate`.
-        self.tables: dict[str, Table] = {}
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
+        self.summary = Scores()  # Likewise.
+        self._scored: list[int] = []
         self._totals: defaultdict[str, float] = defaultdict(float)
         self._counts: Counter[str] = Counter()
         self._loss_names: list[str] = []
@@ -101,6 +104,10 @@ class Task(OptimizedModel):
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
         """The scores beyond the terms' means, from the outcomes of all ranks."""
         return Scores()
+
+    @property
+    def tables(self) -> dict[str, Table]:
+        return self.summary.tables
 
     # Training
 
@@ -248,6 +255,7 @@ class Task(OptimizedModel):
         counts = {"rows": int((batch.labels != IGNORE).sum()), "targets": len(batch.targets)}
         self._loss_names = [name for name, term in terms.items() if term.in_loss]
         self._counts["examples"] += len(batch.indices)
+        self._scored += batch.indices
         for name, term in terms.items():
             self._totals[name] += float(term.total)
             self._counts[name] += counts[term.per]
@@ -266,16 +274,19 @@ class Task(OptimizedModel):
     def on_test_epoch_end(self) -> None:
         self._finish_evaluation("test")
 
-    def _finish_evaluation(self, part: str) -> None:
-        gathered = gather_from_ranks((self._totals, self._counts, self.outcomes))
-        totals, counts, outcomes = zip(*gathered, strict=True)
+    def _finish_evaluation(self, part: Part) -> None:
+        gathered = gather_from_ranks((self._totals, self._counts, self.outcomes, self._scored))
+        totals, counts, outcomes, scored = zip(*gathered, strict=True)
         count = sum(counts, Counter[str]())
         means = {
             name: sum(rank[name] for rank in totals) / max(count[name], 1) for name in totals[0]
         }
-        self._totals, self._counts, self.outcomes = defaultdict(float), Counter(), []
-        summary = self.summarise([each for rank in outcomes for each in rank], means)
-        self.tables = summary.tables
+        self._totals, self._counts = defaultdict(float), Counter()
+        self.outcomes, self._scored = [], []
+        ordered, indices = in_data_order(outcomes, scored)
+        summary = self.summarise(ordered, means)
+        mistakes = with_texts(summary.mistakes, indices, self.data, part)
+        self.summary = replace(summary, mistakes=mistakes)
         scores = {"loss": sum(means[name] for name in self._loss_names), **means, **summary.values}
         self.scores = {f"{part}/{name}": value for name, value in scores.items()}
         self.scores[f"{part}/examples"] = count["examples"]

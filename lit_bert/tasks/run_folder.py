@@ -1,4 +1,4 @@
-"""Writes a run folder's checkpoints, `model/` and `metrics.json`."""
+"""Writes a run folder's checkpoints, `model/`, `metrics.json` and evaluations."""
 
 import json
 import logging
@@ -17,6 +17,7 @@ from safetensors import SafetensorError
 
 from lit_bert.data.files import read_json_object
 from lit_bert.errors import UserError
+from lit_bert.metrics.evaluation import Evaluation, evaluation_path
 from lit_bert.storage import FORMAT_VERSION, replacing
 from lit_bert.tasks.checkpoint import read_checkpoint, write_checkpoint
 from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite, sole_writer
@@ -100,6 +101,7 @@ class RunFolder(Checkpoint):
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
             self._add_metrics(trainer, task.scores)
+            self._save_evaluation(trainer, task, "val", trainer.ckpt_path)
         elif not trainer.sanity_checking:
             _refuse_divergence(task, map(math.isfinite, task.scores.values()))
             name, mode = task.monitor
@@ -110,6 +112,7 @@ class RunFolder(Checkpoint):
             self.save_last(trainer, task)
             if is_best:
                 self._save_best(trainer, task)
+                self._save_evaluation(trainer, task, "val", self.checkpoint("best"))
             since = self.standing.since_best
             if task.patience and since >= task.patience and not trainer.should_stop:
                 log.info("Stopping early: %s has not improved for %s validations.", name, since)
@@ -117,6 +120,7 @@ class RunFolder(Checkpoint):
 
     def on_test_end(self, trainer: Trainer, task: Any) -> None:
         self._add_metrics(trainer, task.scores | _skipped(task, "test"))
+        self._save_evaluation(trainer, task, "test", trainer.ckpt_path)
         if self.path and trainer.is_global_zero and task.tables:
             tables = {"format_version": FORMAT_VERSION, **task.tables}
             with replacing(self.path / _TABLES) as draft:
@@ -172,6 +176,25 @@ class RunFolder(Checkpoint):
                 task.save_folder(self.path / "model")
             self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
             (self.path / _TABLES).unlink(missing_ok=True)
+            for part in ("val", "test"):
+                evaluation_path(self.path, part).unlink(missing_ok=True)
+
+    def _save_evaluation(
+        self, trainer: Trainer, task: Any, part: str, checkpoint: str | Path | None
+    ) -> None:
+        if not (self.path and trainer.is_global_zero):
+            return
+        evaluation = Evaluation(
+            scores=_storable(task.scores),
+            tables=task.tables,
+            points=task.summary.points,
+            mistakes=task.summary.mistakes,
+            monitor=task.monitor[0],
+            checkpoint=Path(checkpoint).name if checkpoint else None,
+            data=task.data.patterns[part],
+        )
+        with _writing(path := evaluation_path(self.path, part)):
+            evaluation.write(path)
 
     def _metrics(self) -> dict[str, Any]:
         exists = self.path and (self.path / "metrics.json").exists()
@@ -181,7 +204,7 @@ class RunFolder(Checkpoint):
         if not (self.path and trainer.is_global_zero):
             return
         metrics = self._metrics() if keep else {}
-        metrics |= {name: x if math.isfinite(x) else None for name, x in scores.items()}
+        metrics |= _storable(scores)
         with replacing(self.path / "metrics.json") as draft:
             draft.write_text(json.dumps(metrics, indent=2) + "\n")
 
@@ -193,6 +216,10 @@ def _writing(path: Path) -> Iterator[None]:
     except (OSError, SafetensorError) as error:
         reason = getattr(error, "strerror", None) or error
         raise UserError(f"cannot write {path}: {reason}; what it held before is intact") from None
+
+
+def _storable(scores: dict[str, float]) -> dict[str, float | None]:
+    return {name: x if math.isfinite(x) else None for name, x in scores.items()}
 
 
 def _skipped(task: Any, *parts: str) -> dict[str, int]:

@@ -56,7 +56,7 @@ def test_the_run_folder(classify_run):
     files = {path.relative_to(classify_run).as_posix() for path in classify_run.rglob("*.*")}
     assert {name for name in files if not name.startswith("logs/")} == {
         *("config.yaml", "metrics.json", "checkpoints/best.ckpt", "checkpoints/last.ckpt"),
-        *("model/config.json", "model/model.safetensors"),
+        *("evaluations/val.json", "model/config.json", "model/model.safetensors"),
         *("model/tokenizer.json", "model/tokenizer_config.json"),
     }
     assert metrics(classify_run)["train/examples"] == 320
