@@ -27,6 +27,7 @@ from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
 from lit_bert.tasks.interruptions import Interruptions
+from lit_bert.tasks.logs import align_logged_step, log_options
 from lit_bert.tasks.optimized import OptimizedModel
 from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
 from lit_bert.tasks.outcomes import in_data_order, with_texts
@@ -130,6 +131,7 @@ class Task(OptimizedModel):
                 "the ranks do not start from the same place; every node must see the same "
                 "checkpoint and the same training data"
             )
+        log_options(self.trainer, self)
 
     def check_run(self, trainer: Trainer, data: TaskData[Any]) -> None:
         if not any(parameter.requires_grad for parameter in self.parameters()):
@@ -169,6 +171,7 @@ class Task(OptimizedModel):
             if isinstance(config.scheduler, WarmupDecay):
                 config.scheduler.plan(self.optimization.warmup, self._last_step)
         self._step_loss, self._step_began = torch.zeros((), device=self.device), None
+        align_logged_step(self.trainer)
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Dropout then follows from the position, and a checkpoint needs no generator's state.

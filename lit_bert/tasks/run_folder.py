@@ -21,6 +21,7 @@ from lit_bert.metrics.evaluation import Evaluation, evaluation_path
 from lit_bert.storage import FORMAT_VERSION, replacing
 from lit_bert.tasks.checkpoint import read_checkpoint, write_checkpoint
 from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite, sole_writer
+from lit_bert.tasks.logs import add_csv_logger
 from lit_bert.tasks.standing import Standing, validation_digest
 
 log = logging.getLogger(__name__)
@@ -64,6 +65,7 @@ class RunFolder(Checkpoint):
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if self.path is None:
             return
+        add_csv_logger(trainer, self.path)
         if trainer.is_global_zero:
             self._claim.enter_context(sole_writer(self.path))
         if trainer.global_step == 0:  # Not a second `fit` on the same Trainer.
