@@ -1,0 +1,99 @@
+"""What a page lacks, why, and how to get it."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lit_bert.report.run import PARTS, Run
+
+_FEW_POINTS = 5
+_WITHOUT_MISTAKES = ("pretrain", "lm")
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+    command: str = ""
+
+
+def notes_on(run: Run) -> list[Note]:
+    on_training = [*_on_progress(run), *_on_curves(run), *_on_validation(run)]
+    return [*(on_training if run.was_trained else ()), *_on_mistakes(run)]
+
+
+def _on_progress(run: Run) -> Iterator[Note]:
+    if run.is_finished:
+        return
+    text = "This run has not finished: it is still training, or it was stopped."
+    if (last := run.path / "checkpoints/last.ckpt").is_file():
+        command = f"lit-bert fit --ckpt_path {shlex.quote(str(last))}"
+        yield Note(f"{text} A stopped run goes on with", command)
+    else:
+        yield Note(f"{text} It has saved no checkpoint yet.")
+
+
+def _on_curves(run: Run) -> Iterator[Note]:
+    points = len(run.curves.series.get("train/loss", ()))
+    if points >= _FEW_POINTS or (points and not run.is_finished):
+        return
+    if points:
+        yield Note(
+            "The run was too short for full curves. For more points, train with",
+            "--trainer.log_every_n_steps 1",
+        )
+    elif any(run.path.glob("*/*/events.out.tfevents.*")) and not (run.path / "logs").is_dir():
+        yield Note(
+            "There are no training curves, because only TensorBoard logged this run. See them with",
+            f"tensorboard --logdir {shlex.quote(str(run.path))}",
+        )
+    elif run.is_finished or run.config.get("trainer", {}).get("logger") is False:
+        yield Note(
+            "There are no training curves, because the folder has no CSV log. Train with",
+            "--trainer.logger true",
+        )
+    else:
+        yield Note("There are no training curves: no step has been logged yet.")
+
+
+def _on_validation(run: Run) -> Iterator[Note]:
+    if "val" in run.evaluations:
+        return
+    if run.is_finished:
+        text = "The run had no validation data. To score its model on some, run"
+        yield Note(text, _scoring(run, "val"))
+    else:
+        yield Note("There are no validation scores yet.")
+
+
+def _on_mistakes(run: Run) -> Iterator[Note]:
+    if run.task in _WITHOUT_MISTAKES:
+        return
+    for part in run.unrecorded:
+        yield Note(
+            f"The {PARTS[part].lower()} mistakes are missing: earlier versions did not record "
+            "them. To get them, run",
+            _scoring(run, part),
+        )
+    recorded = [each for part, each in run.evaluations.items() if part not in run.unrecorded]
+    if not all(each.mistakes for each in recorded):
+        yield Note(
+            "This task records no mistakes. It would with one outcome for each example, and its "
+            "scores from lit_bert.metrics."
+        )
+
+
+def _scoring(run: Run, part: str) -> str:
+    """The data's path is spelt out, as the file may have moved since."""
+    words = ["lit-bert", "validate" if part == "val" else "test"]
+    if run.checkpoint:
+        words += ["--ckpt_path", str(run.checkpoint)]
+    else:
+        model = str(run.path) if run.model else "MODEL"
+        words += ["-c", f"task/{run.task or 'TASK'}", "--model.pretrained", model]
+        words += ["--trainer.default_root_dir", str(run.path)]
+    data = run.config.get("data", {})
+    is_held_out = part == "val" and part in run.evaluations and data and not data.get(part)
+    if not is_held_out:
+        given = data.get(part) or "FILE"
+        words += [f"--data.{part}", f"[{','.join(given)}]" if isinstance(given, list) else given]
+    return shlex.join(words)

@@ -1,0 +1,123 @@
+"""What a run folder holds. Any part of it may be absent."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import yaml
+
+from lit_bert.data.files import read_json_object, read_text
+from lit_bert.errors import UserError
+from lit_bert.metrics.evaluation import Evaluation, evaluation_path
+from lit_bert.report.curves import Curves
+from lit_bert.storage import FORMAT_VERSION, check_format
+
+PARTS = {"val": "Validation", "test": "Test"}
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    config: dict[str, Any]  # Empty if the run was made from Python.
+    model: dict[str, Any]  # model/config.json
+    metrics: dict[str, Any]
+    curves: Curves
+    evaluations: dict[str, Evaluation]  # Of the parts that have been scored.
+    unrecorded: list[str]  # Those of them whose mistakes were not kept.
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        if not path.is_dir():
+            raise _not_a_run(path)
+        config, curves = _read_config(path), Curves.read(path)
+        model, metrics = (_read_json(path / name) for name in ("model/config.json", "metrics.json"))
+        has_scores = any(name.startswith(("train/", "val/", "test/")) for name in metrics)
+        if not (config or has_scores or curves.series or _checkpoint(path)):
+            raise _not_a_run(path)
+        if metrics.get("train/steps") == curves.last_step("train/"):
+            curves.drop_after(metrics["train/steps"])  # `validate` on the same Trainer logs there.
+        evaluations, unrecorded = {}, []
+        for part in PARTS:
+            if f"{part}/loss" not in metrics:
+                continue
+            if recorded := _recorded(path, part, metrics):
+                evaluations[part] = recorded
+            else:
+                evaluations[part] = _from_scores(path, part, metrics)
+                unrecorded.append(part)
+        return cls(path, config, model, metrics, curves, evaluations, unrecorded)
+
+    @property
+    def task(self) -> str | None:
+        task: str | None = self.config.get("task") or self.model.get("lit_bert", {}).get("task")
+        return task
+
+    @property
+    def checkpoint(self) -> Path | None:
+        """The one that `model/` was made from."""
+        return _checkpoint(self.path)
+
+    @property
+    def was_trained(self) -> bool:
+        """Otherwise the folder only holds the scores of a model from elsewhere."""
+        return bool(self.config or self.model or self.curves.series or self.checkpoint)
+
+    @property
+    def is_finished(self) -> bool:
+        """A run that ended and was then extended has logged steps beyond that end."""
+        return bool(self.metrics.get("train/steps", -1) >= self.curves.last_step("train/"))
+
+    @property
+    def scored_step(self) -> int | None:
+        """The validation in the logs that the stored scores are from."""
+        if (loss := self.metrics.get("val/loss")) is None:
+            return None
+        logged = self.curves.series.get("val/loss", {})
+        step = min(logged, key=lambda step: abs(logged[step] - loss), default=None)
+        return step if step and math.isclose(logged[step], loss, rel_tol=1e-6) else None  # fp32
+
+
+def _not_a_run(path: Path) -> UserError:
+    outer = [each for each in path.parents[:2] if (each / "checkpoints").is_dir()]
+    inner = sorted(each.parent for each in path.glob("*/checkpoints"))
+    hint = next((f"; try {each}" for each in (*inner, *outer)), "")
+    return UserError(f"{path} {'is not a run folder' if path.exists() else 'does not exist'}{hint}")
+
+
+def _checkpoint(run: Path) -> Path | None:
+    paths = (run / f"checkpoints/{name}.ckpt" for name in ("best", "last"))
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    return read_json_object(path) if path.exists() else {}
+
+
+def _read_config(run: Path) -> dict[str, Any]:
+    """The latest that `fit` wrote. One with no format version is the user's own."""
+    paths = (run / name for name in ("config.yaml", "config.resolved.yaml"))
+    for path in sorted(filter(Path.is_file, paths), key=lambda path: -path.stat().st_mtime):
+        try:
+            config = yaml.safe_load(read_text(path))
+        except yaml.YAMLError as error:
+            raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        if isinstance(config, dict) and {"task", "format_version"} <= config.keys():
+            check_format(config["format_version"], path)
+            return config
+    return {}
+
+
+def _recorded(run: Path, part: str, metrics: dict[str, Any]) -> Evaluation | None:
+    """Not if its scores are no longer the run's, as after a command of an earlier version."""
+    if not (path := evaluation_path(run, part)).exists():
+        return None
+    evaluation = Evaluation.read(path)
+    return evaluation if evaluation.scores.items() <= metrics.items() else None
+
+
+def _from_scores(run: Path, part: str, metrics: dict[str, Any]) -> Evaluation:
+    path = run / f"{part}_tables.json"
+    tables = _read_json(path)
+    check_format(tables.pop("format_version", FORMAT_VERSION), path)
+    return Evaluation({k: v for k, v in metrics.items() if k.startswith(f"{part}/")}, tables)
