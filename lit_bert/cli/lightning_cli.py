@@ -144,6 +144,17 @@ class LitBertCLI(LightningCLI):
         if self.folder and self.command == "fit":
             refuse_to_overwrite(self.folder, self.composition.checkpoint_path)
 
+    def instantiate_classes(self) -> None:
+        try:
+            super().instantiate_classes()
+        except ValueError as error:  # jsonargparse buries that a logger's package is missing.
+            cause: BaseException | None = error
+            while cause and not isinstance(cause, ModuleNotFoundError):
+                cause = cause.__cause__
+            if cause is None:
+                raise
+            raise UserError(f"--trainer: {' '.join(str(cause).split())}") from None
+
     def _choose_folder(self) -> Path | None:
         if self.command in _PREPARING:
             return None

@@ -194,9 +194,9 @@ class Classify(FeatureTask):
             golds = [value for (value,) in batch.values.tolist()]
         elif self.problem == "multi_label":
             golds = [[labels[number] for number in row.nonzero()[0]] for row in batch.values]
-        self.outcomes += zip(
-            (record["label"] for record in self._decide(logits)), golds, strict=True
-        )
+        for record, gold in zip(self._decide(logits), golds, strict=True):
+            sure = [max(record["scores"].values())] if self.problem == "single_label" else []
+            self.outcomes.append((record["label"], gold, *sure))
         return self._loss(logits, batch)
 
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:

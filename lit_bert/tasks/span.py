@@ -175,15 +175,17 @@ class SpanQA(FeatureTask):
     def evaluate(self, batch: Batch) -> dict[str, Term]:
         logits, questions = self(batch), self.scored_examples(batch)
         for question, record in zip(questions, self.decode(logits, batch, questions), strict=True):
+            places = (record["start"], record["end"]), question.span
             self.outcomes.append(
-                (record["answer"], question.answers, is_chinese([question.context]))
+                (record["answer"], question.answers, is_chinese([question.context]), places)
             )
         return self._loss(logits, batch)
 
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
-        mostly_chinese = sum(chinese for _, _, chinese in outcomes) * 2 > len(outcomes)
+        mostly_chinese = sum(chinese for _, _, chinese, _ in outcomes) * 2 > len(outcomes)
         rules = self.rules or ("cmrc" if mostly_chinese else "squad")
-        return answers([(answer, golds) for answer, golds, _ in outcomes], rules)
+        places = [outcome[-1] for outcome in outcomes]
+        return answers([(answer, golds) for answer, golds, *_ in outcomes], rules, places)
 
     def records(self, batch: Batch, examples: Sequence[Question]) -> list[Record]:
         return self.decode(self(batch), batch, examples)

@@ -45,6 +45,8 @@ def test_classes_with_markup_in_texts_labels_and_names(tmp_path):
     assert sum(map(int, page.texts(".//td[@class='miss']"))) == len(wrong)
     assert f"{metrics(run)['val/accuracy']:.4f}" in page.texts(".//div[@class='lead']/dd")
     assert page.charts == ["Loss", "Validation scores", "Learning rate", "Tokens per second"]
+    confidences = [float(each.split()[1]) for each in page.texts(".//span[@class='figure']")]
+    assert len(confidences) == len(wrong) and confidences == sorted(confidences, reverse=True)
     assert page.texts(".//h1") == ["<i>run"]
     assert not {"script", "img", "link", "i"} & {element.tag for element in page.root.iter()}
     assert not any(outside in page.html for outside in ("http:", "https:", "url(", "@import"))
