@@ -25,8 +25,9 @@ from lit_bert.data.batch import Batch
 USUAL, LONG = 128, 512
 
 _WORK = {"pretrain": "Pretraining", "classify": "Fine-tuning"}
-# Rows in a batch, steps of warming up, and timed steps.
-_SIZES = {("cpu", USUAL): (16, 2, 5), ("cpu", LONG): (16, 1, 3), ("cuda", USUAL): (64, 5, 31)}
+# Rows in a batch, steps of warming up, and timed steps. In fp32, 16 long rows would not leave room
+# for two contenders in 24 GB.
+_SIZES = {("cpu", USUAL): (16, 2, 5), ("cpu", LONG): (8, 1, 3), ("cuda", USUAL): (64, 5, 31)}
 # By task, dtype and whether the peer is tuned.
 _BARS = {
     ("pretrain", torch.bfloat16, False): 2.0,
