@@ -73,6 +73,8 @@ def main() -> None:
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     dtypes = describe_hardware(options.device)
+    if options.reuse_memory:
+        print("All peers have the allocator settings of lit-bert.")
     if not options.data.is_dir():
         print(f"No data sets in {options.data}: the short samples stand in.")
     settings = Settings(

@@ -1,4 +1,4 @@
-"""The speed-ups that have a bar, as a chart.
+"""The speed-ups as a chart.
 
 `python -m benchmarks.chart CHART TABLE...` draws it from saved output, or from a page that has it.
 """
@@ -16,9 +16,8 @@ _BLUE, _GREY, _RED = "#7aa6d6", "#333333", "#c0392b"
 
 
 def draw(speedups: Iterable[Speedup], path: Path) -> None:
-    """If a row comes twice, the later one counts. If none has a bar, all are drawn."""
-    every = list({(row.work, row.peer): row for row in speedups}.values())
-    rows = [row for row in every if row.bar] or every
+    """If a row comes twice, the later one counts."""
+    rows = list({(row.work, row.peer): row for row in speedups}.values())
     if not rows:
         raise SystemExit(f"there are no speed-ups to draw in {path}")
     places, ends = range(len(rows)), [max(*row.ratio, row.bar or 0) for row in rows]

@@ -24,7 +24,7 @@ from lit_bert.tasks import Classify, ClassifyData
 Predict = Callable[[list[str]], Tensor]  # Gives [texts, labels].
 
 _TEXTS, _ROUNDS, _BAR = 200, 5, 1.25
-_BATCH_SIZES = (8, 32)  # A peer gets whichever suits it.
+_BATCH_SIZES = (1, 8, 32)  # A peer gets whichever suits it.
 _INT8 = "ONNX Runtime, int8"
 
 
@@ -117,9 +117,6 @@ def _peers(
     in_onnx = {way: (onnx_peer.session(file), nullcontext) for way, file in files.items()}
     int8 = {"fused": in_onnx.pop("int8")}
     forms = {"transformers": in_torch(dtype), "ONNX Runtime, fp32": in_onnx, _INT8: int8}
-    # Neighbours in length, as the rows of a sorted batch are.
-    middle, most = len(texts) // 2, max(_BATCH_SIZES)
-    trial = sorted(texts, key=len)[max(0, middle - most // 2) :][:most]
     peers: dict[str, tuple[str, Predict]] = {}
     for peer, its_forms in forms.items():
         ways = {
@@ -127,10 +124,10 @@ def _peers(
             for way, (logits, context) in its_forms.items()
             for size in _BATCH_SIZES
         }
-        best = fastest(ways, trial, SETTLING)
+        best = fastest(ways, texts, SETTLING)  # On fewer, a large batch would have more padding.
         peers[peer] = best, ways[best]
     logits, context = in_torch(torch.float32)["fp32"]
-    return Sorted(logits, context, tokenizer, max_length, min(_BATCH_SIZES)), peers
+    return Sorted(logits, context, tokenizer, max_length, batch_size=8), peers
 
 
 def _logits(model: Any, inputs: dict[str, Tensor]) -> Tensor:

@@ -38,8 +38,8 @@ def take_turns(
 def fastest(
     ways: Mapping[str, Callable[[list[str]], object]], texts: list[str], pause: float = 0
 ) -> str:
-    """Which of a peer's ways to do the work wins a short trial."""
+    """Which of a peer's ways to do the work wins a trial."""
     if len(ways) == 1:
         return next(iter(ways))
-    times = take_turns([partial(way, texts) for way in ways.values()], rounds=2, pause=pause)
+    times = take_turns([partial(way, texts) for way in ways.values()], 2, warm_up=0, pause=pause)
     return min(zip(map(min, times), ways, strict=True))[1]
