@@ -2,8 +2,8 @@
 //
 // A thread packs a block of the columns of b, which then stays in its L2 while the rows of a stream
 // past. Threads share nothing that they pack, as a line that another core has read is slow to
-// write. Packing rounds fp32 weights to bf16 as it goes, so no bf16 copy of them is ever made. The
-// order of each sum depends only on the shapes, and never on the threads.
+// write. With bf16 instructions, packing rounds fp32 weights as it goes, so no bf16 copy of them is
+// ever made. The order of each sum depends only on the shapes, and never on the threads.
 #pragma once
 
 #include "cpu/matmul_few_rows.h"

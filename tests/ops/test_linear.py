@@ -94,6 +94,11 @@ def test_casts_are_kept_only_where_asked():
         torch.testing.assert_close(linear(x, weight), 2 * before, rtol=0.02, atol=0.05)
 
 
+def test_with_no_inputs_the_bias_remains(instruction_set):
+    bias = torch.randn(4)
+    assert torch.equal(linear(torch.empty(3, 0), torch.empty(4, 0), bias), bias.expand(3, 4))
+
+
 def test_non_contiguous(instruction_set, dtype):
     assert_layout_free(linear, torch.randn(9, 21).to(dtype), torch.randn(35, 21).to(dtype))
 

@@ -43,7 +43,8 @@ def _readable(x: Tensor) -> Tensor:
 
 def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, accumulate: bool) -> Tensor:
     if a.shape[1] == 0:
-        return out if accumulate else out.zero_()
+        total = out if accumulate else out.zero_()
+        return total if bias is None else total.add_(bias)
     CPU.matmul(_readable(a), _readable(b), parameter(bias), out, accumulate)
     return out
 
