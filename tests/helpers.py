@@ -42,7 +42,8 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def _arguments(command, options):
-    return [command, *(ON_CPU if command != "info" else []), *map(str, options)]
+    has_trainer = command not in ("info", "export", "report", "new-task")
+    return [command, *ON_CPU * has_trainer, *map(str, options)]
 
 
 def lit_bert(command, *options):

@@ -22,10 +22,10 @@ COMMANDS = {
     "predict": "write a JSON line for each input in --data.predict",
     "inspect": "with fit's options, show the rows as the model gets them",
     "sweep": "fit once for each point of a search, and compare",
-    "export": "write a trained model as a Hugging Face folder, or as ONNX",
+    "export": "write a trained model as a Hugging Face folder with a card, and as ONNX",
     "report": "write a run's curves, scores and worst mistakes as one web page",
     "new-task": "start a project for a task of your own",
-    "info": "show versions, the active kernels and the built-in configs",
+    "info": "show versions, the active kernels, and the tasks, variants and sizes",
 }
 _OWN_PARSERS = ("export", "report", "new-task")  # Each is the `main` of a module of its name.
 USAGE = "\n".join(
@@ -48,6 +48,10 @@ _NOT_FOR_USERS = (
     "in eval mode at the start of training",  # What is frozen.
     "was called before the ``update`` method",  # On a rank whose share of a small set is empty.
 )
+
+
+def summary_of(command: str) -> str:
+    return f"{COMMANDS[command][0].upper()}{COMMANDS[command][1:]}."
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -84,9 +88,9 @@ def _run(command: str, options: list[str]) -> None:
         # Imported late, here and below, so that help and usage come at once.
         from lit_bert.cli.info import describe
 
-        if options and options != ["--help"]:
+        if options and options not in (["--help"], ["-h"]):
             raise UserError("info takes no options")
-        print(COMMANDS["info"] if options else describe())
+        print(f"usage: lit-bert info\n\n{summary_of(command)}" if options else describe())
     elif command in _OWN_PARSERS:
         _set_up_messages()
         tune_allocator()

@@ -1,10 +1,9 @@
 """`lit-bert report`."""
 
-import argparse
 import logging
 from pathlib import Path
-from typing import NoReturn
 
+from lit_bert.cli.arguments import CommandParser
 from lit_bert.cli.output import check_output, opened
 from lit_bert.errors import UserError
 from lit_bert.report.page import SIGNATURE, render
@@ -13,19 +12,11 @@ from lit_bert.report.run import Run
 log = logging.getLogger(__name__)
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(message)
-
-
 def main(options: list[str]) -> None:
-    parser = _Parser(
-        prog="lit-bert report",
-        description="Write a run's curves, scores and worst mistakes as one web page.",
-    )
+    parser = CommandParser("report")
     parser.add_argument("run", metavar="RUN", help="a run's folder, finished or not")
     parser.add_argument(
-        "--output", metavar="FILE", help="by default RUN/report.html; - is standard output"
+        "-o", "--output", metavar="FILE", help="by default RUN/report.html; - is standard output"
     )
     arguments = parser.parse_args(options)
     run = Run.open(Path(arguments.run).expanduser())

@@ -36,6 +36,15 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         paths = iter(self._run(emissions, None, lengths) if len(emissions) else ())
         return [next(paths) if length else [] for length in lengths]
 
+    def legal_weights(self) -> dict[str, Tensor]:
+        """The parameters as they are used: in fp32, and very low for what is not legal."""
+        return {
+            name: weight.float().masked_fill(
+                ~self.legal[name].to(weight.device, non_blocking=True), _FORBIDDEN
+            )
+            for name, weight in self.named_parameters()
+        }
+
     def forward(self, emissions: Tensor, tags: Tensor | None, mask: Tensor) -> Any:
         if tags is None:
             return self.decode(emissions, mask)
@@ -63,16 +72,10 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         def pad(x: Tensor) -> Tensor:
             return pad_sequence(x.split([n for n in lengths if n]), batch_first=True)  # type: ignore[no-untyped-call]
 
-        weights = {
-            name: weight.float().masked_fill(
-                ~self.legal[name].to(weight.device, non_blocking=True), _FORBIDDEN
-            )
-            for name, weight in self.named_parameters()
-        }
         mask = pad(emissions.new_ones(len(emissions), dtype=torch.bool))
         inputs = (pad(emissions.float()), None if tags is None else pad(tags), mask)
         with torch.autocast(emissions.device.type, enabled=False):
-            return torch.func.functional_call(self, weights, inputs)
+            return torch.func.functional_call(self, self.legal_weights(), inputs)
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:

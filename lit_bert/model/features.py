@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
+from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
 from lit_bert.packed import Packed
 
@@ -61,9 +62,11 @@ class Features(nn.Module):
 
     def pooled(self, encoder: Transformer, rows: Packed, pooling: Pooling) -> Tensor:
         """The mean and the maximum take in special tokens too."""
-        if pooling in ("cls", "last"):
+        if pooling == "cls" or pooling == "last":
             return self.forward(encoder, rows, rows.starts if pooling == "cls" else rows.ends)
         hidden = self.forward(encoder, rows)
+        if isinstance(rows, Padded):
+            return rows.pool(hidden, pooling)
         pooled = hidden.new_zeros(len(rows.starts), self.width, dtype=torch.float32)
         if pooling == "mean":
             pooled = pooled.index_add(0, rows.row_of_token, hidden.float()) / rows.lengths[:, None]

@@ -13,6 +13,7 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.cache import Cache
 from lit_bert.model.embeddings import Embeddings, relative_table
 from lit_bert.model.layers import ActivatedLinear, AddNorm, Linear
+from lit_bert.model.padded import Padded
 from lit_bert.packed import Packed
 
 
@@ -108,6 +109,8 @@ class Transformer(nn.Module):
         prefix = rows.prefix
         if prefix is None and architecture.causal:
             prefix = torch.zeros_like(rows.cu_seqlens[1:])
+        if isinstance(rows, Padded):
+            return rows.attention(prefix, relative)
         return partial(
             ops.attention,
             cu_seqlens=rows.cu_seqlens,

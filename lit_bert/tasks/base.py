@@ -6,7 +6,7 @@ import os
 import time
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -105,6 +105,16 @@ class Task(OptimizedModel):
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
         """The scores beyond the terms' means, from the outcomes of all ranks."""
         return Scores()
+
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        """What an exported graph gives, each with an entry for every token or for every row."""
+        outputs = self(batch)
+        return dict(outputs) if isinstance(outputs, Mapping) else {"logits": outputs}
+
+    @property
+    def writes_second_text(self) -> bool:
+        """Whether a row's first text sees all of itself, and its second only what is before."""
+        return False
 
     @property
     def tables(self) -> dict[str, Table]:

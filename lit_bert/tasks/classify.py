@@ -165,6 +165,10 @@ class Classify(FeatureTask):
         )
         return logits.float()
 
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        logits, (mean, std) = self(batch.packed), self._scale
+        return {"logits": logits * std + mean if self.problem == "regression" else logits}
+
     def terms(self, batch: Batch) -> dict[str, Term]:
         return self._loss(self(batch.packed), batch)
 

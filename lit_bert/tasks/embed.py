@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, NoReturn
 
-from torch import nn
+from torch import Tensor, nn
 
 from lit_bert.data.batch import Batch
 from lit_bert.data.labelled import Example
@@ -60,8 +60,17 @@ class Embed(Task):
         check_pooling(self.pooling, architecture)
         return architecture
 
+    def prediction_options(self) -> dict[str, Any]:
+        return {"pooling": self.pooling, "layers": self.layers}
+
     def make_heads(self) -> dict[str, nn.Module]:
         return {"features": Features(self.blueprint.architecture, self.layers)}
+
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        rows = batch.packed
+        if self.pooling == "tokens":
+            return {"token_embeddings": self.features(self.encoder, rows)}
+        return {"sentence_embedding": self.features.pooled(self.encoder, rows, self.pooling)}
 
     def terms(self, batch: Batch) -> NoReturn:
         _refuse_training()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.model.features import Features
+from lit_bert.model.padded import Padded
 from lit_bert.packed import Packed
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.freezing import unread_parts
@@ -67,7 +68,7 @@ class FeatureTask(Task):
         return F.dropout(x, self.blueprint.architecture.hidden_dropout, self.training)
 
     def token_logits(self, head: nn.Module, rows: Packed, at: Tensor | None = None) -> Tensor:
-        if self.training or len(rows.ids) <= _MOST_TOKENS:
+        if self.training or isinstance(rows, Padded) or len(rows.ids) <= _MOST_TOKENS:
             logits: Tensor = head(self.drop(self.features(self.encoder, rows, at)))
             return logits.float()
         parts = [head(self.features(self.encoder, part)) for part in rows.parts(_MOST_TOKENS)]

@@ -144,6 +144,17 @@ class Pretrain(TokenTask):
     def hub_use(self) -> str:
         return "pretrain" if self.blueprint.schema.paired else "masked_lm"
 
+    @property
+    def writes_second_text(self) -> bool:
+        return bool(_objective_of(self.blueprint.schema) == "mass")
+
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        hidden = self.encoder(batch.packed)
+        outputs = {"logits": self.token_logits(hidden)}
+        if self.blueprint.schema.paired:
+            outputs["pair_logits"] = self.next_sentence(self.pooler(hidden[batch.packed.starts]))
+        return outputs
+
     def terms(self, batch: Batch) -> dict[str, Term]:
         if not self.blueprint.schema.paired:
             hidden = self.encoder(batch.packed, at=batch.target_positions)
@@ -163,7 +174,7 @@ class Pretrain(TokenTask):
     def records(self, batch: Batch, examples: Sequence[Document]) -> list[Record]:
         tokenizer, rows = self.blueprint.tokenizer, batch.packed
         counts = rows.row_of_token[batch.target_positions].bincount(minlength=len(examples))
-        if _objective_of(self.blueprint.schema) == "mass":
+        if self.writes_second_text:
             blanks = self._generate_blanks(batch, counts)
         else:
             hidden = self.encoder(rows, at=batch.target_positions)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -118,7 +118,7 @@ class Seq2SeqData(TaskData[Example]):
 
 class Seq2Seq(GeneratingTask):
     name = "seq2seq"
-    data_class = Seq2SeqData
+    data_class: ClassVar[type[TaskData[Any]]] = Seq2SeqData  # A user's generator has its own.
     base_lr = 5e-5
     default_epochs = 5
     monitor = ("val/rouge_l", "max")
@@ -144,6 +144,10 @@ class Seq2Seq(GeneratingTask):
 
     def hub_use(self) -> str:
         return "lm" if self.blueprint.architecture.causal else "masked_lm"
+
+    @property
+    def writes_second_text(self) -> bool:
+        return not self.blueprint.architecture.causal
 
     def evaluate(self, batch: Batch) -> dict[str, Term]:
         examples = self.scored_examples(batch)

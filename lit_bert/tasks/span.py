@@ -149,6 +149,10 @@ class SpanQA(FeatureTask):
     def forward(self, batch: Batch) -> Tensor:
         return self.token_logits(self.qa_outputs, batch.packed)
 
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        start, end = self(batch).unbind(-1)
+        return {"start_logits": start, "end_logits": end}
+
     def windows(self, logits: Tensor, batch: Batch) -> Iterator[Windows]:
         """Of each question."""
         rows, null = batch.packed, self.unanswerable

@@ -46,6 +46,9 @@ class TokenTask(Task):
         logits: Tensor = self.mlm(hidden, self.encoder.embeddings.tokens)
         return logits
 
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return {"logits": self.token_logits(self.encoder(batch.packed))}
+
     def token_terms(self, hidden: Tensor, targets: Tensor, prefix: str = "") -> dict[str, Term]:
         smoothing = self.label_smoothing if self.training else 0.0
         table = self.encoder.embeddings.tokens

@@ -1,0 +1,1 @@
+"""A trained model as a folder to hand on: Hugging Face's format, ONNX and a model card."""

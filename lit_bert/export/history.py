@@ -1,0 +1,137 @@
+"""What a run recorded about one model's training, as far as it is fit to publish."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+import yaml
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import HFValidationError
+
+from lit_bert.data.files import read_json_object, read_text
+from lit_bert.tasks.base import Task
+from lit_bert.tasks.checkpoint import KEY, read_checkpoint
+from lit_bert.tasks.run_folder import RunFolder
+from lit_bert.tasks.standing import Standing
+
+# The options that shape the weights and name no file, each with the value that goes unsaid.
+_OPTIONS: dict[str, object] = {
+    **dict.fromkeys(("seed_everything", "data.batch_size", "data.batch_tokens")),
+    **dict.fromkeys(("model.lr", "model.head_lr", "model.warmup", "model.weight_decay")),
+    **dict.fromkeys(("model.dropout", "model.class_weights", "model.patience")),
+    **{"model.layer_decay": 1, "model.freeze": 0, "model.label_smoothing": 0},
+    **{"trainer.max_epochs": None, "trainer.max_steps": -1, "trainer.accumulate_grad_batches": 1},
+}
+_OF_PRETRAINING = dict.fromkeys(
+    f"pretraining.{name}" for name in ("objective", "pairs", "masking.unit", "masking.rate")
+)
+
+
+@dataclass(frozen=True)
+class History:
+    base_model: str | None = None  # Its name on the hub.
+    is_from_scratch: bool | None = None  # None where no run is known.
+    settings: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)  # Known to be of these weights.
+    # `metrics.json` does not say which of the run's checkpoints a command scored.
+    run_scores: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, task: Task, path: Path) -> Self:
+        """`path` is the checkpoint or the model folder that the task was loaded from."""
+        run = run_of(path)
+        checkpoint = read_checkpoint(path) if path.is_file() else _checkpoint_of(task, run)
+        config = _config_in(checkpoint) if checkpoint else _config_of(run)
+        if not config:
+            return cls()
+        standing = Standing.from_plain(checkpoint.get("callbacks", {}).get(RunFolder.__name__, {}))
+        is_best = standing.best_step == checkpoint.get("global_step")
+        scores = standing.best_scores if is_best else {}
+        # The run's figures are usually of its `model/`, so a later checkpoint gets none of them.
+        metrics = _metrics(run) if is_best or standing.best_step is None else {}
+        pretrained = _look_up(config, "model.pretrained")
+        return cls(
+            base_model=hub_name(pretrained) if pretrained else None,
+            is_from_scratch=not pretrained,
+            settings=_progress(task, checkpoint, metrics) | _options(task, config),
+            scores=scores,
+            run_scores={
+                name: value
+                for name, value in metrics.items()
+                if name.startswith(("val/", "test/")) and name not in scores and value is not None
+            },
+        )
+
+
+def run_of(path: Path) -> Path | None:
+    """The run that a checkpoint or a `model/` lies in."""
+    path = path.absolute()
+    if path.is_file():
+        return path.parents[1] if path.parent.name == "checkpoints" else None
+    return path.parent if path.name == "model" and (path.parent / "metrics.json").exists() else None
+
+
+def hub_name(name: str) -> str | None:
+    """A folder such as `runs/tiny` looks like a hub name, so the hub's cache must know it."""
+    try:
+        is_cached = isinstance(try_to_load_from_cache(name, "config.json"), str)
+    except HFValidationError:
+        return None
+    return name if is_cached and not Path(name).exists() else None
+
+
+def _checkpoint_of(task: Task, run: Path | None) -> dict[str, Any]:
+    """The run's checkpoint with these very weights, if it still has one."""
+    paths = [run / f"checkpoints/{name}.ckpt" for name in ("best", "last") if run]
+    for checkpoint in map(read_checkpoint, filter(Path.is_file, paths)):
+        stored = checkpoint["state_dict"]
+        if all(  # Not `equal`: a regression head is rescaled on its way through `model/`.
+            name in stored
+            and stored[name].shape == x.shape
+            and torch.allclose(stored[name].to(x.dtype), x, atol=1e-7)
+            for name, x in task.state_dict().items()
+        ):
+            return checkpoint
+    return {}
+
+
+def _config_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    data = checkpoint.get("datamodule_hyper_parameters", {})
+    from_python = {"model": checkpoint["hyper_parameters"], "data": data}
+    return dict(checkpoint[KEY].get("config", from_python))
+
+
+def _config_of(run: Path | None) -> dict[str, Any]:
+    """A `config.yaml` with no format version is the user's own, and may not be what was run."""
+    paths = [run / name for name in ("config.resolved.yaml", "config.yaml") if run]
+    for text in map(read_text, filter(Path.is_file, paths)):
+        if "\nformat_version: " in text:
+            return dict(yaml.safe_load(text))
+    return {}
+
+
+def _metrics(run: Path | None) -> dict[str, Any]:
+    return read_json_object(run / "metrics.json") if run and (run / "metrics.json").exists() else {}
+
+
+def _progress(task: Task, checkpoint: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+    facts = {
+        "Training examples": metrics.get("train/examples"),
+        "Steps behind these weights": checkpoint.get("global_step"),
+        "Precision": task.trained_precision,
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _options(task: Task, config: dict[str, Any]) -> dict[str, Any]:
+    unsaid = _OPTIONS | (_OF_PRETRAINING if task.name == "pretrain" else {})
+    values = {name: _look_up(config, name) for name in unsaid}
+    return {f"`--{name}`": x for name, x in values.items() if x not in (None, unsaid[name])}
+
+
+def _look_up(config: dict[str, Any], option: str) -> Any:
+    value: Any = config
+    for key in option.split("."):
+        value = (value or {}).get(key)
+    return value

@@ -1,0 +1,74 @@
+"""The ONNX part of an export: the graph, once it has passed its check, and the CRF."""
+
+import logging
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+
+from lit_bert.errors import UserError
+from lit_bert.export.graph import Graph, Head, hidden_states, is_built_in, own_outputs
+from lit_bert.export.manifest import write_json
+from lit_bert.model.crf import CRF
+from lit_bert.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+GRAPH_FILE, CRF_FILE = "model.onnx", "crf.json"
+_PACKAGES = ("onnx", "onnxscript", "onnxruntime")
+
+
+@dataclass(frozen=True)
+class OnnxFacts:
+    inputs: dict[str, list[int | str]]  # The shape of each.
+    outputs: dict[str, list[int | str]]
+    left_out: list[str]  # The task's parts that neither the graph nor the CRF's file holds.
+    largest_difference: float
+
+
+def missing_extra() -> str:
+    """What to tell a user who lacks a package, or nothing."""
+    missing = ", ".join(name for name in _PACKAGES if find_spec(name) is None)
+    return missing and f"ONNX export needs {missing}: pip install 'lit-bert[onnx]'"
+
+
+def write_onnx(task: Task, folder: Path) -> OnnxFacts:
+    try:
+        return _write(task, own_outputs, folder)
+    except UserError as error:
+        if is_built_in(task):
+            raise
+        reason = str(error)
+    facts = _write(task, hidden_states, folder)
+    log.warning(
+        "Warning: the graph gives the encoder's hidden states, without the head of %s, since %s.",
+        type(task).__name__,
+        reason,
+    )
+    return facts
+
+
+def _write(task: Task, head: Head, folder: Path) -> OnnxFacts:
+    # Imported late, as a Hugging Face folder needs none of their packages.
+    from lit_bert.export.check import largest_difference, open_session
+    from lit_bert.export.tracing import write_graph
+
+    graph = Graph(task, head).eval()
+    read = write_graph(graph, folder / GRAPH_FILE)
+    session = open_session(folder / GRAPH_FILE)
+    difference = largest_difference(session, graph)
+    for name, part in task.named_children():
+        if isinstance(part, CRF) and head is own_outputs:
+            weights = {key: x.tolist() for key, x in part.legal_weights().items()}
+            write_json(folder / CRF_FILE, {"labels": task.blueprint.schema.labels, **weights})
+            read |= {f"{name}.{key}" for key in weights}
+            break
+    unread = {name.split(".")[0] for name, _ in task.named_parameters() if name not in read}
+    left_out = sorted(unread - {"encoder"})  # Its layers above those that the head reads.
+    if left_out and head is own_outputs:
+        log.warning("Warning: the graph's outputs do not depend on %s.", ", ".join(left_out))
+    return OnnxFacts(
+        inputs={each.name: each.shape for each in session.get_inputs()},
+        outputs={each.name: each.shape for each in session.get_outputs()},
+        left_out=left_out,
+        largest_difference=difference,
+    )

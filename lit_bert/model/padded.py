@@ -1,0 +1,85 @@
+"""Rows as a rectangle, which ONNX needs. B is the number of rows, and L the room in each."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import torch
+from torch import Tensor
+
+from lit_bert.packed import Packed
+
+
+@dataclass(kw_only=True)
+class Padded(Packed):
+    """Its "tokens" are all B * L places, so only attention and pooling must know of the padding."""
+
+    mask: Tensor  # [B, L] bool: the real tokens, with padding before or after them
+
+    @classmethod
+    def of(cls, ids: Tensor, segments: Tensor, mask: Tensor, prefix: Tensor | None = None) -> Self:
+        rows, room = ids.shape
+        positions = (mask.long().cumsum(1) - 1).clamp(min=0)
+        bounds = torch.arange(rows + 1, device=ids.device) * room
+        flat = ids.flatten(), segments.flatten(), positions.flatten()
+        return cls(*flat, bounds, room, prefix, mask=mask)
+
+    @property
+    def starts(self) -> Tensor:
+        return self.cu_seqlens[:-1] + self.mask.int().argmax(1)
+
+    @property
+    def ends(self) -> Tensor:
+        return self.starts + self.lengths - 1
+
+    @property
+    def lengths(self) -> Tensor:
+        """A row of nothing but padding counts one token, so that its outputs are finite."""
+        return self.mask.sum(1).clamp(min=1)
+
+    @property
+    def row_of_token(self) -> Tensor:
+        return torch.arange(self.ids.shape[0], device=self.ids.device) // self.max_len
+
+    def by_row(self, x: Tensor) -> Tensor:
+        """`[B * L, ...]` as `[B, L, ...]`."""
+        return x.reshape(*self.mask.shape, *x.shape[1:])
+
+    def pool(self, hidden: Tensor, pooling: Literal["mean", "max"]) -> Tensor:
+        hidden, real = self.by_row(hidden), self.mask[..., None]
+        if pooling == "mean":
+            return (hidden * real).sum(1) / self.lengths[:, None]
+        return torch.where(real, hidden, _lowest(hidden)).amax(1)
+
+    def attention(self, prefix: Tensor | None, relative: Tensor | None) -> Callable[..., Tensor]:
+        """`ops.attention` over these rows, without dropout."""
+        visible = self.mask[:, None, None, :]  # [B, heads, queries, keys], once broadcast
+        if prefix is not None:
+            positions = self.by_row(self.positions)
+            limits = torch.maximum(prefix[:, None], positions + 1)
+            visible = visible & (positions[:, None, None, :] < limits[:, None, :, None])
+        if relative is not None:
+            reach, places = len(relative) // 2, torch.arange(self.max_len, device=relative.device)
+            distances = (places - places[:, None]).clamp(-reach, reach)
+            relative = relative[distances + reach]  # [queries, keys, dim]
+
+        def attend(qkv: Tensor, queries: Tensor | None, dropout: float) -> Tensor:
+            q, k, v = self.by_row(qkv).permute(2, 0, 3, 1, 4).unbind()  # [B, heads, L, dim]
+            scores = q @ k.mT
+            if relative is not None:
+                scores = scores + torch.einsum("bhqd,qkd->bhqk", q, relative)
+            scores = scores / math.sqrt(q.shape[-1])
+            probs = torch.where(visible, scores, _lowest(scores)).softmax(-1)
+            out: Tensor = probs @ v
+            if relative is not None:
+                out = out + torch.einsum("bhqk,qkd->bhqd", probs, relative)
+            out = out.transpose(1, 2).flatten(0, 1)
+            return out if queries is None else out[queries]
+
+        return attend
+
+
+def _lowest(x: Tensor) -> float:
+    """Not minus infinity, which would turn a row of nothing but padding into NaN."""
+    return torch.finfo(x.dtype).min

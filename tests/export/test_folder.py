@@ -1,0 +1,86 @@
+"""The card, the check, and that an export loses nothing."""
+
+import shutil
+
+import pytest
+from huggingface_hub import ModelCard
+
+from lit_bert.export import onnx_files
+from lit_bert.model.padded import Padded
+from tests.export.exports import export, fit
+from tests.helpers import SAMPLES, metrics, python
+
+
+@pytest.fixture
+def run(tmp_path, classify_run):
+    return shutil.copytree(classify_run, tmp_path / "run")
+
+
+def refusal(capsys, *options):
+    with pytest.raises(SystemExit) as stop:
+        export(*options)
+    assert stop.value.code == 2
+    return capsys.readouterr().err.splitlines()[-1]
+
+
+def test_the_card_has_the_scores_and_no_path_and_the_libraries_are_quiet(run):
+    said = python("-m", "lit_bert", "export", run)
+    assert said.stdout == "" and len(said.stderr.splitlines()) == 3
+    card = ModelCard.load(run / "export/README.md")
+    assert card.data.pipeline_tag == "text-classification"
+    assert f"| val/accuracy | {metrics(run)['val/accuracy']:.4g} |" in card.text
+    for file in (run / "export").iterdir():
+        for place in (run.parents[1], SAMPLES.parent):
+            assert bytes(place) not in file.read_bytes(), file.name
+
+
+def test_a_wrong_graph_is_not_written(tmp_path, capsys, monkeypatch):
+    def blind_to_padding(self, *options, attention=Padded.attention):
+        return attention(Padded(**{**vars(self), "mask": self.mask | True}), *options)
+
+    monkeypatch.setattr(Padded, "attention", blind_to_padding)
+    run = fit(tmp_path / "run", "classify")
+    before = set(run.iterdir())
+    assert "failed its check: logits differs" in refusal(capsys, run)
+    assert set(run.iterdir()) == before
+
+
+def test_a_checkpoint_alone_gives_the_same_weights(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    export("--ckpt_path", shutil.copy(run / "checkpoints/best.ckpt", tmp_path), "--format", "hf")
+    ours, theirs = (x / "model.safetensors" for x in (tmp_path / "best-export-hf", run / "model"))
+    assert ours.read_bytes() == theirs.read_bytes()
+
+
+def test_only_an_untouched_export_is_replaced(run, capsys):
+    options = (run, "--format", "hf", "--output", folder := run / "out")
+    export(*options)
+    export(*options)
+    (folder / "README.md").write_text("My own words")
+    assert "README.md has changed" in refusal(capsys, *options)
+    assert (folder / "README.md").read_text() == "My own words"
+    assert "already holds" in refusal(capsys, run, "--output", run / "checkpoints")
+    assert "would replace the model" in refusal(capsys, run, "--output", run)
+    assert "is a file" in refusal(capsys, run, "--output", run / "metrics.json")
+
+
+def test_without_the_extra(run, capsys, monkeypatch):
+    monkeypatch.setattr(onnx_files, "find_spec", lambda name: None)
+    assert "pip install 'lit-bert[onnx]'" in refusal(capsys, run, "--format", "onnx")
+    export(run)
+    assert "only the Hugging Face folder was written" in capsys.readouterr().err
+    assert (run / "export/model.safetensors").exists() and not (run / "export/model.onnx").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ((), "say what to export"),
+        (("/no/such/run",), "there is no folder /no/such/run"),
+        (("--ckpt_path", "best"), "give the run too"),
+        (("run", "--model.pooling", "max"), "only with --task embed"),
+        (("run", "--format", "tf"), "invalid choice"),
+    ],
+)
+def test_mistakes(capsys, options, message):
+    assert message in refusal(capsys, *options)
