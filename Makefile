@@ -11,7 +11,7 @@ CONFIGURE = $(CMAKE) -G Ninja --log-level=WARNING -DPython_EXECUTABLE="$(CURDIR)
 STRICT := -DCMAKE_BUILD_TYPE=Release -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 NVCC = $(shell $(BIN)/python -c "import setup; print(setup.find_nvcc() or '')")
 
-.PHONY: setup test test-cuda test-gpu test-real lint format bench bench-gpu demo clean
+.PHONY: setup test test-cuda test-gpu test-real test-install lint format bench bench-gpu results demo clean
 
 setup: .venv/.extras
 
@@ -54,6 +54,9 @@ test-gpu: setup
 test-real: setup
 	$(BIN)/pytest -m real -rP $(ARGS)
 
+test-install: setup
+	$(BIN)/pytest -m install tests/install $(ARGS)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -73,6 +76,9 @@ bench: setup
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks --device cuda $(ARGS)
+
+results: setup
+	PATH="$(CURDIR)/$(BIN):$$PATH" python -m benchmarks.results $(ARGS)
 
 DEMO := runs/demo
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 import warnings
 from pathlib import Path
 
@@ -23,6 +24,29 @@ NAMED_ARCHITECTURES = {
     "Hopper": "9.0+PTX",
     "Blackwell": "10.0 12.0+PTX",
 }
+WITHOUT_KERNELS = (
+    "To go on without them, install with LIT_BERT_NATIVE=0 set, as in\n"
+    "    LIT_BERT_NATIVE=0 pip install .\n"
+    "Everything then runs on the reference ops, which are plain PyTorch and slower."
+)
+
+
+def switch(name: str) -> str:
+    if (value := os.environ.get(name, "")) not in ("", "0", "1"):
+        raise SystemExit(f"{name} must be 0, 1 or empty, not {value}")
+    return value
+
+
+def missing_tool() -> str | None:
+    named = os.environ.get("CXX", "").split()[:1]
+    if not any(map(shutil.which, named or ("c++", "g++", "clang++"))):
+        return (
+            f"a C++17 compiler, and {f'CXX={named[0]} is none' if named else 'none is on the PATH'}"
+            " (apt install g++, dnf install gcc-c++, or xcode-select --install)"
+        )
+    if not Path(sysconfig.get_path("include"), "Python.h").is_file():
+        return "Python's headers (apt install python3-dev, or dnf install python3-devel)"
+    return None
 
 
 def find_nvcc() -> str | None:
@@ -61,11 +85,8 @@ def cmake_architectures(listed: str) -> list[str]:
 
 
 def cuda_options() -> dict[str, object]:
-    """Nothing if the CUDA kernels are not to be built. LIT_BERT_CUDA is 0, 1 or empty."""
-    wanted = os.environ.get("LIT_BERT_CUDA", "")
-    if wanted not in ("", "0", "1"):
-        raise SystemExit(f"LIT_BERT_CUDA must be 0, 1 or empty, not {wanted}")
-    if wanted == "0":
+    """Nothing if the CUDA kernels are not to be built."""
+    if switch("LIT_BERT_CUDA") == "0":
         return {}
     obstacle = "there is no nvcc in CUDA_HOME or on the PATH"
     if nvcc := find_nvcc():
@@ -81,13 +102,15 @@ def cuda_options() -> dict[str, object]:
 
 
 def do_without_cuda(reason: str) -> None:
-    if os.environ.get("LIT_BERT_CUDA") == "1":
+    if switch("LIT_BERT_CUDA") == "1":
         raise SystemExit(f"The CUDA kernels cannot be built: {reason}")
     warnings.warn(f"Building without the CUDA kernels: {reason}", stacklevel=2)
 
 
 class CMakeBuild(build_ext):
     def build_extension(self, ext: Extension) -> None:
+        if missing := missing_tool():
+            raise SystemExit(f"lit_bert's kernels need {missing}.\n{WITHOUT_KERNELS}")
         target = Path(self.get_ext_fullpath(ext.name)).resolve()
         options: dict[str, object] = {
             "CMAKE_BUILD_TYPE": "Release",
@@ -100,7 +123,12 @@ class CMakeBuild(build_ext):
                 return self.run_cmake(options | cuda)
             except subprocess.CalledProcessError:
                 do_without_cuda("nvcc failed, as shown above")
-        self.run_cmake(options)
+        try:
+            self.run_cmake(options)
+        except subprocess.CalledProcessError:
+            raise SystemExit(
+                f"lit_bert's kernels did not build, as shown above.\n{WITHOUT_KERNELS}"
+            ) from None
 
     def run_cmake(self, options: dict[str, object]) -> None:
         # --fresh: a cache from an earlier isolated build points at tools that no longer exist.
@@ -110,4 +138,10 @@ class CMakeBuild(build_ext):
 
 
 if __name__ == "__main__":
-    setup(ext_modules=[Extension("lit_bert._C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+    wants_kernels = switch("LIT_BERT_NATIVE") != "0"
+    setup(
+        ext_modules=[Extension("lit_bert._C", sources=[])] if wants_kernels else [],
+        cmdclass={"build_ext": CMakeBuild},
+        # A plain path. mypy cannot follow the default, an import hook, from a user's own project.
+        options={"editable_wheel": {"mode": "compat"}},
+    )

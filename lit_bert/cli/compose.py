@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import yaml
 
+from lit_bert.cli.shipped import shipped
 from lit_bert.data.files import read_text
 from lit_bert.data.holdout import split_options
 from lit_bert.data.reading.options import READ_OPTIONS
@@ -17,9 +18,7 @@ from lit_bert.storage import FORMAT_VERSION, check_format
 from lit_bert.tasks.checkpoint import KEY, read_checkpoint
 from lit_bert.tasks.registry import TASKS
 
-_PACKAGE = Path(__file__).parents[1]
-# The folder is inside an installed package, and beside it in a checkout.
-CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+CONFIGS = shipped("configs")
 
 
 def built_in_configs() -> list[str]:

@@ -81,6 +81,13 @@ def _units(row: Row) -> list[tuple[int, int, Unit]]:
     return [(at[first], at[after - 1] + 1, Unit(marks[first])) for first, after in pairwise(opens)]
 
 
+def _label(row: Row, names: Sequence[str]) -> Any:
+    """One with no name, such as the number of the right choice, stays a number."""
+    if row.values is not None:
+        return row.values.tolist()
+    return names[row.label] if row.label < len(names) else row.label
+
+
 def _mask_name(row: Row) -> str | None:
     if row.prefix is None or row.prefix == len(row.ids):
         return None
@@ -95,7 +102,7 @@ def _record(row: Row, tokenizer: Tokenizer, names: Sequence[str], marked: Marked
         "segments": row.segments.tolist(),
     }
     if row.label != IGNORE:
-        record["label"] = names[row.label] if row.values is None else row.values.tolist()
+        record["label"] = _label(row, names)
     if marked is not None:
         record["spans"] = marked
     if row.prefix is not None:
@@ -115,7 +122,7 @@ def _display(
 
     notes = [f"row {index + 1}", f"{len(row.ids)} tokens", _mask_name(row)]
     if row.label != IGNORE:
-        notes.append(names[row.label] if row.values is None else str(row.values.tolist()))
+        notes.append(str(_label(row, names)))
     spans = [(start, end, name, Unit.ENTITY) for start, end, name in marked or ()]
     for start, end, kind in _units(row) if marked is None else ():
         spans.append(
@@ -154,7 +161,7 @@ class Summary:
         self.counts["targets"] += int(is_text[row.target_positions].sum())
         self.masks[_mask_name(row) or "bidirectional"] += 1
         if row.label != IGNORE and row.values is None:
-            self.labels[self.names[row.label]] += 1
+            self.labels[str(_label(row, self.names))] += 1
         elif not self.names:
             self.labels.update(name for _, _, name in marked or () if name)
         if row.marks is not None:

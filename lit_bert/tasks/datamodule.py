@@ -60,11 +60,11 @@ class TaskData(ExampleData[Example]):
 
         Args:
             train: A file, a folder, a glob, a list of those, or - for standard input.
-            val: Likewise, for validation.
-            test: Likewise, for `test`.
-            predict: Likewise, for `predict`.
+            val: The files to validate on. By default a share of `train` is held out.
+            test: The files that `test` scores.
+            predict: The files that `predict` reads, or - for standard input.
             batch_size: Rows per device.
-            max_length: Tokens per row. By default 128, or what the model was trained with.
+            max_length: Tokens per row. By default what the model was trained with, or the task's.
             tokenizer: A hub name, folder or file, for a model that brings none. Otherwise one is
                 trained on the data.
             lowercase: By default as the tokenizer was made, or yes if it has no capitals.

@@ -8,6 +8,7 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.checkpoint import KEY, read_checkpoint
 from lit_bert.tasks.classify import Classify
+from lit_bert.tasks.declared import declared_tasks, imported_task
 from lit_bert.tasks.embed import Embed
 from lit_bert.tasks.lm import LM
 from lit_bert.tasks.pretrain import Pretrain
@@ -22,9 +23,15 @@ TASKS: dict[str, type[Task]] = {
 
 
 def task_named(name: object) -> type[Task]:
-    if not isinstance(name, str) or name not in TASKS:
-        raise UserError(f"there is no task {name!r}; the tasks are {', '.join(TASKS)}")
-    return TASKS[name]
+    if isinstance(name, str) and name and (task := TASKS.get(name) or imported_task(name)):
+        return task
+    declared = declared_tasks()
+    if isinstance(name, str) and name in declared:
+        return declared[name].load()
+    raise UserError(
+        f"there is no task {name!r}; the tasks are {', '.join(TASKS | declared)}. For one from "
+        "another project, work in that project's folder or pip install it"
+    )
 
 
 def load(path: str | os.PathLike[str]) -> Task:

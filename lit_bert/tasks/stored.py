@@ -77,6 +77,10 @@ class StoredModel(LightningModule, ABC):
         """
         return wanted or Schema(), set()
 
+    def keeps_head(self, folder: ModelFolder, head: dict[str, Tensor]) -> bool:
+        """Whether to train on from the folder's, for a task that can tell only once it is built."""
+        return True
+
     def hub_problem(self) -> str | None:
         """transformers' `problem_type`."""
         return None
@@ -151,6 +155,9 @@ class StoredModel(LightningModule, ABC):
         schema, unfit = self.adopt(folder, data.find_schema(tokenizer) if training else None)
         vocab_size = max(folder.vocab_size, tokenizer.size)
         self._build(Blueprint(architecture, vocab_size, tokenizer, schema, max_length), blank=True)
+        if training:
+            heads = self._heads()
+            unfit |= {name for name in heads if not self.keeps_head(folder, heads[name])}
         try:
             wanted = {
                 name: tensor[: folder.vocab_size] if name in _BY_TOKEN else tensor
@@ -174,6 +181,13 @@ class StoredModel(LightningModule, ABC):
             _warn_if_ours_alone(architecture)
         if new:
             log.info("Starting from random weights: %s.", ", ".join(new))
+
+    def _heads(self) -> dict[str, dict[str, Tensor]]:
+        heads: dict[str, dict[str, Tensor]] = {}
+        for name, tensor in self.state_dict().items():
+            if (part := name.split(".")[0]) != "encoder":
+                heads.setdefault(part, {})[name] = tensor
+        return heads
 
     def _build(self, blueprint: Blueprint, blank: bool = False) -> None:
         """A `blank` encoder has no values yet, which saves drawing those that a load replaces."""

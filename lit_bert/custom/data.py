@@ -1,0 +1,94 @@
+"""What users' DataModules share: files become instances of their dataclass."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from lightning.pytorch.core.mixins.hparams_mixin import HyperparametersMixin
+
+from lit_bert.custom.fields import Fields, fields_of, texts_in
+from lit_bert.data.profile import Outline
+from lit_bert.data.reading.json_values import plain_value
+from lit_bert.data.reading.source import Source
+from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.errors import UserError
+from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.checkpoint import plain
+from lit_bert.tasks.datamodule import TaskData
+from lit_bert.tasks.examples import Part
+
+Example = TypeVar("Example")
+
+
+@dataclass
+class Item(Generic[Example]):
+    """The user's example, and what we keep beside it."""
+
+    example: Example
+    where: str
+    row: Any = None
+    row_is_for: Blueprint | None = None
+
+
+def own_options(module: HyperparametersMixin) -> dict[str, Any]:
+    """Those that the user's classes add to ours."""
+    theirs = (kind for kind in type(module).__mro__ if "__init__" in vars(kind))
+    names = {
+        name
+        for kind in theirs
+        if kind.__module__.partition(".")[0] not in ("lit_bert", "lightning", "torch", "builtins")
+        for name in inspect.signature(vars(kind)["__init__"]).parameters
+    }
+    return {name: plain(value) for name, value in module.hparams.items() if name in names}
+
+
+class CustomData(TaskData[Item[Example]]):
+    example_class: ClassVar[type]
+
+    @property
+    def _fields(self) -> Fields:
+        return fields_of(self.example_class)
+
+    @property
+    def input_names(self) -> Sequence[str]:  # type: ignore[override]
+        return self._fields.inputs
+
+    def read(self, source: Source, part: Part) -> Iterator[Item[Example]]:
+        for line, example in self._fields.read(source, labelled=part != "predict"):
+            yield Item(example, source.where(line))
+
+    def parse(self, item: Any) -> Item[Example]:
+        inputs, where = self._fields.inputs, f"{item!r:.60}"
+        if isinstance(item, self._fields.kind):
+            example: Any = item
+            return Item(example, where)
+        if not isinstance(item, dict):
+            values = [item] if len(inputs) == 1 else item
+            if not isinstance(values, list | tuple) or len(values) != len(inputs):
+                raise UserError(f"an input must have {', '.join(inputs)}, and {where} does not")
+            item = dict(zip(inputs, values, strict=True))
+        return Item(self._fields.make(plain_value(item), False, None), where)
+
+    def parse_all(self, inputs: Any) -> list[Item[Example]]:
+        """`Task.predict` has made this with default options, and rows depend on the run's."""
+        as_trained = type(self)(**self.schema.details["options"])
+        vars(self).update(vars(as_trained), schema=self.schema)
+        return super().parse_all(inputs)
+
+    def texts(self, item: Item[Example]) -> Sequence[str]:
+        return texts_in(item.example)
+
+    def outline(self, item: Item[Example]) -> Outline:
+        values = [getattr(item.example, name) for name in self._fields.inputs]
+        return Outline([" ".join(texts_in(value)) or str(value) for value in values])
+
+    def find_schema(self, tokenizer: Tokenizer) -> Schema:
+        return Schema(details={"options": own_options(self)})
+
+    def bind(self, blueprint: Blueprint, stage: str) -> None:
+        options = own_options(self)
+        for name, had in blueprint.schema.details["options"].items():
+            if options.get(name, had) != had:
+                raise UserError(f"--data.{name} cannot change: the model was trained with {had!r}")
+        super().bind(blueprint, stage)

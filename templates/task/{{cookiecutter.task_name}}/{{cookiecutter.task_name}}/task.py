@@ -1,0 +1,1 @@
+{% include cookiecutter.start ~ "/task.py" %}{# Each start has its own, under ../templates. -#}

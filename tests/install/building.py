@@ -1,0 +1,54 @@
+"""Copies of the source, and commands that run with no trace of the checkout."""
+
+import os
+import shutil
+import subprocess
+
+from tests.helpers import ROOT, SAMPLES, metrics
+
+_LEFT_BEHIND = (".git", ".venv", "build", "dist", "runs", "*.so", "*.egg-info", "*_cache", "*.pyc")
+
+
+def run(*command, cwd, fails=False, **environment):
+    """Its output and its errors, together."""
+    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "VIRTUAL_ENV")}
+    result = subprocess.run(
+        list(map(str, command)),
+        cwd=cwd,
+        env={**inherited, "LIT_BERT_CUDA": "0", **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert bool(result.returncode) == fails, result.stdout
+    return result.stdout
+
+
+def copy_of_source(folder):
+    return shutil.copytree(ROOT, folder, ignore=shutil.ignore_patterns(*_LEFT_BEHIND))
+
+
+def committed(folder):
+    """Makes it a repository, and gives its URL."""
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for command in (["init"], ["add", "--all"], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *command, cwd=folder)
+    return f"git+{folder.as_uri()}"
+
+
+def check_main_job(lit_bert, folder, **environment):
+    """Each command here needs files of the package that are not Python."""
+
+    def command(*options):
+        return run(*lit_bert, *options, cwd=folder, **environment)
+
+    said = command(
+        *("fit", "-c", "task/classify", "-c", "size/tiny", "--trainer.accelerator", "cpu"),
+        *("--data.train", SAMPLES / "reviews_train.tsv", "--data.val", SAMPLES / "reviews_val.tsv"),
+        *("--model.lr", 1e-3, "--trainer.max_epochs", 5, "--trainer.default_root_dir", "run"),
+    )
+    assert metrics(folder / "run")["val/accuracy"] > 0.8
+    command("report", "run")
+    command("new-task", "mine")
+    assert (folder / "run/report.html").is_file() and (folder / "mine/.gitignore").is_file()
+    return said
