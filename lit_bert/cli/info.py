@@ -1,17 +1,28 @@
 """`lit-bert info`."""
 
 import platform
+import re
 from importlib.metadata import version
 
 import torch
+import yaml
 
 from lit_bert import __version__
-from lit_bert.cli.compose import built_in_configs
+from lit_bert.cli.compose import CONFIGS
 from lit_bert.cli.hardware import default_precision
 from lit_bert.ops import backend
+from lit_bert.tasks.declared import declared_tasks
+
+_GROUPS = ("task", "variant", "size", "trainer", "recipes")
+_SHAPE = "{layers} layers, {hidden_size} wide, {heads} heads."
+_COLUMN = 22
 
 
 def describe() -> str:
+    return "\n\n".join(filter(None, [_machine(), _own_tasks(), *map(_configs, _GROUPS)]))
+
+
+def _machine() -> str:
     lines = {"lit_bert": __version__, "python": platform.python_version()}
     lines |= {name: version(name) for name in ("torch", "lightning", "tokenizers")}
     lines["cpu kernels"] = backend.describe()
@@ -20,7 +31,22 @@ def describe() -> str:
         lines["gpu"] = f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
         lines["gpu kernels"] = backend.describe_gpu()
     lines["precision"] = default_precision("auto")
-    for name in built_in_configs():
-        group, _, member = name.partition("/")
-        lines[f"{group}/"] = f"{lines.get(f'{group}/', '')} {member}".strip()
     return "\n".join(f"{key:<13}{value}" for key, value in lines.items())
+
+
+def _configs(group: str) -> str:
+    """Each with the first sentence of its file's opening comment, and a size with its shape."""
+    lines = []
+    for path in sorted((CONFIGS / group).glob("*.yaml")):
+        text = path.read_text("utf-8")
+        about = re.split(r"(?<=\.)\s", text.removeprefix("# "))[0]
+        if group == "size":
+            about += " " + _SHAPE.format(**yaml.safe_load(text)["model"]["architecture"])
+        lines.append(f"{f'{group}/{path.stem}':<{_COLUMN}} {about}")
+    return "\n".join(lines)
+
+
+def _own_tasks() -> str:
+    """From their declarations, so that none is imported."""
+    tasks = sorted(declared_tasks().items())
+    return "\n".join(f"{f'--task {name}':<{_COLUMN}} {task}" for name, task in tasks)

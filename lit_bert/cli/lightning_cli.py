@@ -16,6 +16,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from lit_bert.cli.compose import Composition, without_options
 from lit_bert.cli.hardware import default_precision
+from lit_bert.cli.help import help_text, help_topic
 from lit_bert.cli.inspection import inspect
 from lit_bert.cli.launchers import launched_layout
 from lit_bert.cli.predictions import PredictionWriter
@@ -64,8 +65,11 @@ class LitBertCLI(LightningCLI):
     def __init__(self, command: str, options: list[str]) -> None:
         self.command = command
         self.composition = Composition.scan(command, options)
-        wants_help = self.composition.task is None and {"-h", "--help"} & set(options)
-        self.task_class = task_named("classify" if wants_help else self.composition.required_task())
+        self.help_topic = help_topic(options)
+        any_will_do = self.composition.task is None and self.help_topic is not None
+        self.task_class = task_named(
+            "classify" if any_will_do else self.composition.required_task()
+        )
         super().__init__(
             self.task_class,
             self.task_class.data_class,
@@ -121,6 +125,10 @@ class LitBertCLI(LightningCLI):
             parser.link_arguments("pretraining", "data.pretraining", apply_on="instantiate")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if self.help_topic is not None:
+            task = self.task_class if self.composition.task else None
+            print(help_text(parser, self.command, task, self.help_topic))
+            parser.exit()
         self.config = parser.parse_args(self.composition.arguments())
         if inherited := self.composition.inherited_arguments():
             refuse_changes(self.config, parser.parse_args(inherited), self.command)
