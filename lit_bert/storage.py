@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from safetensors import SafetensorError
+
 from lit_bert.errors import UserError
 
 FORMAT_VERSION = 2
@@ -40,6 +42,16 @@ def replacing(target: Path) -> Iterator[Path]:
         _flush(target.parent)
     finally:
         _remove(draft)
+
+
+@contextmanager
+def reporting_failure(path: Path) -> Iterator[None]:
+    """Round a `replacing` of that path."""
+    try:
+        yield
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise UserError(f"cannot write {path}: {reason}; what it held before is intact") from None
 
 
 def _flush(path: Path) -> None:

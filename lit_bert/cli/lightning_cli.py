@@ -14,15 +14,16 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import CSVLogger
 
-from lit_bert.cli.compose import Composition, without_options
+from lit_bert.cli.compose import Composition
 from lit_bert.cli.hardware import default_precision
 from lit_bert.cli.help import help_text, help_topic
 from lit_bert.cli.inspection import inspect
 from lit_bert.cli.launchers import launched_layout
 from lit_bert.cli.predictions import PredictionWriter
 from lit_bert.cli.progress import RunProgress, print_scores
-from lit_bert.cli.saved_config import SavedConfig, flat_settings, refuse_changes
+from lit_bert.cli.saved_config import SavedConfig, refuse_changes
 from lit_bert.cli.spawned import passing_on_stops
+from lit_bert.cli.sweep_start import start_sweep
 from lit_bert.data.objective import Pretraining
 from lit_bert.errors import UserError
 from lit_bert.ops import backend
@@ -260,7 +261,7 @@ class LitBertCLI(LightningCLI):
             shown, output = self.config.rows, self.config.output
             return inspect(data, task.blueprint.tokenizer, shown, output, self._inputs())
         if self.command == "sweep":
-            return self._sweep()
+            return start_sweep(self.parser, self.config, self.composition, task, data)
         path = self.composition.checkpoint_path
         arguments = {"datamodule": data, "ckpt_path": path and str(path), "weights_only": True}
         try:
@@ -274,37 +275,6 @@ class LitBertCLI(LightningCLI):
                     print_scores(task.scores, task.tables if self.command == "test" else {})
         except MisconfigurationException as error:
             raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
-
-    def _sweep(self) -> None:
-        try:
-            from lit_bert.cli.sweep import Sweep, extremes, read_space
-        except ModuleNotFoundError:
-            raise UserError("sweep needs Optuna: pip install 'lit-bert[sweep]'") from None
-        config, task = self.config, self.model
-        if self.composition.checkpoint:
-            raise UserError(
-                "sweep starts each trial afresh; give --model.pretrained, not --ckpt_path"
-            )
-        if not self.datamodule.has_validation:
-            raise UserError("sweep needs --data.val, to compare its trials on")
-        if config.trials is not None and config.trials < 1:
-            raise UserError(f"--trials must be at least 1, not {config.trials}")
-        space = read_space(config.search, self.composition.typed)
-        arguments = without_options(self.composition.arguments(), "--search", "--trials")
-        for name, values in space.items():
-            for value in extremes(values):
-                self.parser.parse_args([*arguments, f"--{name}={value}"])
-        root = config.trainer.default_root_dir
-        folder = Path(root).expanduser() if root else new_run_folder("sweep")
-        settings = flat_settings(
-            self.parser, config, ("search", "trials", "trainer.default_root_dir")
-        )
-        score, mode = task.monitor
-        task.to("meta")  # The trials need the memory.
-        log.info(
-            "The sweep is in %s; to resume it, give that as --trainer.default_root_dir.", folder
-        )
-        Sweep(folder, arguments, settings, space, score, mode == "max").run(config.trials)
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer

@@ -6,7 +6,7 @@ from lit_bert.custom.generator import GeneratorData, GeneratorTask
 from lit_bert.custom.rows import TextRow
 from lit_bert.data.batch import Batch
 from lit_bert.data.reading.source import BadRow
-from lit_bert.tasks.base import Term
+from lit_bert.tasks.terms import Term
 
 __all__ = [
     "BadRow",

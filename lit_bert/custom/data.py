@@ -1,6 +1,7 @@
 """What users' DataModules share: files become instances of their dataclass."""
 
 import inspect
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, TypeVar
@@ -10,7 +11,7 @@ from lightning.pytorch.core.mixins.hparams_mixin import HyperparametersMixin
 from lit_bert.custom.fields import Fields, fields_of, texts_in
 from lit_bert.data.profile import Outline
 from lit_bert.data.reading.json_values import plain_value
-from lit_bert.data.reading.source import Source
+from lit_bert.data.reading.source import BadRow, Source
 from lit_bert.data.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.tasks.blueprint import Blueprint, Schema
@@ -27,6 +28,7 @@ class Item(Generic[Example]):
 
     example: Example
     where: str
+    labels: Sequence[str] = ()
     row: Any = None
     row_is_for: Blueprint | None = None
 
@@ -56,19 +58,27 @@ class CustomData(TaskData[Item[Example]]):
 
     def read(self, source: Source, part: Part) -> Iterator[Item[Example]]:
         for line, example in self._fields.read(source, labelled=part != "predict"):
-            yield Item(example, source.where(line))
+            try:
+                yield self.complete(Item(example, source.where(line)), part != "predict")
+            except BadRow as error:
+                source.reject(source.where(line), str(error))
+
+    @abstractmethod
+    def complete(self, item: Item[Example], labelled: bool) -> Item[Example]:
+        """Adds what the user's code must say before there is a model. It may raise `BadRow`."""
 
     def parse(self, item: Any) -> Item[Example]:
         inputs, where = self._fields.inputs, f"{item!r:.60}"
         if isinstance(item, self._fields.kind):
             example: Any = item
-            return Item(example, where)
+            return self.complete(Item(example, where), labelled=False)
         if not isinstance(item, dict):
             values = [item] if len(inputs) == 1 else item
             if not isinstance(values, list | tuple) or len(values) != len(inputs):
                 raise UserError(f"an input must have {', '.join(inputs)}, and {where} does not")
             item = dict(zip(inputs, values, strict=True))
-        return Item(self._fields.make(plain_value(item), False, None), where)
+        example = self._fields.make(plain_value(item), False, None)
+        return self.complete(Item(example, where), labelled=False)
 
     def parse_all(self, inputs: Any) -> list[Item[Example]]:
         """`Task.predict` has made this with default options, and rows depend on the run's."""

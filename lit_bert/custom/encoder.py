@@ -17,9 +17,12 @@ from lit_bert.metrics.counts import Scores
 from lit_bert.model.features import Pooling
 from lit_bert.options import check_choice
 from lit_bert.packed import IGNORE
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Schema
 from lit_bert.tasks.feature_task import FeatureTask
+from lit_bert.tasks.terms import Term
+
+_IN_HUB_FORMAT = ("pooler", "mlm", "next_sentence")  # `model/` would store them as BERT's own.
 
 
 class EncoderTask(CustomTask[Example], FeatureTask):
@@ -61,11 +64,19 @@ class EncoderTask(CustomTask[Example], FeatureTask):
 
     def make_heads(self) -> dict[str, nn.Module]:
         self.features = self.make_features()
+        ours, taken = self._layers(), {*dir(self), *_IN_HUB_FORMAT}
+        taken -= {*self._parameters, *self._buffers}  # Those of an earlier `build`.
         self.build()
+        for name, layer in self._layers().items():
+            if name in taken and layer is not ours.get(name):
+                raise UserError(f"lit_bert uses the name self.{name}; give that layer another")
         for name, tensor in self.state_dict().items():
             if tensor.dim() == 0:
                 raise UserError(f"{name} has no dimension, so model/ cannot hold it; give it one")
         return {}
+
+    def _layers(self) -> dict[str, object]:
+        return {**self._modules, **self._parameters, **self._buffers}
 
     def adopt(self, folder: ModelFolder, wanted: Schema | None) -> tuple[Schema, set[str]]:
         if self._is_own(folder):

@@ -14,7 +14,9 @@ from lit_bert.data.batch import FixedRows, Row
 from lit_bert.data.profile import Outline
 from lit_bert.data.reading.source import BadRow
 from lit_bert.data.tokenizer import Tokenizer
+from lit_bert.errors import UserError
 from lit_bert.tasks.blueprint import Blueprint, Schema
+from lit_bert.tasks.classify_data import unknown_label
 from lit_bert.tasks.examples import Part
 
 
@@ -35,18 +37,22 @@ class EncoderData(CustomData[Example]):
     def label_id(self, label: str) -> int:
         """The label's place among the task's labels."""
         if label not in (labels := self._model.schema.labels):
-            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
-            raise BadRow(f"unknown label {label!r}; the model has {known or 'none'}")
+            raise BadRow(unknown_label(label, labels))
         return labels.index(label)
 
     # What lit_bert calls
 
+    def complete(self, item: Item[Example], labelled: bool) -> Item[Example]:
+        item.labels = sorted({x for x in self.labels_of(item.example) if x is not None}, key=str)
+        if odd := [label for label in item.labels if not isinstance(label, str)]:
+            raise UserError(f"labels_of must give texts, and gave {odd[0]!r} for {item.where}")
+        return item
+
     def outline(self, item: Item[Example]) -> Outline:
-        labels = sorted(set(filter(None, self.labels_of(item.example))))
-        return replace(super().outline(item), labels=labels)
+        return replace(super().outline(item), labels=item.labels)
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
-        labels = {label for item in self.examples("train") for label in self.outline(item).labels}
+        labels = {label for item in self.examples("train") for label in item.labels}
         return replace(super().find_schema(tokenizer), labels=tuple(sorted(labels)))
 
     def row_check(self, blueprint: Blueprint) -> Callable[[Item[Example]], TextRow]:

@@ -11,6 +11,7 @@ from lit_bert.data.batch import Row
 from lit_bert.data.chinese import join_words
 from lit_bert.data.reading.source import BadRow
 from lit_bert.data.span_rows import Passage
+from lit_bert.data.tag_rows import encode_units
 from lit_bert.data.tokenizer import Ids, Tokenizer
 from lit_bert.tasks.classify_data import truncate
 
@@ -72,6 +73,6 @@ def _tokens(text: Text, tokenizer: Tokenizer) -> tuple[Ids, Offsets]:
     joined, spans = join_words(text)
     # Each with the space before it, which byte-level BPE makes a part of the word.
     spaced = [joined[start:end] for start, end in pairwise([0, *(end for _, end in spans)])]
-    pieces = [ids.tolist() or [tokenizer.blank_id] for ids in tokenizer.encode(spaced)]
+    pieces = list(encode_units(spaced, tokenizer))
     words = np.repeat(np.arange(len(pieces)), list(map(len, pieces)))
     return np.array([x for ids in pieces for x in ids], np.int32), np.stack([words, words + 1], 1)

@@ -12,10 +12,11 @@ from lit_bert.data.batch import Batch, collate
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.counts import Scores
-from lit_bert.tasks.base import Record, Task, Term
+from lit_bert.tasks.base import Record, Task
 from lit_bert.tasks.blueprint import Schema
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
+from lit_bert.tasks.terms import Term
 
 
 class CustomTask(Task, Generic[Example]):
@@ -61,7 +62,7 @@ class CustomTask(Task, Generic[Example]):
         """Each outcome starts with a record and its example."""
         own = self.score([each[0] for each in outcomes], [each[1] for each in outcomes])
         found.values |= {name: float(value) for name, value in own.items()}
-        known = [f"val/{name}" for name in dict.fromkeys(("loss", *means, *found.values))]
+        known = [f"val/{name}" for name in dict.fromkeys((*means, *found.values))]
         if self.monitor[0] not in known:
             raise UserError(f"monitor is {self.monitor[0]!r}, but there is only {', '.join(known)}")
         return found

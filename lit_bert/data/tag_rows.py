@@ -3,7 +3,7 @@
 import logging
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -45,6 +45,15 @@ def check_types(example: Tagged, scheme: Scheme) -> None:
         if kind not in scheme.types:
             known = ", ".join(sorted(scheme.types))
             raise BadRow(f"{example.where(index)}: unknown label {kind!r}; the model has {known}")
+
+
+def encode_units(units: Sequence[str], tokenizer: Tokenizer) -> Iterator[Ids]:
+    """Each alone, with any space that it follows, and as one token at least."""
+    unknown = np.array([tokenizer.special_ids.get("unk_token", 0)], np.int32)
+    for unit, ids in zip(units, tokenizer.encode(units), strict=True):
+        if len(ids) > 1 and unit[0] != " " and tokenizer.token(ids[0]) == "▁":
+            ids = ids[1:]  # SentencePiece's mark for a space that is not there.
+        yield ids if len(ids) else unknown
 
 
 class TagRows:
@@ -91,11 +100,8 @@ class TagRows:
         """A unit after a space keeps it, as byte-level BPE would see it in running text."""
         keys = [" " * text[start - 1 : start].isspace() + text[start:end] for start, end in units]
         new = list(set(keys) - self._pieces.keys())
-        unknown = np.array([self.tokenizer.special_ids.get("unk_token", 0)], np.int32)
-        for key, ids in zip(new, self.tokenizer.encode(new), strict=True):
-            if len(ids) > 1 and key[0] != " " and self.tokenizer.token(ids[0]) == "▁":
-                ids = ids[1:]  # SentencePiece's mark for a space that is not there.
-            self._pieces[key] = ids[: self.room] if len(ids) else unknown
+        for key, ids in zip(new, encode_units(new, self.tokenizer), strict=True):
+            self._pieces[key] = ids[: self.room]
         return [self._pieces[key] for key in keys]
 
     def _apart(self, pieces: list[Ids], chunks: list[Chunk]) -> list[Row]:

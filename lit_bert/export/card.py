@@ -61,6 +61,8 @@ class Card:
         purpose, pipeline = _TASKS[task.name] if is_built_in(task) else (f"`{task.name}`", None)
         if task.blueprint.schema.details.get("problem") == "regression":
             purpose = "regression on text"
+        if self._auto_class is None or (self._auto_class == "AutoModel" and task.name != "embed"):
+            pipeline = None  # It would fail, or run on a head that is partly random.
         metadata = {
             "library_name": "transformers" if self._auto_class else None,
             "pipeline_tag": pipeline,

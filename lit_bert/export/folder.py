@@ -4,14 +4,12 @@ import logging
 from dataclasses import asdict
 from pathlib import Path
 
-from safetensors import SafetensorError
-
 from lit_bert.errors import UserError
 from lit_bert.export.card import Card
 from lit_bert.export.manifest import refuse_to_replace, write_manifest
 from lit_bert.export.onnx_files import write_onnx
 from lit_bert.export.source import Source
-from lit_bert.storage import replacing
+from lit_bert.storage import replacing, reporting_failure
 
 log = logging.getLogger(__name__)
 
@@ -22,19 +20,15 @@ def export(source: Source, folder: Path, *, hf: bool, onnx: bool) -> None:
         if inside.resolve().is_relative_to(target):
             raise UserError(f"--output: writing {folder} would replace {what}; name a new folder")
     refuse_to_replace(folder)
-    try:
-        with replacing(target) as draft:
-            _write(source, draft, hf, onnx)
-            refuse_to_replace(folder)  # Minutes may have passed.
-    except (OSError, SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot write {folder}: {reason}; what it held before is intact") from None
+    with reporting_failure(folder), replacing(target) as draft:
+        _write(source, draft, hf, onnx)
+        refuse_to_replace(folder)  # Minutes may have passed.
 
 
 def _write(source: Source, folder: Path, hf: bool, onnx: bool) -> None:
     task, blueprint, facts = source.task, source.task.blueprint, None
     if hf:
-        task.save_folder(folder)
+        task.save_folder(folder, without=task.private_details)
     else:
         folder.mkdir()
         architecture = blueprint.architecture

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-import yaml
 from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 
-from lit_bert.data.files import read_json_object, read_text
+from lit_bert.data.files import read_json_object
 from lit_bert.tasks.base import Task
 from lit_bert.tasks.checkpoint import KEY, read_checkpoint
+from lit_bert.tasks.run_config import read_run_config
 from lit_bert.tasks.run_folder import RunFolder
 from lit_bert.tasks.standing import Standing
 
@@ -42,7 +42,7 @@ class History:
         """`path` is the checkpoint or the model folder that the task was loaded from."""
         run = run_of(path)
         checkpoint = read_checkpoint(path) if path.is_file() else _checkpoint_of(task, run)
-        config = _config_in(checkpoint) if checkpoint else _config_of(run)
+        config = _config_in(checkpoint) if checkpoint else run and read_run_config(run)
         if not config:
             return cls()
         standing = Standing.from_plain(checkpoint.get("callbacks", {}).get(RunFolder.__name__, {}))
@@ -100,15 +100,6 @@ def _config_in(checkpoint: dict[str, Any]) -> dict[str, Any]:
     data = checkpoint.get("datamodule_hyper_parameters", {})
     from_python = {"model": checkpoint["hyper_parameters"], "data": data}
     return dict(checkpoint[KEY].get("config", from_python))
-
-
-def _config_of(run: Path | None) -> dict[str, Any]:
-    """A `config.yaml` with no format version is the user's own, and may not be what was run."""
-    paths = [run / name for name in ("config.resolved.yaml", "config.yaml") if run]
-    for text in map(read_text, filter(Path.is_file, paths)):
-        if "\nformat_version: " in text:
-            return dict(yaml.safe_load(text))
-    return {}
 
 
 def _metrics(run: Path | None) -> dict[str, Any]:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import yaml
-
-from lit_bert.data.files import read_json_object, read_text
+from lit_bert.data.files import read_json_object
 from lit_bert.errors import UserError
 from lit_bert.metrics.evaluation import Evaluation, evaluation_path
 from lit_bert.report.curves import Curves
 from lit_bert.storage import FORMAT_VERSION, check_format
+from lit_bert.tasks.run_config import read_run_config
 
 PARTS = {"val": "Validation", "test": "Test"}
 
@@ -30,7 +29,7 @@ class Run:
     def open(cls, path: Path) -> Self:
         if not path.is_dir():
             raise _not_a_run(path)
-        config, curves = _read_config(path), Curves.read(path)
+        config, curves = read_run_config(path), Curves.read(path)
         model, metrics = (_read_json(path / name) for name in ("model/config.json", "metrics.json"))
         has_scores = any(name.startswith(("train/", "val/", "test/")) for name in metrics)
         if not (config or has_scores or curves.series or _checkpoint(path)):
@@ -94,22 +93,8 @@ def _read_json(path: Path) -> dict[str, Any]:
     return read_json_object(path) if path.exists() else {}
 
 
-def _read_config(run: Path) -> dict[str, Any]:
-    """The latest that `fit` wrote. One with no format version is the user's own."""
-    paths = (run / name for name in ("config.yaml", "config.resolved.yaml"))
-    for path in sorted(filter(Path.is_file, paths), key=lambda path: -path.stat().st_mtime):
-        try:
-            config = yaml.safe_load(read_text(path))
-        except yaml.YAMLError as error:
-            raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-        if isinstance(config, dict) and {"task", "format_version"} <= config.keys():
-            check_format(config["format_version"], path)
-            return config
-    return {}
-
-
 def _recorded(run: Path, part: str, metrics: dict[str, Any]) -> Evaluation | None:
-    """Not if its scores are no longer the run's, as after a command of an earlier version."""
+    """Not if its scores are no longer the run's."""
     if not (path := evaluation_path(run, part)).exists():
         return None
     evaluation = Evaluation.read(path)

@@ -1,13 +1,12 @@
-"""What every task shares: the weighted loss, the optimiser, scoring, resuming and prediction."""
+"""What every task shares: Lightning's steps, for training, resuming, scoring and prediction."""
 
 import logging
 import math
 import os
 import time
 from abc import abstractmethod
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -22,7 +21,6 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.counts import Scores, Table
 from lit_bert.ops.backend import has_bf16
-from lit_bert.packed import IGNORE
 from lit_bert.tasks.checkpoint import KEY, align_fit_loop
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
@@ -33,20 +31,12 @@ from lit_bert.tasks.optimizer import WarmupDecay, override_saved_settings
 from lit_bert.tasks.outcomes import in_data_order, with_texts
 from lit_bert.tasks.ranks import gather_from_ranks, sum_over_ranks
 from lit_bert.tasks.run_folder import RunFolder
+from lit_bert.tasks.terms import Tally, Term, means_of
 from lit_bert.tasks.trainer_checks import check_trainer
 
 log = logging.getLogger(__name__)
 
 Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Term:
-    """A sum over one batch, and what it is to be divided by the global count of."""
-
-    total: Tensor
-    per: Literal["rows", "targets"]  # Of the rows, only those with a label count.
-    in_loss: bool = True
 
 
 class Task(OptimizedModel):
@@ -83,10 +73,7 @@ class Task(OptimizedModel):
         self.outcomes: list[Any] = []  # Of the examples scored so far; see `evaluate`.
         self.scores: dict[str, float] = {}  # Of the latest validation or test.
         self.summary = Scores()  # Likewise.
-        self._scored: list[int] = []
-        self._totals: defaultdict[str, float] = defaultdict(float)
-        self._counts: Counter[str] = Counter()
-        self._loss_names: list[str] = []
+        self._tally = Tally()
         self._step_began: float | None = None
         self._was_in_mid_epoch = False
 
@@ -264,14 +251,7 @@ class Task(OptimizedModel):
     # Evaluation
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:
-        terms = self.evaluate(batch)
-        counts = {"rows": int((batch.labels != IGNORE).sum()), "targets": len(batch.targets)}
-        self._loss_names = [name for name, term in terms.items() if term.in_loss]
-        self._counts["examples"] += len(batch.indices)
-        self._scored += batch.indices
-        for name, term in terms.items():
-            self._totals[name] += float(term.total)
-            self._counts[name] += counts[term.per]
+        self._tally.add(self.evaluate(batch), batch)
 
     def scored_examples(self, batch: Batch) -> list[Any]:
         examples = self.data.examples("test" if self.trainer.testing else "val")
@@ -288,21 +268,15 @@ class Task(OptimizedModel):
         self._finish_evaluation("test")
 
     def _finish_evaluation(self, part: Part) -> None:
-        gathered = gather_from_ranks((self._totals, self._counts, self.outcomes, self._scored))
-        totals, counts, outcomes, scored = zip(*gathered, strict=True)
-        count = sum(counts, Counter[str]())
-        means = {
-            name: sum(rank[name] for rank in totals) / max(count[name], 1) for name in totals[0]
-        }
-        self._totals, self._counts = defaultdict(float), Counter()
-        self.outcomes, self._scored = [], []
-        ordered, indices = in_data_order(outcomes, scored)
+        tallies, outcomes = zip(*gather_from_ranks((self._tally, self.outcomes)), strict=True)
+        self._tally, self.outcomes, means = Tally(), [], means_of(tallies)
+        ordered, indices = in_data_order(outcomes, [tally.examples for tally in tallies])
         summary = self.summarise(ordered, means)
         mistakes = with_texts(summary.mistakes, indices, self.data, part)
         self.summary = replace(summary, mistakes=mistakes)
-        scores = {"loss": sum(means[name] for name in self._loss_names), **means, **summary.values}
+        scores = means | summary.values
         self.scores = {f"{part}/{name}": value for name, value in scores.items()}
-        self.scores[f"{part}/examples"] = count["examples"]
+        self.scores[f"{part}/examples"] = sum(len(tally.examples) for tally in tallies)
         self.log_dict({name: float(value) for name, value in self.scores.items()}, sync_dist=True)
 
     # Prediction

@@ -1,5 +1,6 @@
 """Classification of single texts and of pairs, into one class or several, and regression."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -23,11 +24,14 @@ from lit_bert.model.heads import Pooler
 from lit_bert.model.layers import Linear, UnbiasedLinear
 from lit_bert.options import check_choice
 from lit_bert.packed import Packed
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Schema
 from lit_bert.tasks.classify_data import ClassifyData, problem_of
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.feature_task import FeatureTask
+from lit_bert.tasks.terms import Term
+
+log = logging.getLogger(__name__)
 
 _UNNAMED_LABELS = ("LABEL_0", "LABEL_1")  # The default, which transformers leaves unwritten.
 _HUB_PROBLEMS = {"multi_label": "multi_label_classification", "regression": "regression"}
@@ -102,6 +106,8 @@ class Classify(FeatureTask):
         self.pooling = self.pooling or ("last" if architecture.causal else "cls")
         check_pooling(self.pooling, architecture)
         self.monitor = (f"val/{_MONITORS[self.problem]}", "max")
+        if self.threshold != 0.5 and self.problem != "multi_label":
+            log.warning("Warning: --model.threshold has no effect, as a text has one label.")
         self.has_pooler = self.pooling == "cls" and features.is_last_layer
         linear = UnbiasedLinear if self.pooling == "last" else Linear  # As GPT's is.
         return {

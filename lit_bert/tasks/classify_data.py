@@ -57,9 +57,13 @@ class LabelReader:
                 log.info("Taking the label %r as the model's %r.", name, labels[alike[0]])
                 self.numbers[name] = alike[0]
         if name not in self.numbers:
-            known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
-            raise BadRow(f"{example.where}: unknown label {name!r}; the model has {known}")
+            raise BadRow(f"{example.where}: {unknown_label(name, labels)}")
         return self.numbers[name]
+
+
+def unknown_label(name: str, labels: Sequence[str]) -> str:
+    known = ", ".join(labels[:20]) + ", ..." * (len(labels) > 20)
+    return f"unknown label {name!r}; the model has {known or 'none'}"
 
 
 class ClassifyRows:

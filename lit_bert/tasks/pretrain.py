@@ -26,12 +26,13 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.decoder import Decoder
 from lit_bert.model.heads import Pooler
 from lit_bert.model.layers import Linear
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.corpus_data import CorpusData, report
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
 from lit_bert.tasks.fill_mask import best_tokens, filled, prompt_row
+from lit_bert.tasks.terms import Term
 from lit_bert.tasks.token_task import TokenTask
 
 log = logging.getLogger(__name__)

@@ -5,20 +5,19 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from safetensors import SafetensorError
 
 from lit_bert.data.files import read_json_object
 from lit_bert.errors import UserError
 from lit_bert.metrics.evaluation import Evaluation, evaluation_path
-from lit_bert.storage import FORMAT_VERSION, replacing
+from lit_bert.storage import FORMAT_VERSION, replacing, reporting_failure
 from lit_bert.tasks.checkpoint import read_checkpoint, write_checkpoint
 from lit_bert.tasks.claims import new_run_folder, refuse_to_overwrite, sole_writer
 from lit_bert.tasks.logs import add_csv_logger
@@ -160,7 +159,7 @@ class RunFolder(Checkpoint):
     def save_last(self, trainer: Trainer, task: Any) -> None:
         _refuse_divergence(task, (weight.isfinite().all() for weight in task.parameters()))
         if path := self.checkpoint("last"):
-            with _writing(path):
+            with reporting_failure(path):
                 write_checkpoint(trainer, path)
         self.saved_step, self.saved_at = trainer.global_step, time.monotonic()
 
@@ -169,12 +168,12 @@ class RunFolder(Checkpoint):
         self._save_model(trainer, task, self.standing.best_scores)
         last, best = self.checkpoint("last"), self.checkpoint("best")
         if last and best and trainer.is_global_zero:
-            with _writing(best), replacing(best) as draft:
+            with reporting_failure(best), replacing(best) as draft:
                 shutil.copyfile(last, draft)
 
     def _save_model(self, trainer: Trainer, task: Any, scores: dict[str, Any]) -> None:
         if self.path and trainer.is_global_zero:
-            with _writing(self.path / "model"):
+            with reporting_failure(self.path / "model"):
                 task.save_folder(self.path / "model")
             self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
             (self.path / _TABLES).unlink(missing_ok=True)
@@ -195,7 +194,7 @@ class RunFolder(Checkpoint):
             checkpoint=Path(checkpoint).name if checkpoint else None,
             data=task.data.patterns[part],
         )
-        with _writing(path := evaluation_path(self.path, part)):
+        with reporting_failure(path := evaluation_path(self.path, part)):
             evaluation.write(path)
 
     def _metrics(self) -> dict[str, Any]:
@@ -209,15 +208,6 @@ class RunFolder(Checkpoint):
         metrics |= _storable(scores)
         with replacing(self.path / "metrics.json") as draft:
             draft.write_text(json.dumps(metrics, indent=2) + "\n")
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot write {path}: {reason}; what it held before is intact") from None
 
 
 def _storable(scores: dict[str, float]) -> dict[str, float | None]:

@@ -69,6 +69,7 @@ class Segment(Tag):
     name = "segment"
     data_class = SegmentData
     occasional_keys = ()
+    private_details = ("words",)
 
     def spans_of(self, example: Tagged, path: list[int]) -> list[Chunk]:
         return _as_words(example.text, super().spans_of(example, path))

@@ -16,13 +16,19 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.counts import Scores
 from lit_bert.metrics.overlap import overlap
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
+from lit_bert.tasks.terms import Term
 from lit_bert.tasks.token_task import DEFAULT_NEW_TOKENS, GeneratingTask, Prompts
 
 log = logging.getLogger(__name__)
+
+
+def target_details(examples: Sequence[Example], tokenizer: Tokenizer) -> dict[str, int]:
+    targets = tokenizer.encode([str(example.label) for example in examples])
+    return {"longest_target": max(map(len, targets)) + 1}
 
 
 def _longest_target(blueprint: Blueprint) -> int:
@@ -93,8 +99,7 @@ class Seq2SeqData(TaskData[Example]):
         return rows.truncated
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
-        targets = tokenizer.encode([str(example.label) for example in self.examples("train")])
-        return Schema(details={"longest_target": max(map(len, targets)) + 1})
+        return Schema(details=target_details(self.examples("train"), tokenizer))
 
     def make_rows(self, examples: list[Example], blueprint: Blueprint, part: Part) -> Prompts:
         rows = _prompts(examples, blueprint)
@@ -151,17 +156,24 @@ class Seq2Seq(GeneratingTask):
 
     def evaluate(self, batch: Batch) -> dict[str, Term]:
         examples = self.scored_examples(batch)
-        rows = _prompts(examples, self.blueprint)
-        prompts = self.transfer_batch_to_device(collate(rows, batch.indices), self.device, 0)
-        for record, example in zip(self.records(prompts, examples), examples, strict=True):
-            self.outcomes.append((record["text"], example.label))
+        self.outcomes += zip(
+            self._write_for(examples, batch), (x.label for x in examples), strict=True
+        )
         return self.terms(batch)
 
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
         return overlap(outcomes)
 
-    def records(self, batch: Batch, examples: Sequence[Example]) -> list[Record]:
+    def records(self, batch: Batch, examples: Sequence[Any]) -> list[Record]:
+        return [{"text": text} for text in self._write(batch)]
+
+    def _write_for(self, examples: Sequence[Example], batch: Batch) -> list[str]:
+        """From their sources alone, as the rows that are scored hold the targets too."""
+        prompts = collate(_prompts(examples, self.blueprint), batch.indices)
+        return self._write(self.transfer_batch_to_device(prompts, self.device, 0))
+
+    def _write(self, prompts: Batch) -> list[str]:
         blueprint = self.blueprint
         usual = int(min(_longest_target(blueprint), _spare_positions(blueprint)))
-        generated = self.generate(batch, blueprint.tokenizer.second_segment, False, usual)
-        return [{"text": blueprint.tokenizer.decode(ids).strip()} for ids in generated]
+        generated = self.generate(prompts, blueprint.tokenizer.second_segment, False, usual)
+        return [blueprint.tokenizer.decode(ids).strip() for ids in generated]

@@ -20,11 +20,12 @@ from lit_bert.metrics.counts import Scores
 from lit_bert.model.answers import Windows
 from lit_bert.model.layers import Linear
 from lit_bert.options import check_choice
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
 from lit_bert.tasks.feature_task import FeatureTask
+from lit_bert.tasks.terms import Term
 
 _STRIDE = 128
 _LONGEST_ANSWER = {False: 30, True: 64}  # Tokens. In Chinese each is a single character.

@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
@@ -34,6 +35,7 @@ class StoredModel(LightningModule, ABC):
 
     name: ClassVar[str]
     data_class: ClassVar[type[TaskData[Any]]]
+    private_details: ClassVar[tuple[str, ...]] = ()  # They quote the data, so no export has them.
     encoder: Transformer
 
     def __init__(
@@ -238,14 +240,14 @@ class StoredModel(LightningModule, ABC):
             blueprint=self.blueprint.to_plain(),
         )
 
-    def save_folder(self, path: Path) -> None:
+    def save_folder(self, path: Path, without: Collection[str] = ()) -> None:
         blueprint = self.blueprint
         notes = {
             "task": self.name,
             "options": self.head_options(),
             "prediction": plain(self.prediction_options()),
             "paired": blueprint.schema.paired,
-            "details": blueprint.schema.details,
+            "details": {k: v for k, v in blueprint.schema.details.items() if k not in without},
             "max_length": blueprint.max_length,
             "precision": self.trained_precision,
         }

@@ -1,5 +1,6 @@
 """Tagging: entities, parts of speech, and the words of Chinese."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,11 +27,16 @@ from lit_bert.metrics.counts import Scores
 from lit_bert.model.crf import CRF
 from lit_bert.model.layers import Linear
 from lit_bert.options import check_choice
-from lit_bert.tasks.base import Record, Term
+from lit_bert.tasks.base import Record
 from lit_bert.tasks.blueprint import Blueprint, Schema
 from lit_bert.tasks.datamodule import TaskData
 from lit_bert.tasks.examples import Part
 from lit_bert.tasks.feature_task import FeatureTask
+from lit_bert.tasks.terms import Term
+
+log = logging.getLogger(__name__)
+
+_CRF_LR = 1e-2
 
 
 def _by_character(schema: Schema) -> bool:
@@ -128,7 +134,7 @@ class Tag(FeatureTask):
     classifier: Linear
     chain: CRF
 
-    def __init__(self, *, crf: bool | None = None, crf_lr: float = 1e-2, **kwargs: Any) -> None:
+    def __init__(self, *, crf: bool | None = None, crf_lr: float = _CRF_LR, **kwargs: Any) -> None:
         """The model and its optimiser.
 
         Args:
@@ -139,6 +145,8 @@ class Tag(FeatureTask):
         super().__init__(**kwargs)
         if not 0 <= crf_lr < float("inf"):
             raise UserError(f"--model.crf_lr must be 0 or more, not {crf_lr}")
+        if crf is False and crf_lr != _CRF_LR:
+            log.warning("Warning: --model.crf_lr has no effect, as there is no CRF.")
         self.crf, self.crf_lr = crf, crf_lr
 
     def head_options(self) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from lit_bert.model.decoder import Decoder
 from lit_bert.model.generation import Generation, Search
 from lit_bert.model.heads import LMHead
 from lit_bert.options import as_group
-from lit_bert.tasks.base import Task, Term
+from lit_bert.tasks.base import Task
 from lit_bert.tasks.fill_mask import token_mask
+from lit_bert.tasks.terms import Term
 
 DEFAULT_NEW_TOKENS = 64
 

@@ -14,7 +14,7 @@ from jinja2.ext import Extension
 
 BUILT_IN = ("classify", "embed", "lm", "pretrain", "segment", "seq2seq", "span", "tag")
 _FOLDERS = ("build", "data", "dist", "runs", "tests")
-_IMPORTED = ("lit_bert", "lightning", "numpy", "torch")
+_IMPORTED = ("lit_bert", "lightning", "numpy", "torch", "test")  # The last is Python's, unlisted.
 
 
 def _fault(name: str) -> str | None:

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from lit_bert.cli.main import main
-from tests.helpers import SAMPLES
+from tests.helpers import SAMPLES, SMALL, lit_bert
 
 FIT = "fit -c task/classify -c size/tiny --data.train {train} --trainer.default_root_dir out"
 PRETRAIN = "fit -c task/pretrain -c size/tiny --data.train {corpus}"
@@ -113,3 +113,15 @@ def test_mistake(command, tmp_path, monkeypatch, capsys, pretrain_run, classify_
     assert last_line.startswith("lit-bert: error: ")
     assert MISTAKES[command] in last_line
     assert sorted(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("task", "file", "options"),
+    [
+        ("classify", "reviews_val.tsv", ["--model.threshold", 0.3]),
+        ("tag", "entities_val.txt", ["--model.crf_lr", 0.1, "--model.crf", "false"]),
+    ],
+)
+def test_an_option_with_no_effect_gets_a_warning(capsys, task, file, options):
+    lit_bert("inspect", "-c", f"task/{task}", *SMALL, "--data.train", SAMPLES / file, *options)
+    assert capsys.readouterr().err.count(f"{options[0]} has no effect") == 1

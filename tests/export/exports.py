@@ -23,9 +23,9 @@ def fit(run, task, *options, file=None):
     """Large weights, so that a wrong mask or position would change the outputs."""
     file = file or SAMPLES / _FILES[task]
     lit_bert(
-        *("fit", "-c", f"task/{task}", *options, *SMALL, "--model.architecture.init_std", 0.3),
+        *("fit", "-c", f"task/{task}", *SMALL, "--model.architecture.init_std", 0.3),
         *("--data.train", file, "--data.val", file, "--trainer.limit_val_batches", 1),
-        *("--trainer.max_steps", 2, "--trainer.default_root_dir", run),
+        *("--trainer.max_steps", 2, "--trainer.default_root_dir", run, *options),
     )
     return run
 

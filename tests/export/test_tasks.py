@@ -45,6 +45,7 @@ def test_variants_and_poolings(tmp_path, variant, pooling):
     [record] = task.predict([TEXT])
     assert results["lit_bert"] == [record] and results["ONNX Runtime"] == record["label"]
     assert ("transformers" in results) == (variant in ("albert", "roberta"))
+    assert "pipeline_tag" not in (folder / "README.md").read_text("utf-8")
     assert session.get_inputs()[0].shape == ["batch", "length"]
 
 
@@ -57,16 +58,22 @@ def test_regression_is_in_the_units_of_the_data(tmp_path):
 
 
 def test_a_tagger_with_its_crf(tmp_path):
-    folder, results = exported(tmp_path, "tag", "--model.lr", 1e-9)  # Or it says only O.
-    [record] = load(folder).predict([list(TEXT)])
-    assert [tag for _, tag in results["ONNX Runtime"]] == record["tags"] != ["O"] * len(TEXT)
+    line = json.dumps({"text": TEXT, "entities": [[0, 2, "PER"], [3, 5, "LOC"]]})
+    (file := tmp_path / "names.jsonl").write_text(f"{line}\n" * 16)
+    options = ("--model.lr", 1e-2, "--trainer.max_steps", 20)
+    folder, results = exported(tmp_path, "tag", *options, file=file)
+    wanted = ["B-PER", "I-PER", "O", "B-LOC", "I-LOC", "O", "O", "O"]
+    assert [tag for _, tag in results["ONNX Runtime"]] == wanted
+    assert [each["text"] for each in results["lit_bert"][0]["entities"]] == ["张伟", "北京"]
     crf = json.loads((folder / "crf.json").read_bytes())
     inside = next(at for at, label in enumerate(crf["labels"]) if label.startswith("I-"))
     assert crf["transitions"][crf["labels"].index("O")][inside] < -1000
 
 
 def test_a_segmenter(tmp_path):
-    _, results = exported(tmp_path, "segment")
+    folder, results = exported(tmp_path, "segment")
+    assert "words" in load(tmp_path / "run").blueprint.schema.details
+    assert "words" not in load(folder).blueprint.schema.details
     marked = "".join(x + " " * (tag[0] in "ES") for x, tag in results["ONNX Runtime"])
     assert marked.split() == results["lit_bert"][0]["words"]
 

@@ -47,7 +47,20 @@ def test_cookiecutter_refuses_before_it_writes(tmp_path, cookiecutter):
 
 @pytest.mark.parametrize(
     "name",
-    ["", "My Task", "1st", "../up", "class", "tag", "json", "torch", "data", "任务", "taken"],
+    [
+        "",
+        "My Task",
+        "1st",
+        "../up",
+        "class",
+        "tag",
+        "json",
+        "test",
+        "torch",
+        "data",
+        "任务",
+        "taken",
+    ],
 )
 def test_a_bad_name_or_an_existing_folder_is_refused(tmp_path, capsys, name):
     (tmp_path / "here/taken").mkdir(parents=True)
@@ -68,6 +81,8 @@ def test_elsewhere_a_run_opens_once_its_project_is_installed(tmp_path, monkeypat
     test += ("--data.test", project / "data/test.jsonl")
     assert "there is no task 'my_task'" in tool(tmp_path, *test, status=2)
     offline = ("--no-deps", "--no-build-isolation", "--no-index")
-    tool(tmp_path, "pip", "install", *offline, "--target", "site", project)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    tool(tmp_path, "pip", "install", *offline, "--target", "site", "--editable", project)
+    (tmp_path / "site/sitecustomize.py").write_text("import site; site.addsitedir('site')")
+    # With its parent on the path, as in a notebook, the project's folder looks like a package.
+    monkeypatch.setenv("PYTHONPATH", f"{tmp_path / 'site'}:{tmp_path}")
     assert "accuracy" in tool(tmp_path, *test)

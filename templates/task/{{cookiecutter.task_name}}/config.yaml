@@ -1,4 +1,4 @@
-# Every key is an option too: `lit-bert fit -c config.yaml --help` lists them.
+# Every key is an option too: `lit-bert fit -c config.yaml --help all` lists them.
 task: "{{ cookiecutter.task_name }}"
 model:
   # A tiny new model, so that the samples train in seconds with no download. For real work, start
