@@ -16,6 +16,12 @@ from torch import Tensor
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
+def _saturates() -> bool:
+    """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow."""
+    has = torch.cpu.get_capabilities()
+    return bool(has.get("avx2") and not (has.get("avx512_vnni") or has.get("avx_vnni")))
+
+
 def export(folder: Path, scratch: Path) -> dict[str, Path]:
     """The files of the `plain`, the `fused` and the `int8` model."""
     files = {name: scratch / f"{name}.onnx" for name in ("plain", "fused", "int8")}
@@ -43,6 +49,7 @@ def export(folder: Path, scratch: Path) -> dict[str, Path]:
             files["fused"],
             files["int8"],
             per_channel=True,
+            reduce_range=_saturates(),
             weight_type=QuantType.QInt8,
             extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # Of the fused ops.
         )

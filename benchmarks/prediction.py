@@ -75,6 +75,9 @@ def _race(settings: Settings, folder: Path, scratch: Path) -> Iterator[Result]:
     task = predicting_in(dtype, Classify(pretrained=folder))
     labels, max_length = task.blueprint.schema.labels, task.blueprint.max_length
 
+    if settings.classifier and not {example.label for example in examples} <= set(labels):
+        raise SystemExit(f"--classifier has other labels than {settings.file('predict')}")
+
     def ours(texts: list[str]) -> Tensor:
         return torch.tensor([[x["scores"][label] for label in labels] for x in task.predict(texts)])
 
