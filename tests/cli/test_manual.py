@@ -1,13 +1,17 @@
 """The README's commands and the manual's Python, with a small model in place of the download."""
 
+import csv
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
+from lit_bert import custom, ops, tasks
 from tests.helpers import ROOT, SAMPLES, json_lines, lit_bert, metrics
 
+PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
 FILES = {
     "train.tsv": "reviews_val.tsv",
     "dev.tsv": "reviews_val.tsv",
@@ -22,21 +26,56 @@ def blocks(page, language, model):
     return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
+def commands(page, model):
+    lines = blocks(page, "sh", model).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True) for line in lines]
+
+
 def test_the_examples_run(tmp_path, monkeypatch, pretrain_run):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LIT_BERT_BACKEND", "")  # A plain Trainer takes a GPU if there is one.
     for name, sample in FILES.items():
         shutil.copy(SAMPLES / sample, name)
-    for line in blocks("README.md", "sh", pretrain_run).replace("\\\n", "").splitlines():
-        if line.startswith("lit-bert "):
-            lit_bert(*shlex.split(line)[1:])
-    for page in ("README.md", "docs/tasks.md"):
+    for part in ("train", "test"):
+        with Path(f"{part}.csv").open("w", encoding="utf-8", newline="") as file:
+            lines = Path(f"{part}.tsv").read_text("utf-8").splitlines()
+            csv.writer(file).writerows(line.split("\t") for line in lines)
+    for program, command, *options in commands("README.md", pretrain_run):
+        if program == "lit-bert":
+            lit_bert(command, *options)
+    for page in ("README.md", "docs/tasks.md", "docs/export.md"):
         exec(blocks(page, "python", pretrain_run), {})
 
     assert metrics(tmp_path / "runs/reviews")["test/examples"] == 60
     assert len(json_lines(tmp_path / "out.jsonl")) == 6
-    assert metrics(tmp_path / "runs/tiny")["train/steps"] == 10
+    assert metrics(tmp_path / "runs/domain")["train/steps"] == 1
+    assert metrics(tmp_path / "runs/classify-1")["train/examples"] == 54
     assert metrics(tmp_path / "runs/python")["train/steps"] == 6
+    for made in ("runs/reviews/report.html", "runs/reviews/export/model.onnx", "my_task/README.md"):
+        assert (tmp_path / made).is_file()
+
+
+def test_both_readmes_have_the_same_code_and_figures():
+    def facts(page):
+        figures = re.findall(r"\d+\.\d+", (ROOT / page).read_text("utf-8"))
+        return commands(page, ""), blocks(page, "python", ""), sorted(figures)
+
+    assert facts("README.zh.md") == facts("README.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = (page.parent / file if file else page).read_text("utf-8")
+        headings = re.findall(r"^#+ (.*)", target, re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings]
+        assert anchor in ("", *anchors), file
+
+
+@pytest.mark.parametrize("module", [ops, tasks, custom], ids=lambda module: module.__name__)
+def test_what_is_public_is_documented(module):
+    manual = "".join(page.read_text("utf-8") for page in PAGES)
+    assert [name for name in module.__all__ if not re.search(rf"`{name}\b", manual)] == []
 
 
 @pytest.mark.parametrize(
@@ -45,7 +84,7 @@ def test_the_examples_run(tmp_path, monkeypatch, pretrain_run):
 def test_each_tasks_example_runs(tmp_path, monkeypatch, pretrain_run, page):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(SAMPLES, "samples")
-    for line in blocks(page, "sh", pretrain_run).replace("\\\n", "").splitlines():
-        lit_bert(*shlex.split(line)[1:], "--trainer.max_steps", 1)
+    for _, *words in commands(page, pretrain_run):
+        lit_bert(*words, "--trainer.max_steps", 1)
     made = "vectors.npy" if page.stem == "embed" else f"runs/{page.stem}-1/model/config.json"
     assert (tmp_path / made).exists()
