@@ -1,0 +1,4 @@
+# bert-base-uncased on MRPC. Add --data.train train.tsv --data.val dev.tsv.
+task: classify
+model:
+  pretrained: google-bert/bert-base-uncased
