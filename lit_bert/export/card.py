@@ -74,7 +74,7 @@ class Card:
         link = f"[{base}](https://huggingface.co/{base})"
         origin = {
             True: "Trained from scratch. ",
-            False: f"Trained on from {link if base else 'a pretrained model'}. ",
+            False: f"Trained further from {link if base else 'a pretrained model'}. ",
             None: f"The weights are those of {link}. " if base else "",
         }[self.history.is_from_scratch]
         yield f"{origin}Exported by lit_bert {__version__}. The examples run in this folder."

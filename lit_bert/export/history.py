@@ -107,7 +107,10 @@ def _metrics(run: Path | None) -> dict[str, Any]:
 
 
 def _progress(task: Task, checkpoint: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
+    schedule, *_ = checkpoint.get("lr_schedulers") or [{}]
+    rates = sorted(set(schedule.get("base_lrs", ())))
     facts = {
+        "Peak rates": ", ".join(f"{rate:.2g}" for rate in rates) or None,
         "Training examples": metrics.get("train/examples"),
         "Steps behind these weights": checkpoint.get("global_step"),
         "Precision": task.trained_precision,

@@ -1,6 +1,7 @@
 """A model folder as a whole: config, weights and tokenizer."""
 
 import json
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,7 +18,7 @@ from lit_bert.hub.config import (
     write_architecture,
 )
 from lit_bert.hub.family import TASK_CLASSES, Family
-from lit_bert.hub.locate import find_config, locate_model
+from lit_bert.hub.locate import WEIGHT_FILES, find_config, locate_model
 from lit_bert.hub.weights import WeightMap, read_weights, write_weights
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing
@@ -108,4 +109,6 @@ def write_folder(
         text = json.dumps(config, indent=2, ensure_ascii=False)
         (draft / "config.json").write_text(text + "\n", encoding="utf-8")
         write_weights(weight_map.write(weights), draft)
+        # safetensors makes its file for the owner alone, which a server's user could not read.
+        shutil.copymode(draft / "config.json", draft / WEIGHT_FILES[0])
         tokenizer.save(draft, architecture.longest_row, architecture.segments > 1)
