@@ -33,6 +33,10 @@ class Item(Generic[Example]):
     row_is_for: Blueprint | None = None
 
 
+def _is_blank(value: object) -> bool:
+    return value == [] or (isinstance(value, str) and not value.strip())
+
+
 def own_options(module: HyperparametersMixin) -> dict[str, Any]:
     """Those that the user's classes add to ours."""
     theirs = (kind for kind in type(module).__mro__ if "__init__" in vars(kind))
@@ -57,11 +61,16 @@ class CustomData(TaskData[Item[Example]]):
         return self._fields.inputs
 
     def read(self, source: Source, part: Part) -> Iterator[Item[Example]]:
+        blank: set[str] | None = None
         for line, example in self._fields.read(source, labelled=part != "predict"):
+            names = self._fields.inputs if blank is None else blank
+            blank = {name for name in names if _is_blank(getattr(example, name))}
             try:
                 yield self.complete(Item(example, source.where(line)), part != "predict")
             except BadRow as error:
                 source.reject(source.where(line), str(error))
+        if blank:
+            source.warn(f"{source} has no {' or '.join(sorted(blank))} in any row.")
 
     @abstractmethod
     def complete(self, item: Item[Example], labelled: bool) -> Item[Example]:

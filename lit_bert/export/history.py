@@ -107,8 +107,8 @@ def _metrics(run: Path | None) -> dict[str, Any]:
 
 
 def _progress(task: Task, checkpoint: dict[str, Any], metrics: dict[str, Any]) -> dict[str, Any]:
-    schedule, *_ = checkpoint.get("lr_schedulers") or [{}]
-    rates = sorted(set(schedule.get("base_lrs", ())))
+    groups = (x for state in checkpoint.get("optimizer_states", ()) for x in state["param_groups"])
+    rates = sorted({group.get("initial_lr", group["lr"]) for group in groups})
     facts = {
         "Peak rates": ", ".join(f"{rate:.2g}" for rate in rates) or None,
         "Training examples": metrics.get("train/examples"),

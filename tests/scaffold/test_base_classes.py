@@ -9,6 +9,7 @@ from torch import nn
 
 from lit_bert import load
 from lit_bert.custom import BadRow, EncoderData, EncoderTask, Term
+from lit_bert.data.reading.source import Source
 from lit_bert.errors import UserError
 from tests.helpers import ARCHITECTURE, SAMPLES, trainer
 
@@ -88,6 +89,15 @@ def test_a_bad_row_has_its_line_and_can_be_skipped(tmp_path):
         fit(tmp_path / "run", Data(train=file, val=file))
     task = fit(tmp_path / "run", Data(train=file, val=file, skip_bad_rows=True))
     assert task.labels == ("a", "b") and task.scores["val/examples"] == 2
+
+
+@pytest.mark.parametrize(("text", "warnings"), [(" ", 1), ("good", 0)])
+def test_an_input_that_is_always_blank_gets_a_warning(tmp_path, monkeypatch, text, warnings):
+    monkeypatch.setattr(Source, "warn", lambda _, message: said.append(message))
+    (file := tmp_path / "rows.csv").write_text(f"text,label\n,a\n{text},b\n,a\n")
+    said = []
+    assert len(Data(val=file).examples("val")) == 3
+    assert sum("has no text in any row" in message for message in said) == warnings
 
 
 def test_a_word_with_no_tokens_is_unknown(tmp_path):
