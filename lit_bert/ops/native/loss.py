@@ -94,10 +94,11 @@ def _add_labelled_rows(
         sums.grad_weight.zero_()
         return
     weight = right_operand(weight, hidden)
-    chunks = -(-len(labelled) // max(1, CHUNK_LOGITS // len(weight)))
-    for number, rows in enumerate(labelled.tensor_split(chunks)):
+    chunks = labelled.tensor_split(-(-len(labelled) // max(1, CHUNK_LOGITS // len(weight))))
+    room = hidden.new_empty(len(chunks[0]), len(weight))  # A new one each time fragments the heap.
+    for number, rows in enumerate(chunks):
         x = hidden[rows]
-        logits = product(x, weight.T, bias)
+        logits = product(x, weight.T, bias, out=room[: len(rows)])
         score(logits, labels[rows], 1.0)
         if differentiate:
             sums.grad_hidden[rows] = add_product(sums.grad_hidden[rows], logits, weight)

@@ -49,11 +49,12 @@ def _multiply(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, accumulate
     return out
 
 
-def product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+def product(a: Tensor, b: Tensor, bias: Tensor | None = None, out: Tensor | None = None) -> Tensor:
     """`a @ b + bias`, without autograd."""
-    if not beats_torch(a):
-        return a @ b if bias is None else torch.addmm(bias.to(a.dtype), a, b)
-    return _multiply(a, b, bias, a.new_empty(a.shape[0], b.shape[1]), accumulate=False)
+    out = a.new_empty(a.shape[0], b.shape[1]) if out is None else out
+    if beats_torch(a):
+        return _multiply(a, b, bias, out, accumulate=False)
+    return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias.to(a.dtype), a, b, out=out)
 
 
 def add_product(total: Tensor, a: Tensor, b: Tensor, first: bool = False) -> Tensor:
