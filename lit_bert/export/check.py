@@ -11,7 +11,7 @@ from lit_bert.errors import UserError
 from lit_bert.export.graph import Graph
 from lit_bert.export.probes import Probe
 
-TOLERANCE = 1e-4  # Of an output's largest value. Rounding alone comes to about 1e-6.
+TOLERANCE = 1e-3  # Of an output's largest value. In albert-base-v2, rounding alone nears 1e-4.
 _LONGEST = 512  # An LM's logits for a longer row would take gigabytes.
 
 
