@@ -4,15 +4,29 @@
 """
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.table import Speedup, read_speedups
 
 _BLUE, _GREY, _RED = "#7aa6d6", "#333333", "#c0392b"
+
+
+@contextmanager
+def chart_axes(path: Path, height: float) -> Iterator[Axes]:
+    """What is drawn on these is saved at the end."""
+    # Text stays text, and ids and metadata are fixed, so the same rows give the same small file.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
+        figure = Figure(figsize=(8.5, height), layout="constrained")
+        axes = figure.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        yield axes
+        figure.savefig(path, metadata={"Date": None, "Creator": None})
 
 
 def draw(speedups: Iterable[Speedup], path: Path) -> None:
@@ -21,10 +35,7 @@ def draw(speedups: Iterable[Speedup], path: Path) -> None:
     if not rows:
         raise SystemExit(f"there are no speed-ups to draw in {path}")
     places, ends = range(len(rows)), [max(*row.ratio, row.bar or 0) for row in rows]
-    # Text stays text, and ids and metadata are fixed, so the same rows give the same small file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}):
-        figure = Figure(figsize=(8.5, 0.9 + 0.27 * len(rows)), layout="constrained")
-        axes = figure.subplots()
+    with chart_axes(path, height=0.9 + 0.27 * len(rows)) as axes:
         axes.barh(places, [row.ratio.middle for row in rows], 0.62, color=_BLUE)
         lows, highs = [row.ratio.low for row in rows], [row.ratio.high for row in rows]
         axes.hlines(places, lows, highs, _GREY, linewidth=1.2, label="quartiles")
@@ -38,9 +49,7 @@ def draw(speedups: Iterable[Speedup], path: Path) -> None:
         axes.set(xlim=(0, max(ends) * 1.12), ylim=(len(rows) - 0.4, -0.6))
         axes.set_xlabel("Speed-up over the peer")
         axes.tick_params(left=False)
-        axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(loc="outside upper right", ncols=2, frameon=False)
-        figure.savefig(path, metadata={"Date": None, "Creator": None})
+        axes.figure.legend(loc="outside upper right", ncols=2, frameon=False)
 
 
 def main() -> None:

@@ -1,0 +1,40 @@
+"""Scores each source's first sentence as its title: the baseline that a summariser has to beat."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from lit_bert.cli.progress import print_table
+from lit_bert.data.chinese import HAN
+from lit_bert.data.reading.source import Source
+from lit_bert.data.sentences import sentence_spans
+from lit_bert.data.text_pairs import stream_pairs
+from lit_bert.errors import UserError
+from lit_bert.metrics.overlap import overlap
+
+# Chinese journals end a sentence with a bare ASCII stop. One before Chinese that follows a digit
+# may number a list, as in "1.目的", and is left alone at the start.
+_JOURNAL_STOP = re.compile(rf"(?<=[{HAN}])\.|(?<=...)\.(?=[{HAN}])")
+
+
+def first_sentence(text: str) -> str:
+    start, end = next(iter(sentence_spans(text)), (0, 0))
+    stop = _JOURNAL_STOP.search(text, start, end)
+    return text[start : stop.end() if stop else end]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=Path, help="Sources and targets, as task/seq2seq reads them.")
+    file = parser.parse_args(arguments).file
+    try:
+        pairs = list(stream_pairs(Source(file), None, None, labelled=True))
+    except UserError as error:
+        parser.error(str(error))
+    outcomes = [(first_sentence(pair.texts[0]), str(pair.label)) for pair in pairs]
+    print_table([overlap(outcomes).values])
+
+
+if __name__ == "__main__":
+    main()

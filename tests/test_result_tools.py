@@ -1,0 +1,55 @@
+"""The baseline and the chart of docs/results.md."""
+
+import pytest
+
+from benchmarks import first_sentence, losses
+
+
+@pytest.mark.parametrize(
+    ("text", "first"),
+    [
+        ("提出一种方法。实验表明有效。", "提出一种方法。"),
+        ("提出一种方法.BERT是其基础.", "提出一种方法."),
+        ("误差降到0.5%.实验表明有效.", "误差降到0.5%."),
+        ("1.目的在于比较.结果相同.", "1.目的在于比较."),
+        ("We propose a method. It works.", "We propose a method."),
+        ("没有句号", "没有句号"),
+        ("", ""),
+    ],
+)
+def test_first_sentence(text, first):
+    assert first_sentence.first_sentence(text) == first
+
+
+def test_the_baseline_is_scored_against_the_targets(tmp_path, capsys):
+    (file := tmp_path / "titles.tsv").write_text(
+        "source\ttarget\n春天来了.花开了.\t春天来了\n今天下雨.路很滑.\t小心驾驶\n", "utf-8"
+    )
+    first_sentence.main([str(file)])
+    names, values = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert float(values[names.index("rouge_l")]) == 0.5
+
+
+def write_log(run, text):
+    (folder := run / "logs/version_0").mkdir(parents=True)
+    (folder / "metrics.csv").write_text(text)
+
+
+def test_losses_of_masked_runs(tmp_path, capsys):
+    columns = "step,val/mlm_loss,val/mlm_accuracy"
+    write_log(tmp_path / "albert", f"{columns},val/sop_accuracy\n9,7,0.1,0.5\n19,6,0.2,0.75\n")
+    write_log(tmp_path / "roberta", f"{columns}\n19,6.5,0.15\n")
+    write_log(tmp_path / "gpt2", "step,val/loss\n19,5\n")
+    losses.main([str(chart := tmp_path / "chart.svg"), str(tmp_path)])
+    assert capsys.readouterr().out.splitlines()[2:] == [
+        "| `albert` | 20 | 6.00 | 20.0% | SOP 75.0% |",
+        "| `roberta` | 20 | 6.50 | 15.0% |  |",
+    ]
+    assert ">roberta<" in chart.read_text()
+    assert "gpt2" not in chart.read_text()
+
+
+def test_losses_need_a_masked_run(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        losses.main([str(tmp_path / "chart.svg"), str(tmp_path)])
+    assert "has logged val/mlm_loss" in capsys.readouterr().err
