@@ -1,8 +1,14 @@
-"""The baseline and the chart of docs/results.md."""
+"""The baselines and the chart of docs/results.md."""
+
+from types import SimpleNamespace
 
 import pytest
+from torch.nn.functional import one_hot
+from transformers import AutoTokenizer
 
-from benchmarks import first_sentence, losses
+from benchmarks import first_sentence, losses, span_peer
+from lit_bert.data.questions import Question
+from tests.helpers import SAMPLES, lit_bert
 
 
 @pytest.mark.parametrize(
@@ -28,6 +34,34 @@ def test_the_baseline_is_scored_against_the_targets(tmp_path, capsys):
     first_sentence.main([str(file)])
     names, values = (line.split() for line in capsys.readouterr().out.splitlines())
     assert float(values[names.index("rouge_l")]) == 0.5
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory, pretrain_run):
+    folder = tmp_path_factory.mktemp("peer") / "model"
+    lit_bert("export", pretrain_run, "--format", "hf", "--output", folder)
+    return folder
+
+
+def test_the_span_peer_decodes_its_own_targets(exported):
+    context = "服务员很热情。" * 6 + "我们点了饺子。"
+    question = Question(0, "吃什么？", context, span=(len(context) - 3, len(context) - 1))
+    first, *_, last = span_peer.windows(question, AutoTokenizer.from_pretrained(exported), 32)
+    assert [int(at) for at in first.targets(question.span).values()] == [0, 0]
+    start, end = (one_hot(at, 32).float() for at in last.targets(question.span).values())
+    output = SimpleNamespace(start_logits=start, end_logits=end)
+    assert last.best(output, longest=2) == (2, question.span)
+    assert last.best(output, longest=1)[0] == 1
+
+
+def test_the_span_peer_learns(exported, capsys):
+    def exact_match(epochs):
+        file = str(SAMPLES / "questions_train.jsonl")
+        span_peer.main([file, file, f"--pretrained={exported}", "--lr=5e-3", f"--epochs={epochs}"])
+        names, values, _ = (line.split() for line in capsys.readouterr().out.splitlines()[-3:])
+        return float(values[names.index("exact_match")])
+
+    assert exact_match(4) > exact_match(0) + 0.15
 
 
 def write_log(run, text):
