@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from benchmarks.settings import PRECISIONS, Settings
+from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.registry import task_named
 from lit_bert.training.module import Task
 
@@ -22,7 +23,7 @@ def random_bert(task: str, settings: Settings) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         torch.manual_seed(0)
         transformers.BertForPreTraining(config).save_pretrained(folder)
-        data.new_tokenizer().save(Path(folder), config.max_position_embeddings)
+        save_tokenizer(data.new_tokenizer(), Path(folder), config.max_position_embeddings)
         yield Path(folder)
 
 

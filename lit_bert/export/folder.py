@@ -8,6 +8,7 @@ from typing import Any
 
 from lit_bert import storage
 from lit_bert.data.io.files import read_json_object
+from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.errors import UserError
 from lit_bert.export.card import model_card
 from lit_bert.export.history import History
@@ -45,7 +46,7 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
     else:
         folder.mkdir()
         architecture = spec.architecture
-        spec.tokenizer.save(folder, architecture.longest_row, architecture.segments > 1)
+        save_tokenizer(spec.tokenizer, folder, architecture.longest_row, architecture.segments > 1)
     if onnx:
         log.info("Tracing the model for ONNX.")
         facts = write_onnx(task, folder)

@@ -10,6 +10,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from lit_bert.data.io.files import read_json_object
+from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.hub.config import choose_family, find_family, read_architecture, write_architecture
 from lit_bert.hub.families import TASK_CLASSES, Family
@@ -103,4 +104,4 @@ def write_folder(
         save_file(tensors, draft / WEIGHT_FILES[0], metadata={"format": "pt"})
         # safetensors makes its file readable only by the owner, which would lock out a server.
         shutil.copymode(draft / "config.json", draft / WEIGHT_FILES[0])
-        tokenizer.save(draft, architecture.longest_row, architecture.segments > 1)
+        save_tokenizer(tokenizer, draft, architecture.longest_row, architecture.segments > 1)

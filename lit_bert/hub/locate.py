@@ -8,7 +8,7 @@ import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from lit_bert.data.tokenization.vocabulary import TOKENIZER_FILES
+from lit_bert.data.tokenization.files import TOKENIZER_FILES
 from lit_bert.errors import UserError
 
 CONFIG_FILES = ("config.json", "bert_config.json", "albert_config.json", "ernie_config.json")

@@ -7,9 +7,9 @@ from typing import Literal
 
 from lit_bert.config.groups import check_choice
 from lit_bert.data.tokenization import vocabulary
+from lit_bert.data.tokenization.files import find_tokenizer_file, read_tokenizer
 from lit_bert.data.tokenization.lexicon import read_terms
 from lit_bert.data.tokenization.tokenizer import Tokenizer
-from lit_bert.data.tokenization.vocabulary import read_tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.families import GPT2_ML
 from lit_bert.hub.folder import ModelFolder
@@ -35,7 +35,7 @@ class TokenizerOptions:
         return read_tokenizer(locate_tokenizer(str(self.name)), self.lowercase)
 
     def of_pretrained(self, folder: ModelFolder, source: str) -> Tokenizer:
-        if self.name and not vocabulary.find_tokenizer_file(folder.path):
+        if self.name and not find_tokenizer_file(folder.path):
             tokenizer = self.named()
         else:
             if self.name:

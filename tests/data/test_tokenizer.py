@@ -4,9 +4,9 @@ import pickle
 import numpy as np
 import pytest
 
+from lit_bert.data.tokenization.files import read_tokenizer, save_tokenizer
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import (
-    read_tokenizer,
     train_bpe,
     train_tokenizer,
     with_words,
@@ -31,7 +31,7 @@ def tokens(tokenizer, text):
 
 def test_a_line_separator_in_the_vocabulary_shifts_no_id(tmp_path):
     tokenizer = read_tokenizer(write_vocab(tmp_path, ["\u2028", "##\u2028", "中"]))
-    tokenizer.save(tmp_path, 512)
+    save_tokenizer(tokenizer, tmp_path, 512)
     for each in (tokenizer, read_tokenizer(tmp_path)):
         assert (each.size, each.encode(["中"])[0].tolist()) == (8, [7])
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers
 
-from lit_bert.data.tokenization.vocabulary import read_tokenizer
+from lit_bert.data.tokenization.files import read_tokenizer
 from lit_bert.tasks import LM, Classify, ClassifyData, Pretrain
 from tests.helpers import SAMPLES, pack
 

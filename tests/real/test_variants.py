@@ -5,7 +5,7 @@ import pytest
 from lit_bert.config.pretraining import Masking, Pretraining
 from lit_bert.data.corpus.corpus import Corpus
 from lit_bert.data.corpus.units import UnitFinder
-from lit_bert.data.tokenization.vocabulary import read_tokenizer
+from lit_bert.data.tokenization.files import read_tokenizer
 from tests.data.prepared import read_documents
 from tests.data.properties import check_masking
 from tests.helpers import VARIANTS, lit_bert, metrics, validation_losses

@@ -7,7 +7,8 @@ import torch
 import transformers
 from tokenizers import decoders, models, pre_tokenizers, processors
 
-from lit_bert.data.tokenization.vocabulary import read_tokenizer, train_bpe, train_tokenizer
+from lit_bert.data.tokenization.files import read_tokenizer
+from lit_bert.data.tokenization.vocabulary import train_bpe, train_tokenizer
 from tests.helpers import ROOT, SAMPLES
 
 LINES = [

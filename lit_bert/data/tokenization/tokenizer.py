@@ -1,11 +1,9 @@
 """The tokenizer: turns text into ids, adds the special tokens, and turns ids back into text."""
 
 import json
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from os.path import commonprefix
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -66,25 +64,6 @@ class Tokenizer:
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle as JSON, because the backend's own pickle loses `encode_special_tokens`."""
         return self.from_json, (self.to_json(),)
-
-    def save(self, folder: Path, longest_row: float, has_segments: bool = True) -> None:
-        # The GPTs in transformers would look segment ids up in the token embeddings.
-        inputs = ["input_ids", *(["token_type_ids"] if has_segments else []), "attention_mask"]
-        config: dict[str, Any] = {**self.special_tokens, "model_input_names": inputs}
-        if longest_row < math.inf:
-            config["model_max_length"] = longest_row
-        normalizer = self.backend.normalizer
-        if self.is_wordpiece and self.opener and isinstance(normalizer, BertNormalizer):
-            config |= {
-                "tokenizer_class": "BertTokenizer",
-                "do_lower_case": normalizer.lowercase,
-                "strip_accents": normalizer.strip_accents,
-                "tokenize_chinese_chars": normalizer.handle_chinese_chars,
-            }
-        else:
-            config["tokenizer_class"] = "PreTrainedTokenizerFast"
-        (folder / "tokenizer.json").write_text(self.to_json(), encoding="utf-8")
-        (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
 
     @property
     def is_wordpiece(self) -> bool:
