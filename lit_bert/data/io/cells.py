@@ -29,6 +29,10 @@ class NestedCell(str):
     """An object or a nested list, which cannot be used as a text or a label."""
 
 
+class DecimalText(str):
+    """A decimal number in JSON. It is kept as text, so that the label 1.50 does not become 1.5."""
+
+
 class ListCell(str):
     """A list of plain values."""
 
@@ -52,6 +56,15 @@ def as_cell(value: Any) -> str:
         items = list(map(as_cell, value))
         return ListCell.of(items) if all(type(item) is str for item in items) else NestedCell()
     return NestedCell() if isinstance(value, Mapping | bytes) else str(value)
+
+
+def with_numbers(value: Any) -> Any:
+    """Return a record's value with its decimal numbers as floats."""
+    if isinstance(value, dict):
+        return {key: with_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(with_numbers, value))
+    return float(value) if isinstance(value, DecimalText) else value
 
 
 def repair_text(text: str) -> str:

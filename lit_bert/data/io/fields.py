@@ -3,7 +3,6 @@
 pydantic's rules do not fit cells: it refuses `1,5` and a list written as JSON, and accepts NaN.
 """
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from lit_bert.data.io.cells import with_point
 from lit_bert.data.io.columns import plain_name
+from lit_bert.data.io.literals import parse_literal
 from lit_bert.data.io.options import DecimalMark
 from lit_bert.data.io.records import Record, as_offset, read_records
 from lit_bert.data.io.source import BadRow, Source
@@ -108,9 +108,8 @@ def _field_type(kind: Any, name: str) -> Any:
 
 def _converted(value: Any, kind: Any, name: str, decimal: DecimalMark | None) -> Any:
     is_list = get_origin(kind) is list
-    if kind not in _WANTED and isinstance(value, str):  # A cell holds a list or object as JSON.
-        with suppress(ValueError, RecursionError):
-            value = json.loads(value, parse_float=str)
+    if kind not in _WANTED and isinstance(value, str):
+        value = value if (parsed := parse_literal(value)) is None else parsed
     if is_list and isinstance(value, list | tuple):
         return [_converted(item, get_args(kind)[0], f"{name}[]", decimal) for item in value]
     if isinstance(kind, type) and is_dataclass(kind) and isinstance(value, dict):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from lit_bert.data.io.frames import ColumnRecords, has_columns
 from lit_bert.data.io.options import ReadOptions
 from lit_bert.data.io.source import STANDARD_INPUT, Records, Source
 from lit_bert.errors import UserError
@@ -79,14 +80,16 @@ def is_our_model(folder: Path) -> bool:
 
 
 def in_memory(inputs: Any) -> bool:
-    """Whether the inputs are records, such as a list of dicts or a `datasets.Dataset`."""
+    """Whether the inputs are records, or columns of them, rather than paths."""
     if isinstance(inputs, list | tuple):
         return any(isinstance(item, Mapping) for item in inputs)
-    return hasattr(inputs, "features")
+    return has_columns(inputs) or hasattr(inputs, "features")
 
 
 def patterns_of(inputs: Inputs, option: str) -> list[str]:
     """Return the inputs as a list of paths and globs. Records in memory give an empty list."""
+    if has_columns(inputs):
+        ColumnRecords(inputs, option)  # This refuses a dict that is not a table.
     if inputs is None or in_memory(inputs):
         return []
     items: Any = inputs
@@ -96,7 +99,7 @@ def patterns_of(inputs: Inputs, option: str) -> list[str]:
         items = list(inputs)
     if not (isinstance(items, list) and all(isinstance(x, str | os.PathLike) for x in items)):
         raise UserError(
-            f"{option} takes paths, a list of dicts or one split of a datasets.Dataset, not this "
-            f"{type(inputs).__name__}"
+            f"{option} takes paths, a list of dicts, a dict of columns, a DataFrame or one split "
+            f"of a datasets.Dataset, not this {type(inputs).__name__}"
         )
     return as_list(items)

@@ -1,11 +1,12 @@
-"""Reads records with named fields from JSON, Parquet, a `datasets.Dataset` or a list of dicts."""
+"""Reads records with named fields from JSON, Parquet, or objects in memory."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
 from typing import IO, Any
 
-from lit_bert.data.io.cells import repair_text
+from lit_bert.data.io.cells import DecimalText, repair_text
+from lit_bert.data.io.frames import is_missing
 from lit_bert.data.io.source import NESTING, RECORD_SIZE, TOO_DEEP, TOO_LARGE, BadRow, Source
 from lit_bert.errors import UserError
 
@@ -14,8 +15,7 @@ Record = dict[str, Any]
 _PARQUET_BATCH = 256
 
 _BLOCK = 1 << 16
-# Decimal numbers are kept as text, so that the label 1.50 does not become 1.5.
-_DECODER = json.JSONDecoder(parse_float=str, parse_constant=lambda _: None)
+DECODER = json.JSONDecoder(parse_float=DecimalText, parse_constant=lambda _: None)
 _OBJECT_ON_A_LINE = re.compile(r"\s*+(?:[^\r\n]*+[\r\n]++){0,2}?\{[^\r\n]*\}[ \t,]*+(?:[\r\n]|$)")
 _WRAPPER = r'\{\s*(?:"version"\s*:\s*[^,{\[]*,\s*)?"data"\s*:\s*\[(?=\s*\{)'
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -28,6 +28,12 @@ _SPACE = re.compile(r"\s*")
 
 def read_records(source: Source) -> Iterator[tuple[int, Record]]:
     """Yield each record with its line number, or with its row number if there are no lines."""
+    for number, record in _records(source):
+        source.set_row(record)
+        yield number, record
+
+
+def _records(source: Source) -> Iterator[tuple[int, Record]]:
     if source.kind in ("json", "text"):
         return source.parsed(json_values(source), lambda value, n: (n, _as_record(value)))
     rows = _parquet_rows(source) if source.kind == "parquet" else _rows_in_memory(source)
@@ -115,7 +121,7 @@ def json_values(source: Source) -> Iterator[tuple[int, Any]]:
 
 def _parse(source: Source, line: str) -> Any:
     try:
-        value = _DECODER.decode(line)
+        value = DECODER.decode(line)
     except (ValueError, RecursionError) as error:
         raise BadRow(_reason(error)) from None
     return _checked(source, value, line)
@@ -136,16 +142,17 @@ def _checked(source: Source, value: Any, written: str) -> Any:
 def plain_value(value: Any, depth: int = 1) -> Any:
     """Convert a value to JSON's types, repair its strings, and check the limit on nesting."""
     if isinstance(value, str):
-        return repair_text(value)
+        return value if isinstance(value, DecimalText) else repair_text(value)
     if hasattr(value, "tolist"):  # A NumPy or PyTorch value.
         value = value.tolist()
-    if not isinstance(value, dict | list | tuple):
-        return value
+    if not isinstance(value, dict | list | tuple | set):
+        return None if is_missing(value) else value
     if depth > NESTING:
         raise BadRow(TOO_DEEP)
     if isinstance(value, dict):
         return {repair_text(str(key)): plain_value(item, depth + 1) for key, item in value.items()}
-    return [plain_value(item, depth + 1) for item in value]
+    items = sorted(value, key=str) if isinstance(value, set) else value
+    return [plain_value(item, depth + 1) for item in items]
 
 
 def warn_of_unread_rows(source: Source, line: int, key: str, value: Any) -> None:
@@ -210,7 +217,7 @@ class _Scanner:
         self._skip_space()
         while True:
             try:
-                value, end = _DECODER.raw_decode(self.buffer, self.at)
+                value, end = DECODER.raw_decode(self.buffer, self.at)
                 break
             except (ValueError, RecursionError) as error:
                 stopped = getattr(error, "pos", self.at)

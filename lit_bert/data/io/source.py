@@ -12,13 +12,15 @@ import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Literal, TypeVar
 
 from lit_bert.data.io import decoding
+from lit_bert.data.io.cells import with_numbers
+from lit_bert.data.io.frames import ColumnRecords, has_columns
 from lit_bert.data.io.options import ReadOptions
 from lit_bert.errors import UserError
 
@@ -67,9 +69,13 @@ class Source:
         self.options = options or ReadOptions()
         self.path = origin if isinstance(origin, Path) else None
         self.records: Records = () if isinstance(origin, Path) else origin
+        if has_columns(origin):
+            self.records = ColumnRecords(origin, name)
         self.name = "standard input" if self.path == STANDARD_INPUT else str(self.path or name)
         self.skipped: dict[str, str] = {}  # Maps each skipped row's location to the reason.
         self._logged: set[str] = set()
+        self._row: Mapping[str, Any] | Sequence[str] | None = None
+        self._header: Sequence[str] | None = None
 
     def __str__(self) -> str:
         return self.name
@@ -204,6 +210,40 @@ class Source:
     def lines(self) -> Iterator[NumberedLine]:
         lines = self.raw_lines()
         return self.parsed(lines, lambda line, n: (n, self.check_text(line).rstrip("\r\n")))
+
+    # The current row
+
+    def set_row(
+        self, row: Mapping[str, Any] | Sequence[str] | None, header: Sequence[str] | None = None
+    ) -> None:
+        """A reader calls this with each record, or each row of cells, before it yields it."""
+        self._row = row
+        self._header = header
+
+    @property
+    def current_row(self) -> dict[str, Any] | None:
+        """The row that was read last, or None if the input has no columns.
+
+        A column that has no name of its own is named by its number from 1.
+        """
+        if self._row is None:
+            return None
+        if isinstance(self._row, Mapping):
+            return {name: with_numbers(value) for name, value in self._row.items()}
+        row: dict[str, Any] = {}
+        for index, cell in enumerate(self._row):
+            name = self._header[index] if self._header else ""
+            row[name if name.strip() and name not in row else str(index + 1)] = cell
+        return row
+
+    @contextmanager
+    def looking_ahead(self) -> Iterator[None]:
+        """Keep the current row while a reader looks at other rows."""
+        row, header = self._row, self._header
+        try:
+            yield
+        finally:
+            self.set_row(row, header)
 
     # Bad rows
 

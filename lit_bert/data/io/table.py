@@ -35,10 +35,11 @@ class Table:
         """The first rows, plus as many random later rows, because a file may be sorted by label."""
         rows = self.rows()
         draw = random.Random(0)
-        sample = [_shortened(cells) for _, cells in islice(rows, 2 * _SAMPLE_ROWS)]
-        for seen, (_, cells) in enumerate(rows, _SAMPLE_ROWS + 1):
-            if (place := int(draw.random() * seen)) < _SAMPLE_ROWS:
-                sample[_SAMPLE_ROWS + place] = _shortened(cells)
+        with self.source.looking_ahead():
+            sample = [_shortened(cells) for _, cells in islice(rows, 2 * _SAMPLE_ROWS)]
+            for seen, (_, cells) in enumerate(rows, _SAMPLE_ROWS + 1):
+                if (place := int(draw.random() * seen)) < _SAMPLE_ROWS:
+                    sample[_SAMPLE_ROWS + place] = _shortened(cells)
         return sample
 
     def column(self, index: int) -> list[str]:
@@ -137,6 +138,11 @@ class _RawTable:
         widths = [len(header)] if header else self._widths(top, width)
         form = f"{self.form}, " + (f"header in row {start}" if header else "no header")
 
+        def parse(cells: list[str], line: int) -> TableRow:
+            cells = self._fit(cells, header, widths)
+            self.source.set_row(cells, header)
+            return line, cells
+
         def rows() -> Iterator[TableRow]:
             # Blank lines are skipped. In prediction, a row of empty cells still gets an output.
             least = 0 if self.source.kind == "xlsx" else widths[0]
@@ -145,7 +151,7 @@ class _RawTable:
                 for line, cells in self.rows()
                 if line > start and (is_filled(cells) or (self.to_predict and len(cells) >= least))
             )
-            return self.source.parsed(body, lambda cells, n: (n, self._fit(cells, header, widths)))
+            return self.source.parsed(body, parse)
 
         return Table(self.source, header, widths[0], rows, form)
 
@@ -205,7 +211,7 @@ def _find_header(
         return found
 
     top = rows[:HEADER_SEARCH]
-    untitled = [row for row in top if width == 1 or sum(bool(c.strip()) for c in row[1]) > 1] or top
+    untitled = [row for row in top if width == 1 or not _may_be_title(row[1], is_name)] or top
     first = next((row for row in untitled if len(row[1]) >= width), untitled[0])
     if wanted:
         return first
@@ -215,6 +221,12 @@ def _find_header(
     if named:
         return max(named, key=lambda row: (len(row[1]) >= width, min(names[row[0]], 2)))
     return first if _is_above_numbers(first, rows) else None
+
+
+def _may_be_title(cells: list[str], is_name: NameTest) -> bool:
+    """A title has one cell. So does the header that pandas writes for its index and one column."""
+    is_after_index = len(cells) == 2 and not cells[0] and is_name(cells[1])
+    return sum(bool(cell.strip()) for cell in cells) <= 1 and not is_after_index
 
 
 def _may_be_header(rows: Sequence[TableRow]) -> bool:
