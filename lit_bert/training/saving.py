@@ -1,5 +1,6 @@
 """What a task stores in its checkpoints and in `model/`."""
 
+import inspect
 import logging
 from collections.abc import Collection, Mapping
 from functools import cache
@@ -51,6 +52,22 @@ def own_options(module: Any) -> dict[str, Any]:
     return stored_options(module, own)
 
 
+def warn_of_dropped_options(task: "Task[Any]", trained: Mapping[str, Any], source: str) -> None:
+    """`pretrained` gives only the weights, so a default may silently replace a trained option."""
+    constructors = (vars(kind).get("__init__") for kind in reversed(type(task).__mro__))
+    signatures = (inspect.signature(each) for each in constructors if each)
+    defaults = {name: x.default for each in signatures for name, x in each.parameters.items()}
+    for name, used in plain(task.prediction_options()).items():
+        had = trained.get(name, used)
+        had = used | had if isinstance(used, dict) else had  # A group may have gained options.
+        if had != used and plain(task.hparams.get(name)) == plain(defaults.get(name)):
+            log.warning(
+                "Warning: %s was saved with %s=%r, but the default is used; lit_bert.load keeps "
+                "a model's options.",
+                *(source, name, had),
+            )
+
+
 def _identity(task: "Task[Any]") -> dict[str, Any]:
     """A subclass that keeps its parent's `name` can be told from it only by its class."""
     kind = type(task)
@@ -75,6 +92,7 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     # Lightning does not record the arguments of an `__init__` that never calls `super()`.
     unseen = dict.fromkeys(classes.users_options(type(task)), ...)
     options = {**unseen, **task.hparams, "architecture": task.architecture, **task.spec.head}
+    options |= task.prediction_options()  # A callback may have tuned a threshold since `__init__`.
     checkpoint["hyper_parameters"] = stored_options(task, options)
     if (data := task.trainer.datamodule) is not None:  # type: ignore[attr-defined]
         checkpoint["datamodule_hyper_parameters"] = stored_options(data, data.hparams)
@@ -86,15 +104,10 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     )
 
 
-def save_folder(
-    task: "Task[Any]",
-    path: Path,
-    weights: Mapping[str, Tensor] | None = None,
-    without_details: Collection[str] = (),
-) -> None:
-    """Writes a folder in Hugging Face's format, with the task's own weights unless given others."""
+def stored_settings(task: "Task[Any]", without_details: Collection[str] = ()) -> dict[str, Any]:
+    """What predictions depend on, beside the architecture, weights, labels and tokenizer."""
     spec = task.spec
-    notes = {
+    return {
         **_identity(task),
         "options": dict(spec.head),
         "prediction": stored_options(task, task.prediction_options()) | own_options(task),
@@ -103,6 +116,16 @@ def save_folder(
         "max_length": spec.max_length,
         "precision": task.trained_precision,
     }
+
+
+def save_folder(
+    task: "Task[Any]",
+    path: Path,
+    weights: Mapping[str, Tensor] | None = None,
+    without_details: Collection[str] = (),
+) -> None:
+    """Writes a folder in Hugging Face's format, with the task's own weights unless given others."""
+    spec, notes = task.spec, stored_settings(task, without_details)
     tensors = dict(weights or task.state_dict())
     task.convert_weights(tensors, saving=True)
     # The folder must not claim that a transformers class computes the same as a changed model.
