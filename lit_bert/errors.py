@@ -1,4 +1,4 @@
-"""The error that the command line reports without a traceback."""
+"""The errors that the command line reports without a traceback."""
 
 
 class UserError(ValueError):
@@ -6,4 +6,8 @@ class UserError(ValueError):
 
 
 class ResourceError(UserError):
-    """A system resource ran out, such as disk space. The input is not at fault."""
+    """A system resource ran out or is in use, such as disk space. The input is not at fault."""
+
+
+class DamagedFileError(UserError):
+    """A stored file does not hold what was written to it."""

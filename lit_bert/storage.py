@@ -3,6 +3,8 @@
 import ctypes
 import json
 import os
+import re
+import secrets
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
@@ -13,13 +15,17 @@ from typing import Any, TypeVar
 
 from safetensors import SafetensorError
 
+from lit_bert import locks
 from lit_bert.errors import UserError
+from lit_bert.write_errors import explain_write_errors as explain_write_errors
+from lit_bert.write_errors import is_write_failure, write_error
 
 Stored = TypeVar("Stored")
 
 FORMAT_VERSION = 2
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_DRAFT_FOLDER = re.compile(r"(?<![^/\\])\.[^/\\]+\.partial[/\\][0-9a-f]{8}[/\\]")
 
 
 def check_format(version: object, source: object) -> None:
@@ -37,23 +43,39 @@ def from_stored(kind: type[Stored], values: Mapping[str, Any]) -> Stored:
 
 
 @contextmanager
+def reserving(target: Path) -> Iterator[None]:
+    """Keeps other commands from `target`, so that they are refused before they do any work."""
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        yield  # A pipe or a device is never replaced.
+        return
+    with locks.reserved(_lock_of(target.resolve()), target, _in_use(target)):
+        yield
+
+
+@contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a temporary path for a file or folder. It replaces `target` if the block succeeds."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}.partial")
-    _remove(draft)
-    try:
-        yield draft
-        # Without this, a power cut could leave the new name pointing to unwritten data.
-        for path in (*(draft.rglob("*") if draft.is_dir() else ()), draft):
-            _flush(path)
-        if draft.is_dir() and target.is_dir():  # A folder cannot be renamed over another.
-            _exchange(draft, target)
-        else:
-            draft.replace(target)
-        _flush(target.parent)
-    finally:
-        _remove(draft)
+    """Yield a temporary path for a file or folder. It replaces `target` if the block succeeds.
+
+    A second writer of `target` is refused, and a failed write is an error that names it.
+    """
+    shown = Path(_DRAFT_FOLDER.sub("", str(target)))  # The target may lie inside another's draft.
+    drafts = target.with_name(f".{target.name}.partial")
+    # Where there are no locks, a folder for each writer still keeps their files apart.
+    draft = drafts / secrets.token_hex(4) / target.name
+    with locks.locked(_lock_of(target), shown, _in_use(shown)) as is_locked:
+        try:
+            with explain_write_errors(shown):
+                if is_locked:
+                    _remove(drafts)  # A killed writer left it.
+                draft.parent.mkdir(parents=True)
+            with _explain_draft_errors(drafts, shown):
+                yield draft
+            with explain_write_errors(shown):
+                _publish(draft, target)
+        finally:
+            shutil.rmtree(draft.parent, ignore_errors=True)
+            with suppress(OSError):
+                drafts.rmdir()
 
 
 def write_json(path: Path, value: object) -> None:
@@ -61,14 +83,37 @@ def write_json(path: Path, value: object) -> None:
         draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", "utf-8")
 
 
+def _lock_of(target: Path) -> Path:
+    return target.with_name(f".{target.name}.writing")
+
+
+def _in_use(target: Path) -> str:
+    return f"another command is writing {target}; wait for it to end, or choose another output"
+
+
 @contextmanager
-def explain_write_errors(path: Path) -> Iterator[None]:
-    """Wrap this around `replacing(path)` to turn a failed write into a clear message."""
+def _explain_draft_errors(drafts: Path, target: Path) -> Iterator[None]:
+    """The block may also use other files, and their errors are not the target's."""
     try:
         yield
     except (OSError, SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise UserError(f"cannot write {path}: {reason}; what it held before is intact") from None
+        names = [str(x) for key in ("filename", "filename2") if (x := getattr(error, key, None))]
+        is_ours = any(drafts.name in name for name in names) if names else is_write_failure(error)
+        if not is_ours:
+            raise
+        advice = "what it held before is intact" if target.exists() else ""
+        raise write_error(target, error, advice) from None
+
+
+def _publish(draft: Path, target: Path) -> None:
+    # Without this, a power cut could leave the new name pointing to unwritten data.
+    for path in (*(draft.rglob("*") if draft.is_dir() else ()), draft):
+        _flush(path)
+    if draft.is_dir() and target.is_dir():  # A folder cannot be renamed over another.
+        _exchange(draft, target)
+    else:
+        draft.replace(target)
+    _flush(target.parent)
 
 
 def _flush(path: Path) -> None:
@@ -95,6 +140,6 @@ def _exchange(one: Path, other: Path) -> None:
 
 def _remove(path: Path) -> None:
     if path.is_dir():
-        shutil.rmtree(path)
+        shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)

@@ -71,6 +71,11 @@ class Composition:
             return cls(task, task_class, files, None, None, {}, typed)
         checkpoint = read_checkpoint(path)
         ours = checkpoint[KEY]
+        if command == "fit" and "optimizer_states" not in checkpoint:
+            raise UserError(
+                f"{path} has no optimizer state to resume from; give another checkpoint, or start "
+                "a new run with --model.pretrained RUN"
+            )
         if task_class and task_class.name != ours["task"]:
             raise UserError(
                 f"{path} is of task {ours['task']}, not {task}; to start another task from its "

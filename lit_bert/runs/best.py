@@ -3,11 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, Self
 
 from lit_bert.errors import UserError
+from lit_bert.storage import from_stored
 
 Monitor = tuple[str, Literal["min", "max"]]
+
+STATE_KEY = "RunFolder"  # Checkpoints hold the best score under this key.
 
 _LOWER_IS_BETTER = {"loss", "error", "perplexity", "ppl", "mse", "rmse", "mae", "cer", "wer"}
 
@@ -40,6 +43,10 @@ class BestScore:
     best_scores: dict[str, float] = field(default_factory=dict)
     latest_step: int | None = None
     since_best: int = 0
+
+    @classmethod
+    def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
+        return from_stored(cls, checkpoint.get("callbacks", {}).get(STATE_KEY, {}))
 
     def update(self, step: int, score: float, scores: dict[str, float], ties_win: bool) -> bool:
         """Records a validation, and says whether it is the new best."""

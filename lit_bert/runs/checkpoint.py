@@ -4,30 +4,74 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import torch
 from lightning import Trainer
 from lightning.pytorch.plugins import TorchCheckpointIO
 from torch import Tensor
 
-from lit_bert.errors import UserError
+from lit_bert.archives import is_damaged, version_of
+from lit_bert.errors import DamagedFileError, UserError
 from lit_bert.storage import check_format, replacing
 
 Weights = dict[str, Tensor]
 
 KEY = "lit_bert"
 
+_FAILS_CRC = "is damaged: it is cut short, or does not match its CRC checksums"
+
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"there is no checkpoint file {path}")
+    version = version_of(path)
+    check_checkpoint(path)
     try:
         checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True, mmap=True)
     except Exception as error:  # A damaged file fails in a dozen ways.
-        raise UserError(f"{path} is damaged, or not a checkpoint") from error
+        if version == version_of(path):
+            message = f"{path} is damaged, or not a checkpoint{_alternative(path)}"
+            raise DamagedFileError(message) from error
+    if version != version_of(path):  # torch opens it twice, and a running fit has replaced it.
+        return read_checkpoint(path)
     our_part(checkpoint, path)
     return checkpoint
+
+
+def check_checkpoint(source: str | os.PathLike[str] | IO[bytes]) -> None:
+    """Refuses a damaged file or stream. A URL or a missing file is left to Lightning."""
+    if not isinstance(source, str | os.PathLike):
+        if is_damaged(source):
+            raise DamagedFileError(f"{getattr(source, 'name', 'the checkpoint')} {_FAILS_CRC}")
+    elif (path := Path(source).expanduser()).is_file() and is_damaged(path):
+        raise DamagedFileError(f"{path} {_FAILS_CRC}{_alternative(path)}")
+
+
+def _alternative(damaged: Path) -> str:
+    """Points to the run's other checkpoint."""
+    name = {"last.ckpt": "best.ckpt", "best.ckpt": "last.ckpt"}.get(damaged.name)
+    if not name or not (other := damaged.with_name(name)).is_file():
+        return ""
+    if name == "best.ckpt":
+        return f"; to go on from the best checkpoint, give --ckpt_path {other}"
+    return f"; `lit-bert fit --ckpt_path {other}` repairs it"
+
+
+class CheckedIO(TorchCheckpointIO):
+    """Refuses a damaged checkpoint before the Trainer loads it."""
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        check_checkpoint(path)
+        return super().load_checkpoint(path, *args, **kwargs)
+
+
+def save_checkpoint(checkpoint: dict[str, Any], path: Path) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:  # It complains of a short file, which hides the reason.
+            raise (error.__context__ or error) from None
 
 
 class _AtomicIO(TorchCheckpointIO):
@@ -39,13 +83,8 @@ class _AtomicIO(TorchCheckpointIO):
 
     def save_checkpoint(self, checkpoint: dict[str, Any], *_: Any, **__: Any) -> None:
         self.weights = checkpoint["state_dict"]
-        if self.path is None:
-            return
-        with replacing(self.path) as draft, draft.open("wb") as file:
-            try:
-                torch.save(checkpoint, file)
-            except RuntimeError as error:  # It complains of a short file, which hides the reason.
-                raise (error.__context__ or error) from None
+        if self.path:
+            save_checkpoint(checkpoint, self.path)
 
 
 def write_checkpoint(trainer: Trainer, path: Path | None) -> Weights:

@@ -1,24 +1,59 @@
 """Chooses and locks a run's folder, and reads its settings and scores."""
 
 import itertools
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
-from filelock import FileLock, Timeout
 
+from lit_bert import locks
 from lit_bert.data.io.files import is_our_model, read_json_object, read_text
 from lit_bert.errors import UserError
 from lit_bert.storage import check_format
+from lit_bert.write_errors import explain_write_errors
 
 CHOOSE_ANOTHER = "choose another --trainer.default_root_dir"
+LOCK = ".lock"
+METRICS = "metrics.json"
+MODEL_METRICS = "model_metrics.json"  # It exists while metrics.json has other weights' scores.
 
 
-def new_run_folder(task_name: str) -> Path:
-    numbered = (Path(f"runs/{task_name}-{number}") for number in itertools.count(1))
-    return next(path for path in numbered if not path.exists())
+def new_run_folder(task_name: str, create: bool = True) -> Path:
+    """The first free numbered folder. Creating it keeps it from a run that starts at once."""
+    for number in itertools.count(1):
+        folder = Path(f"runs/{task_name}-{number}")
+        if not os.path.lexists(folder) and (not create or _create(folder)):
+            break
+    return folder
+
+
+def _create(folder: Path) -> bool:
+    with explain_write_errors(folder, CHOOSE_ANOTHER):
+        try:
+            folder.mkdir(parents=True)
+        except FileExistsError:
+            if not os.path.lexists(folder):  # Its parent is a broken link.
+                raise
+            return False
+    return True
+
+
+@contextmanager
+def numbered_folder(task_name: str, create: bool = True) -> Iterator[Path]:
+    """A `new_run_folder` that is given up if the command ends before it has written anything."""
+    had_runs = os.path.lexists("runs")
+    folder = new_run_folder(task_name, create)
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            if create:
+                folder.rmdir()
+            if create and not had_runs:
+                folder.parent.rmdir()
 
 
 def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
@@ -32,25 +67,18 @@ def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
             raise UserError(f"{folder} already holds {name}; {CHOOSE_ANOTHER}{hint}")
 
 
-@contextmanager
-def lock_run_folder(folder: Path) -> Iterator[None]:
-    """Keep other runs out of the folder. The system frees the lock if this process dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path = folder / ".lock"
-    # A soft lock would outlive a killed job, and keep it from resuming on another node.
-    lock = FileLock(path, blocking=False, thread_local=False, fallback_to_soft=False)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise UserError(f"another fit is writing to {folder}; {CHOOSE_ANOTHER}") from None
-    except OSError:
-        pass  # Some cluster file systems have no locks, and training must work there too.
-    try:
-        yield
-    finally:
-        with suppress(PermissionError):  # On Windows, filelock removes the file on release.
-            path.unlink(missing_ok=True)
-        lock.release()
+def lock_run_folder(folder: Path) -> AbstractContextManager[object]:
+    """Keeps other runs out of the folder while a Trainer fits."""
+    return locks.locked(folder / LOCK, folder, _in_use(folder, "fit"))
+
+
+def reserve_run_folder(folder: Path, command: str = "fit") -> AbstractContextManager[object]:
+    """Takes that lock for a whole command, before it prepares its data."""
+    return locks.reserved(folder / LOCK, folder, _in_use(folder, command))
+
+
+def _in_use(folder: Path, command: str) -> str:
+    return f"another {command} is writing to {folder}; {CHOOSE_ANOTHER}"
 
 
 def read_yaml(path: Path) -> Any:
@@ -77,4 +105,11 @@ def read_run_json(path: Path) -> dict[str, Any]:
 
 
 def read_metrics(run: Path | None) -> dict[str, Any]:
-    return read_run_json(run / "metrics.json") if run else {}
+    return read_run_json(run / METRICS) if run else {}
+
+
+def read_model_metrics(run: Path | None) -> dict[str, Any]:
+    """The metrics of the run's `model/`, even if other weights have been scored since."""
+    if run and (run / MODEL_METRICS).exists():
+        return read_run_json(run / MODEL_METRICS)
+    return read_metrics(run)

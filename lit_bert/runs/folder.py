@@ -1,4 +1,4 @@
-"""Writes a run folder's checkpoints, `model/`, `metrics.json`, evaluations and logs."""
+"""The callback that decides when a run folder's checkpoints, `model/` and scores are written."""
 
 import logging
 import math
@@ -12,22 +12,29 @@ from typing import Any
 
 from lightning import Trainer
 from lightning.pytorch.callbacks import Checkpoint
-from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.plugins import TorchCheckpointIO
 
 from lit_bert import storage
-from lit_bert.errors import UserError
-from lit_bert.metrics.scores import Evaluation, evaluation_path
+from lit_bert.errors import DamagedFileError, UserError
+from lit_bert.metrics.scores import Evaluation
+from lit_bert.runs import results
+from lit_bert.runs.best import STATE_KEY as STATE_KEY
 from lit_bert.runs.best import BestScore, read_monitor, signed_score
-from lit_bert.runs.checkpoint import Weights, read_checkpoint, write_checkpoint
+from lit_bert.runs.checkpoint import (
+    CheckedIO,
+    Weights,
+    check_checkpoint,
+    read_checkpoint,
+    write_checkpoint,
+)
 from lit_bert.runs.files import lock_run_folder, new_run_folder, read_metrics, refuse_to_overwrite
+from lit_bert.runs.logs import add_csv_logger
+from lit_bert.runs.saved_model import holds_weights, rebuild_best_checkpoint
 
 log = logging.getLogger(__name__)
 
 Metrics = dict[str, Any]
 
-STATE_KEY = "RunFolder"  # Checkpoints hold the best score under this key.
-
-_TABLES = "test_tables.json"
 _PER_STEP = ("train/loss", "train/lr", "train/tokens_per_s")  # These belong in the logs alone.
 
 
@@ -61,6 +68,8 @@ class RunFolder(Checkpoint):
         """Strategies that spawn hand the path back. It follows from the folder, so it is known."""
 
     def setup(self, trainer: Trainer, task: Any, stage: str) -> None:
+        if type(trainer.strategy.checkpoint_io) is TorchCheckpointIO:
+            trainer.strategy.checkpoint_io = CheckedIO()
         root = Path(trainer.default_root_dir)
         if trainer.fast_dev_run:  # type: ignore[attr-defined]
             self.path = None
@@ -69,7 +78,12 @@ class RunFolder(Checkpoint):
         elif root.resolve() != Path.cwd():
             self.path = root
         elif stage == "fit":  # The Trainer was given no folder.
-            self.path = trainer.strategy.broadcast(new_run_folder(task.name))
+            folder = new_run_folder(task.name, create=trainer.is_global_zero)
+            self.path = trainer.strategy.broadcast(folder)
+
+    def on_load_checkpoint(self, trainer: Trainer, task: Any, checkpoint: dict[str, Any]) -> None:
+        if trainer.ckpt_path:  # A plugin of the user's may have loaded it, and not `CheckedIO`.
+            check_checkpoint(trainer.ckpt_path)
 
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         if self.path:
@@ -80,9 +94,8 @@ class RunFolder(Checkpoint):
         add_csv_logger(trainer, path)
         if trainer.is_global_zero:
             self._lock.enter_context(lock_run_folder(path))
-        if trainer.global_step == 0:  # Not a second `fit` on the same Trainer.
-            refuse_to_overwrite(path, Path(trainer.ckpt_path) if trainer.ckpt_path else None)
-        if trainer.is_global_zero:
+            if trainer.global_step == 0:  # Not a second `fit` on the same Trainer.
+                refuse_to_overwrite(path, Path(trainer.ckpt_path) if trainer.ckpt_path else None)
             self._agree_with_the_folder(trainer, task)
         self.best = trainer.strategy.broadcast(self.best)
         if task.patience and self.best.since_best >= task.patience:
@@ -91,7 +104,11 @@ class RunFolder(Checkpoint):
 
     def _agree_with_the_folder(self, trainer: Trainer, task: Any) -> None:
         """A resumed best score needs its checkpoint, the same data and the same monitor."""
-        own, (best, best_step) = self.best, self._stored("best")
+        own = self.best
+        try:
+            best, best_step = self._stored("best")
+        except DamagedFileError:
+            best, best_step = self._repair_best(task)
         last, resumed = self.checkpoint("last"), trainer.ckpt_path
         resumes_last = last and resumed and Path(resumed).resolve() == last.resolve()
         if last and resumes_last and self._stored("last")[1] == own.best_step != best_step:
@@ -111,13 +128,33 @@ class RunFolder(Checkpoint):
         if not (path and path.exists()):
             return BestScore(), None
         checkpoint = read_checkpoint(path)
-        ours = checkpoint["callbacks"].get(self.state_key, {})
-        return storage.from_stored(BestScore, ours), checkpoint["global_step"]
+        return BestScore.in_checkpoint(checkpoint), checkpoint["global_step"]
+
+    def _repair_best(self, task: Any) -> tuple[BestScore, int | None]:
+        """`last.ckpt` knows the best score, and `model/` has the weights that reached it."""
+        last, best = self.checkpoint("last"), self.checkpoint("best")
+        assert self.path and last and best
+        try:
+            record, last_step = self._stored("last")
+        except DamagedFileError:
+            record, last_step = BestScore(), None
+        warning = f"Warning: {best} is damaged"
+        if record.best_score is not None and record.best_step == last_step:
+            log.warning("%s; last.ckpt is the same checkpoint, and replaces it.", warning)
+            weights = read_checkpoint(last)["state_dict"]
+            if not holds_weights(self.path, task, weights):
+                results.save_model(self.path, task, weights, record.best_scores)
+            _copy(last, best)
+        elif record.best_score is not None and rebuild_best_checkpoint(self.path, task):
+            log.warning("%s, and was rebuilt from model/, without the optimizer's state.", warning)
+        else:
+            log.warning("%s; the best score starts again, and the next best replaces it.", warning)
+            return BestScore(), None
+        return record, record.best_step
 
     def on_validation_end(self, trainer: Trainer, task: Any) -> None:
         if trainer.state.fn != "fit":
-            self._add_metrics(trainer, task.scores)
-            self._save_evaluation(trainer, task, "val", trainer.ckpt_path)
+            self._save_scores(trainer, task, "val", task.scores)
         elif not trainer.sanity_checking:
             self._compare_with_the_best(trainer, task)
 
@@ -133,18 +170,16 @@ class RunFolder(Checkpoint):
         weights = self.save_last(trainer, task)
         if is_best:
             self._save_best(trainer, task, weights)
-            self._save_evaluation(trainer, task, "val", self.checkpoint("best"))
+            if self.path and trainer.is_global_zero:
+                evaluation = _evaluation(trainer, task, "val", self.checkpoint("best"))
+                results.save_evaluation(self.path, "val", evaluation)
         since = self.best.since_best
         if task.patience and since >= task.patience and not trainer.should_stop:
             log.info("Stopping early: %s has not improved for %s validations.", name, since)
             trainer.should_stop = True
 
     def on_test_end(self, trainer: Trainer, task: Any) -> None:
-        self._add_metrics(trainer, task.scores | _skipped(trainer, "test"))
-        self._save_evaluation(trainer, task, "test", trainer.ckpt_path)
-        if self.path and trainer.is_global_zero and task.scores.tables:
-            tables = {"format_version": storage.FORMAT_VERSION, **task.scores.tables}
-            storage.write_json(self.path / _TABLES, tables)
+        self._save_scores(trainer, task, "test", task.scores | _skipped(trainer, "test"))
 
     def on_train_epoch_end(self, trainer: Trainer, task: Any) -> None:
         if self.saved_step != trainer.global_step:
@@ -166,7 +201,8 @@ class RunFolder(Checkpoint):
             "train/examples": len(_data(trainer).rows("train")),
             **_skipped(trainer, "train", "val"),
         }
-        self._add_metrics(trainer, logged | counts)
+        if self.path and trainer.is_global_zero:
+            results.add_metrics(self.path, logged | counts)
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
         """Lightning skips a run that had ended, but it may have been killed before `_finish`."""
@@ -188,10 +224,7 @@ class RunFolder(Checkpoint):
     def save_last(self, trainer: Trainer, task: Any) -> Weights:
         """Returns the checkpoint's weights, which are those that validation scores."""
         _refuse_divergence(task, (weight.isfinite().all() for weight in task.parameters()))
-        weights: Weights = {}
-        if self.path:
-            with storage.explain_write_errors(self.path / "checkpoints/last.ckpt"):
-                weights = write_checkpoint(trainer, self.checkpoint("last"))
+        weights = write_checkpoint(trainer, self.checkpoint("last")) if self.path else {}
         self.saved_step = trainer.global_step
         self.saved_at = time.monotonic()
         return weights
@@ -201,43 +234,33 @@ class RunFolder(Checkpoint):
         self._save_model(trainer, task, weights, self.best.best_scores)
         last, best = self.checkpoint("last"), self.checkpoint("best")
         if last and best and trainer.is_global_zero:
-            with storage.explain_write_errors(best), storage.replacing(best) as draft:
-                shutil.copyfile(last, draft)
+            _copy(last, best)
 
     def _save_model(self, trainer: Trainer, task: Any, weights: Weights, scores: Metrics) -> None:
         if self.path and trainer.is_global_zero:
-            with storage.explain_write_errors(self.path / "model"):
-                task.save_folder(self.path / "model", weights)
-            self._add_metrics(trainer, scores, keep=False)  # Earlier ones were another model's.
-            (self.path / _TABLES).unlink(missing_ok=True)
-            for split in ("val", "test"):
-                evaluation_path(self.path, split).unlink(missing_ok=True)
+            results.save_model(self.path, task, weights, scores)
 
-    def _save_evaluation(
-        self, trainer: Trainer, task: Any, split: str, checkpoint: str | Path | None
-    ) -> None:
-        if not (self.path and trainer.is_global_zero):
-            return
-        evaluation = Evaluation(
-            scores=_storable(task.scores),
-            tables=task.scores.tables,
-            points=task.scores.points,
-            mistakes=task.scores.mistakes,
-            monitor=read_monitor(task.monitor)[0],
-            checkpoint=Path(checkpoint).name if checkpoint else None,
-            data=_data(trainer).splits[split].patterns,
-        )
-        with storage.explain_write_errors(path := evaluation_path(self.path, split)):
-            evaluation.write(path)
-
-    def _add_metrics(self, trainer: Trainer, scores: Metrics, keep: bool = True) -> None:
+    def _save_scores(self, trainer: Trainer, task: Any, split: str, scores: Metrics) -> None:
         if self.path and trainer.is_global_zero:
-            kept = read_metrics(self.path) if keep else {}
-            storage.write_json(self.path / "metrics.json", kept | _storable(scores))
+            evaluation = _evaluation(trainer, task, split, trainer.ckpt_path)
+            results.save_scores(self.path, task, split, scores, evaluation)
 
 
-def _storable(scores: dict[str, float]) -> dict[str, float | None]:
-    return {name: x if math.isfinite(x) else None for name, x in scores.items()}
+def _copy(source: Path, target: Path) -> None:
+    with storage.replacing(target) as draft:
+        shutil.copyfile(source, draft)
+
+
+def _evaluation(trainer: Trainer, task: Any, split: str, source: str | Path | None) -> Evaluation:
+    return Evaluation(
+        scores=results.storable(task.scores),
+        tables=task.scores.tables,
+        points=task.scores.points,
+        mistakes=task.scores.mistakes,
+        monitor=read_monitor(task.monitor)[0],
+        checkpoint=Path(source).name if source else None,
+        data=_data(trainer).splits[split].patterns,
+    )
 
 
 def _data(trainer: Trainer) -> Any:
@@ -255,11 +278,3 @@ def _refuse_divergence(task: Any, are_finite: Iterable[object]) -> None:
     if not all(are_finite):
         step = task.global_step
         raise UserError(f"training diverged by step {step}, which was not saved; lower --model.lr")
-
-
-def add_csv_logger(trainer: Trainer, run: Path) -> None:
-    """Adds a CSV log beside the user's loggers, so that the run folder has its own curves."""
-    ours = CSVLogger(run, "logs")
-    roots = [Path(x.root_dir).resolve() for x in trainer.loggers if isinstance(x, CSVLogger)]
-    if trainer.loggers and Path(ours.root_dir).resolve() not in roots:
-        trainer.loggers = [*trainer.loggers, ours]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import re
 import signal
 import time
 from collections.abc import Iterator
@@ -11,8 +12,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from lightning import Callback, Trainer
-from torch.multiprocessing.spawn import ProcessExitedException
+from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
+from lit_bert import errors
 from lit_bert.lightning_internals import release_child_ranks, stop_polling_for_sigterm
 from lit_bert.runs.folder import RunFolder
 from lit_bert.signals import STOP_SIGNALS, exit_on, exit_status, handle_stop_signals
@@ -105,12 +107,16 @@ class Interruptions(Callback):
 
 @contextmanager
 def passing_on_stops(trainer: Trainer) -> Iterator[None]:
-    """Under `ddp_spawn`, forwards a stop signal to the ranks, and exits with their status."""
+    """Under `ddp_spawn`, forwards a stop signal to the ranks, and ends as they ended."""
     try:
         yield
     except ProcessExitedException as error:
         was_stopped = error.exit_code in map(exit_status, STOP_SIGNALS)
         raise SystemExit(error.exit_code) if was_stopped else error from None
+    except ProcessRaisedException as error:  # torch hands back only the text of the traceback.
+        if ours := re.search(r"^lit_bert\.errors\.(\w+): (.*)\s*\Z", str(error), re.MULTILINE):
+            raise getattr(errors, ours[1])(ours[2]) from None
+        raise
     except SystemExit:
         if trainer.strategy.launcher:
             trainer.strategy.launcher.kill(signal.SIGTERM)

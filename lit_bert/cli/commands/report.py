@@ -21,14 +21,8 @@ def main(options: list[str]) -> None:
     target = check_output(arguments.output or str(run.path / "report.html"), [])
     if target and target.is_file() and not _may_replace(target):
         raise UserError(f"{target} is not a report, and would be lost; choose another --output")
-    page = render(run)
-    try:
-        with opened(target, "w") as stream:
-            stream.write(page)
-    except OSError as error:
-        raise UserError(
-            f"cannot write {target or 'the report'}: {error.strerror}; choose another --output"
-        ) from None
+    with opened(target, "w") as stream:
+        stream.write(render(run))
     if target:
         log.info("The report is in %s.", target)
 

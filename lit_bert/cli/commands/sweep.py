@@ -6,8 +6,11 @@ import math
 import random
 import re
 import shutil
+import sqlite3
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,12 +22,22 @@ from lightning.pytorch.cli import LightningArgumentParser
 from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
 
+from lit_bert.archives import is_damaged
 from lit_bert.cli.compose import Composition, take_options
+from lit_bert.cli.failures import TRY_AGAIN, as_trial
 from lit_bert.cli.tables import print_table
 from lit_bert.config.groups import check_range
-from lit_bert.errors import UserError
+from lit_bert.errors import ResourceError, UserError
 from lit_bert.runs.best import read_monitor
-from lit_bert.runs.files import CHOOSE_ANOTHER, new_run_folder, read_metrics, read_yaml
+from lit_bert.runs.files import (
+    CHOOSE_ANOTHER,
+    LOCK,
+    lock_run_folder,
+    numbered_folder,
+    read_model_metrics,
+    read_yaml,
+    reserve_run_folder,
+)
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.module import Task
@@ -87,7 +100,17 @@ class Sweep:
     maximize: bool
 
     def run(self, trials: int | None) -> None:
-        self.study = self._open()
+        with reserve_run_folder(self.folder, "sweep"), _explain_study_errors(self.database):
+            self.study = self._open()
+            self._recover()
+            self._search(trials)
+            self._report()
+
+    @property
+    def database(self) -> Path:
+        return self.folder / "sweep.db"
+
+    def _search(self, trials: int | None) -> None:
         if grid := self._grid():
             if trials and trials < len(grid):  # A fixed order lets --trials be raised later.
                 random.Random(0).shuffle(grid)
@@ -96,13 +119,11 @@ class Sweep:
                     self._fit(point)
         else:
             self._sample(trials or _DEFAULT_TRIALS)
-        self._report()
 
     def _open(self) -> optuna.Study:
-        database = self.folder / "sweep.db"
-        if not database.exists() and self.folder.exists() and any(self.folder.iterdir()):
+        database = self.database
+        if not database.exists() and any(path.name != LOCK for path in self.folder.iterdir()):
             raise UserError(f"{self.folder} is not empty; {CHOOSE_ANOTHER}")
-        self.folder.mkdir(parents=True, exist_ok=True)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(
             storage=f"sqlite:///{database}",
@@ -112,7 +133,7 @@ class Sweep:
         )
         space = {name: distributions.distribution_to_json(x) for name, x in self.space.items()}
         plan = {"format_version": FORMAT_VERSION, "settings": self.settings, "space": space}
-        stored: dict[str, Any] = study.user_attrs or plan
+        stored: dict[str, Any] = plan | study.user_attrs
         check_format(stored["format_version"], database)
         shared = stored["settings"].keys() & self.settings.keys()
         changed = sorted(key for key in shared if stored["settings"][key] != self.settings[key])
@@ -122,6 +143,14 @@ class Sweep:
         for key, value in plan.items():
             study.set_user_attr(key, value)
         return study
+
+    def _recover(self) -> None:
+        """A kill or a full disk may have come while a trial was only partly recorded."""
+        for _ in self._trials(TrialState.WAITING):
+            self.study.ask(self.space)
+        for trial in self._trials(TrialState.RUNNING):
+            if trial.params.keys() != self.space.keys():
+                self.study.tell(trial.number, state=TrialState.PRUNED)
 
     def _grid(self) -> list[dict[str, Any]]:
         if not all(hasattr(values, "choices") for values in self.space.values()):
@@ -157,13 +186,18 @@ class Sweep:
         number = unfinished[0].number if unfinished else self.study.ask(self.space).number
         run, options = self._run_of(number), [f"--{name}={value}" for name, value in point.items()]
         log.info("Trial %s: %s", number + 1, " ".join(options))
-        if (last := run / "checkpoints/last.ckpt").exists():
+        if last := _checkpoint_to_resume(run):
             options = [f"--ckpt_path={last}"]
         else:
-            shutil.rmtree(run, ignore_errors=True)
             options = [*self.arguments, *options, f"--trainer.default_root_dir={run}"]
-        status = subprocess.call([sys.executable, "-m", "lit_bert", "fit", *options])
-        metrics = read_metrics(run)
+        with as_trial():
+            status = subprocess.call([sys.executable, "-m", "lit_bert", "fit", *options])
+        if status == TRY_AGAIN:
+            raise ResourceError(
+                f"trial {number + 1} in {run} could not go on, for the reason above; when that is "
+                "put right, run the same command to retry it"
+            )
+        metrics = read_model_metrics(run)
         if status == 0 and "train/steps" in metrics:
             self.study.tell(number, metrics[self.score])
         elif 0 < status < 128 or self.study.user_attrs.get("killed") == number:
@@ -202,6 +236,34 @@ class Sweep:
         log.info("The best run is %s, and its settings are in %s.", best, self.folder / "best.yaml")
 
 
+def _checkpoint_to_resume(run: Path) -> Path | None:
+    """If the trial has no usable checkpoint, this empties its folder for a new start."""
+    last = run / "checkpoints/last.ckpt"
+    with lock_run_folder(run):  # A trial may outlive a sweep that was killed.
+        if last.exists() and not is_damaged(last):
+            return last
+        if last.exists():
+            log.warning("Warning: %s is damaged, so the trial starts again.", last)
+        shutil.rmtree(run, ignore_errors=True)
+    return None
+
+
+@contextmanager
+def _explain_study_errors(database: Path) -> Iterator[None]:
+    """Optuna and SQLAlchemy each wrap SQLite's error in one of their own."""
+    try:
+        yield
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, sqlite3.DatabaseError):
+            cause = cause.__cause__ or cause.__context__
+        if cause is None:
+            raise
+        if isinstance(cause, sqlite3.OperationalError):
+            raise ResourceError(f"cannot write {database}: {cause}") from None
+        raise UserError(f"cannot read {database}: {cause}") from None
+
+
 def start_sweep(
     parser: LightningArgumentParser,
     config: Namespace,
@@ -220,11 +282,12 @@ def start_sweep(
     for name, values in space.items():
         for value in extremes(values):
             parser.parse_args([*arguments, f"--{name}={value}"])
-    root = config.trainer.default_root_dir
-    folder = Path(root).expanduser() if root else new_run_folder("sweep")
     values = dict_to_namespace(yaml.safe_load(parser.dump(config, skip_unset=False)))
     settings = {name: value for name, value in values.items() if name not in _MAY_CHANGE}
     score, mode = read_monitor(task.monitor)
     task.to("meta")  # The trials need the memory.
-    log.info("The sweep is in %s; to resume it, give that as --trainer.default_root_dir.", folder)
-    Sweep(folder, arguments, settings, space, score, mode == "max").run(config.trials)
+    root = config.trainer.default_root_dir
+    with nullcontext(Path(root).expanduser()) if root else numbered_folder("sweep") as folder:
+        advice = "to resume it, give that as --trainer.default_root_dir"
+        log.info("The sweep is in %s; %s.", folder, advice)
+        Sweep(folder, arguments, settings, space, score, mode == "max").run(config.trials)
