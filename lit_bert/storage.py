@@ -53,10 +53,11 @@ def reserving(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path, advice: str = "") -> Iterator[Path]:
     """Yield a temporary path for a file or folder. It replaces `target` if the block succeeds.
 
-    A second writer of `target` is refused, and a failed write is an error that names it.
+    A second writer of `target` is refused, and a failed write is an error that names it, and
+    ends with the `advice`.
     """
     shown = Path(_DRAFT_FOLDER.sub("", str(target)))  # The target may lie inside another's draft.
     drafts = target.with_name(f".{target.name}.partial")
@@ -64,13 +65,13 @@ def replacing(target: Path) -> Iterator[Path]:
     draft = drafts / secrets.token_hex(4) / target.name
     with locks.locked(_lock_of(target), shown, _in_use(shown)) as is_locked:
         try:
-            with explain_write_errors(shown):
+            with explain_write_errors(shown, advice):
                 if is_locked:
                     _remove(drafts)  # A killed writer left it.
                 draft.parent.mkdir(parents=True)
-            with _explain_draft_errors(drafts, shown):
+            with _explain_draft_errors(drafts, shown, advice):
                 yield draft
-            with explain_write_errors(shown):
+            with explain_write_errors(shown, advice):
                 _publish(draft, target)
         finally:
             shutil.rmtree(draft.parent, ignore_errors=True)
@@ -92,7 +93,7 @@ def _in_use(target: Path) -> str:
 
 
 @contextmanager
-def _explain_draft_errors(drafts: Path, target: Path) -> Iterator[None]:
+def _explain_draft_errors(drafts: Path, target: Path, advice: str) -> Iterator[None]:
     """The block may also use other files, and their errors are not the target's."""
     try:
         yield
@@ -101,8 +102,8 @@ def _explain_draft_errors(drafts: Path, target: Path) -> Iterator[None]:
         is_ours = any(drafts.name in name for name in names) if names else is_write_failure(error)
         if not is_ours:
             raise
-        advice = "what it held before is intact" if target.exists() else ""
-        raise write_error(target, error, advice) from None
+        intact = "what it held before is intact" if target.exists() else ""
+        raise write_error(target, error, advice or intact) from None
 
 
 def _publish(draft: Path, target: Path) -> None:
