@@ -254,6 +254,8 @@ class LitBertCLI(LightningCLI):
         task, data, trainer = self.model, self.datamodule, self.trainer
         if self.composition.checkpoint:
             restore(task, self.composition.checkpoint)
+            if self._stage() in ("fit", "validate"):
+                data.resume(self.composition.checkpoint)
         else:  # Paths that are only stored for later commands should be right too.
             for split in SPLITS:
                 data.files(split)

@@ -1,12 +1,12 @@
 """The base DataModule of all tasks: files become examples, examples rows, and rows batches."""
 
-import hashlib
 import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -14,22 +14,28 @@ import numpy as np
 import torch
 from lightning import LightningDataModule, Trainer
 from lightning_utilities import apply_to_collection
+from numpy.typing import NDArray
 
 from lit_bert.classes import users_options
 from lit_bert.config.groups import check_range
 from lit_bert.config.optimizer import Optimization
+from lit_bert.data import resuming
 from lit_bert.data.batch import Batch, Row, Rows, collate
 from lit_bert.data.holdout import choose_held_out, held_out_count, split_options
 from lit_bert.data.io.files import Inputs, in_memory
 from lit_bert.data.io.options import DecimalMark, Format, ReadOptions
 from lit_bert.data.io.source import Source
 from lit_bert.data.loader import Loader, Position, Shard, Stream, warn_of_truncation
+from lit_bert.data.resuming import Groups, SeenData, SeenValidation
 from lit_bert.data.splits import SPLITS, Split, SplitInputs
 from lit_bert.data.statistics import ExampleSummary, Statistics
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import for_masked_lm
 from lit_bert.errors import ResourceError, UserError
 from lit_bert.model.architecture import Architecture
+from lit_bert.runs.checkpoint import KEY
+from lit_bert.runs.folder import STATE_KEY
+from lit_bert.storage import from_stored
 from lit_bert.training.saving import own_options
 from lit_bert.training.spec import Schema, Spec
 from lit_bert.training.tokenizers import TokenizerOptions
@@ -45,6 +51,14 @@ _READ_BY = dict(zip(("fit", "validate", "test", "predict"), SPLITS, strict=True)
 def data_of(trainer: Trainer) -> "TaskData[Any]":
     data: TaskData[Any] = trainer.datamodule  # type: ignore[attr-defined]
     return data
+
+
+def _seen_by(checkpoint: Mapping[str, Any]) -> SeenData | SeenValidation | None:
+    ours = checkpoint[KEY]
+    if ours.get("seen_data"):
+        return from_stored(SeenData, ours["seen_data"])
+    digest = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("scored_on")
+    return SeenValidation(digest, ours["blueprint"]["max_length"]) if digest else None
 
 
 class TaskData(LightningDataModule, ABC, Generic[Example]):
@@ -149,6 +163,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
         self.position = Position()
 
+        self.seen: SeenData | None = None  # For checkpoints, once the training data is read.
+        self._resumed: SeenData | SeenValidation | None = None
         self._spec: Spec | None = None
         self._examples: dict[Split, Sequence[Example]] = {}
         self._rows: dict[Split, Rows] = {}
@@ -254,21 +270,37 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def train_and_held_out(self) -> Division[Example]:
         """The examples that stay in training, and those that are still to be held out."""
-        examples = self.examples("train")
+        examples, resumed = self.examples("train"), self._resumed
         if self.has_validation or not self._holds_out():
             return examples, []
-        return self.divide(examples, held_out_count(len(examples), self.val_share))
+        if isinstance(resumed, SeenData):  # Any other example may have been trained on.
+            is_held = resumed.holds_out(self.groups(examples))
+            return self.select(examples, ~is_held), self.select(examples, is_held)
+        kept, held = self.divide(examples, held_out_count(len(examples), self.val_share))
+        if resumed and not resumed.matches(map(self.summarize, held)):
+            return examples, []
+        return kept, held
 
     def divide(self, examples: Sequence[Example], count: int) -> Division[Example]:
         held = choose_held_out(list(map(self.summarize, examples)), count, self.split_seed)
         kept = [example for index, example in enumerate(examples) if index not in held]
         return kept, [examples[index] for index in sorted(held)]
 
+    def groups(self, examples: Sequence[Example]) -> Groups:
+        return resuming.group_hashes(map(self.summarize, examples))
+
+    def select(self, examples: Sequence[Example], wanted: NDArray[np.bool_]) -> Sequence[Example]:
+        return list(compress(examples, wanted))
+
     def _hold_out(self) -> None:
         """Does nothing if too few examples can be spared, or they cannot be validated on."""
         if self.has_validation or not self._holds_out():
             return
         kept, held = self.train_and_held_out()
+        if not held and self._resumed:
+            if self._resumed.has_held_out:
+                log.warning("Warning: %s", resuming.NOTHING_LEFT_TO_VALIDATE_ON)
+            return
         try:
             if not held:
                 raise UserError("there are too few different examples")
@@ -282,28 +314,46 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         counts = f"{len(held):,} of {len(held) + len(kept):,}"
         log.info("Holding out %s examples to validate on (--data.val_share).", counts)
 
-    def resume_split(self, stored: Mapping[str, Any]) -> None:
-        """A resumed run holds out the same examples, so it takes its checkpoint's options."""
-        options = split_options(stored)
-        if options != {"val_share": self.val_share, "split_seed": self.split_seed}:
+    # Resuming
+
+    def resume(self, checkpoint: Mapping[str, Any]) -> None:
+        """A resumed run holds out what its checkpoint held out, whatever has become of the data."""
+        options = split_options(checkpoint.get("datamodule_hyper_parameters", {}))
+        resumed = _seen_by(checkpoint)
+        own = {"val_share": self.val_share, "split_seed": self.split_seed}
+        if (options, resumed) != (own, self._resumed):
             self.val_share = options["val_share"]
             self.split_seed = options["split_seed"]
             self.hparams.update(options)
+            self._resumed = resumed
             if not self.splits["val"].is_given:
                 self.reset()
+            elif self.seen:
+                self._warn_if_changed(self.seen)
+
+    def resume_split(self, stored: Mapping[str, Any]) -> None:
+        if self._resumed is None:
+            self.resume({"datamodule_hyper_parameters": stored, KEY: {}})
+
+    def _divide_training_data(self) -> None:
+        """The digest is taken now, because the files may be edited while the run goes on."""
+        examples = self.examples("train")
+        digest = resuming.training_digest(self.files("train"), map(self.summarize, examples))
+        self.seen = SeenData(digest, len(examples))
+        self._warn_if_changed(self.seen)
+        self._hold_out()
+        if self.has_validation and not self.splits["val"].is_given:
+            self.seen = self.seen.holding_out(self.groups(self.examples("val")))
+
+    def _warn_if_changed(self, seen: SeenData) -> None:
+        if isinstance(self._resumed, SeenData) and (change := self._resumed.change_to(seen)):
+            log.warning("Warning: %s", change)
 
     def validation_digest(self) -> str:
         """It changes when the validation data does, and scores are then no longer comparable."""
-        digest = hashlib.sha256(str(self.spec.max_length).encode())
-        files = self.files("val")
-        if files and all(path.is_file() for path in files):
-            for path in files:
-                with path.open("rb") as file:
-                    hashlib.file_digest(file, lambda: digest)
-        elif self.has_validation:  # It was held out, piped or in memory.
-            for example in self.examples("val"):
-                digest.update(self.summarize(example).fingerprint())
-        return digest.hexdigest()
+        examples = self.examples("val") if self.has_validation else ()
+        summaries = map(self.summarize, examples)
+        return resuming.validation_digest(self.files("val"), summaries, self.spec.max_length)
 
     # Deciding a spec
 
@@ -390,7 +440,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def reset(self) -> None:
         """Forgets all that depends on a spec, which includes the examples that were kept."""
         if self._spec is not None:
-            self._spec, self._predictions = None, None
+            self._spec, self._predictions, self.seen = None, None, None
             self._examples, self._rows = {}, {}
 
     def use(self, spec: Spec, stage: str) -> None:
@@ -409,7 +459,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         for split in unread:
             self.filter(split, self.row_check(spec))
         if "train" in unread:
-            self._hold_out()
+            self._divide_training_data()
         if stage == "validate" and not self.has_validation:
             raise UserError("validate needs --data.val")
         validates = stage == "fit" and self.has_validation
