@@ -40,6 +40,7 @@ inline void matmul(const Cpu& on, py::handle a, py::handle b, py::handle bias, p
 
 inline void bind(py::module_& module) {
   py::class_<Cpu, Device>(module, "Cpu", py::module_local()).def(py::init()).def("matmul", matmul);
+  module.def("built_instruction_sets", built_instruction_sets);
   module.def("instruction_sets", instruction_sets);
   module.def("instruction_set", instruction_set);
   module.def("use_instruction_set", use_instruction_set);

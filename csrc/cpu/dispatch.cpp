@@ -16,23 +16,41 @@ namespace {
 struct InstructionSet {
   std::string name;
   const Kernels* kernels;
+  bool supported;  // By this processor.
 };
 
-std::vector<InstructionSet> detect() {
-  std::vector<InstructionSet> sets;
-#ifdef LIT_X86
+// Returns the sets that were compiled, best first. CMake defines a macro for each of them.
+std::vector<InstructionSet> built() {
+  std::vector<InstructionSet> sets{{"portable", &portable_kernels, true}};
+#ifdef LIT_AVX2
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  sets.push_back({"avx2", &avx2_kernels, avx2});
+#endif
+#ifdef LIT_AVX512
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  if (avx512 && __builtin_cpu_supports("avx512bf16")) {
-    sets.push_back({"avx512_bf16", &avx512_bf16_kernels});
-  }
-  if (avx512) sets.push_back({"avx512", &avx512_kernels});
-  if (avx2) sets.push_back({"avx2", &avx2_kernels});
+  sets.push_back({"avx512", &avx512_kernels, avx512});
 #endif
-  sets.push_back({"portable", &portable_kernels});
+#ifdef LIT_AVX512_BF16
+  const bool avx512_bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
+  sets.push_back({"avx512_bf16", &avx512_bf16_kernels, avx512_bf16});
+#endif
+  return {sets.rbegin(), sets.rend()};
+}
+
+std::vector<InstructionSet> detect() {
+  std::vector<InstructionSet> sets;
+  for (const InstructionSet& set : built()) {
+    if (set.supported) sets.push_back(set);
+  }
   return sets;
+}
+
+std::vector<std::string> names_of(const std::vector<InstructionSet>& sets) {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : sets) names.push_back(set.name);
+  return names;
 }
 
 const std::vector<InstructionSet>& available() {
@@ -44,11 +62,9 @@ std::atomic<size_t> active{0};
 
 }  // namespace
 
-std::vector<std::string> instruction_sets() {
-  std::vector<std::string> names;
-  for (const InstructionSet& set : available()) names.push_back(set.name);
-  return names;
-}
+std::vector<std::string> built_instruction_sets() { return names_of(built()); }
+
+std::vector<std::string> instruction_sets() { return names_of(available()); }
 
 std::string instruction_set() { return available()[active].name; }
 
@@ -59,7 +75,7 @@ void use_instruction_set(const std::string& name) {
       return;
     }
   }
-  throw std::invalid_argument("this processor has no instruction set named " + name);
+  throw std::invalid_argument("this build and processor have no instruction set named " + name);
 }
 
 const Kernels& kernels() { return *available()[active].kernels; }

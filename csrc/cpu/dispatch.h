@@ -8,7 +8,9 @@
 
 namespace lit_bert::cpu {
 
-// Returns the instruction sets that were compiled and that this processor supports, best first.
+// Returns the instruction sets that were compiled, best first.
+std::vector<std::string> built_instruction_sets();
+// Returns those of them that this processor supports.
 std::vector<std::string> instruction_sets();
 std::string instruction_set();
 void use_instruction_set(const std::string& name);
