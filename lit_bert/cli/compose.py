@@ -200,7 +200,7 @@ def _inherit(checkpoint: dict[str, Any], command: str) -> dict[str, Any]:
             config["pretraining"] = data.pop("pretraining")
     config["data"] = config["data"] | split_options(config["data"])
     if command in ("test", "predict"):  # The stored options describe other files.
-        for name in (*READ_OPTIONS, "layout"):
+        for name in (*READ_OPTIONS, "layout", "offsets", "ends"):
             config["data"].pop(name, None)
     trainer = config.get("trainer", {})
     if command == "fit":
