@@ -6,7 +6,15 @@ from typing import Any
 
 from lit_bert.errors import UserError
 from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, NEZHA, OWN, Family
-from lit_bert.model.architecture import Architecture
+from lit_bert.model.architecture import HEAD_DROPOUTS, Architecture
+
+# The config keys that no family may set, and what each one stands for.
+_UNSUPPORTED = {
+    "auto_map": "models that bring their own code",
+    "pruned_heads": "pruned attention heads",
+    "quantization_config": "quantized weights",
+    "transformers_weights": "other names for the weight file",
+}
 
 
 def find_family(config: dict[str, Any], weight_names: Collection[str], source: str) -> Family:
@@ -48,16 +56,24 @@ def _essentials(architecture: Architecture) -> Architecture:
 
 
 def read_architecture(config: dict[str, Any], family: Family, source: str) -> Architecture:
-    for key, supported in {"tie_word_embeddings": True, **family.assumed}.items():
-        if config.get(key, supported) != supported:
-            raise UserError(f"{source} has {key} {config[key]!r}; supported: {supported!r}")
-    found = {ours: config[key] for ours, key in family.keys.items() if config.get(key) is not None}
+    _refuse_unsupported(config, family, source)
+    keys = (*family.keys.items(), *family.aliases.items())
+    found = {ours: config[key] for ours, key in keys if config.get(key) is not None}
     if "activation" in found:
         found["activation"] = _read_activation(found["activation"], family, source)
     try:
         return _complete(found, config, family)
     except TypeError:
         raise UserError(f"{source} has a size or rate in its config that is not a number") from None
+
+
+def _refuse_unsupported(config: dict[str, Any], family: Family, source: str) -> None:
+    for key, supported in family.assumed.items():
+        if config.get(key, supported) != supported:
+            raise UserError(f"{source} has {key} {config[key]!r}; supported: {supported!r}")
+    for key, feature in _UNSUPPORTED.items():
+        if config.get(key):
+            raise UserError(f"{source} has {key} in its config; {feature} are not supported")
 
 
 def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> Architecture:
@@ -92,7 +108,8 @@ def write_architecture(architecture: Architecture, family: Family) -> dict[str, 
     if _counts_from_padding(family):
         fields["positions"] += architecture.position_offset
         fields["position_offset"] -= 1
-    config = {key: fields[ours] for ours, key in family.keys.items()}
+    unset = [name for name in HEAD_DROPOUTS if fields[name] is None]
+    config = {key: fields[ours] for ours, key in family.keys.items() if ours not in unset}
     if "task_types" in family.keys:
         config["use_task_id"] = architecture.task_types > 0
     return {"model_type": family.model_type, **config}

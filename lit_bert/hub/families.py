@@ -34,6 +34,8 @@ class Family:
     model_type: str  # As in config.json.
     classes: Mapping[str, str]  # The transformers class for each use. `base` has no head.
     keys: Mapping[str, str]  # The config key of each `Architecture` field.
+    # Other config keys for the same fields, which transformers prefers if they are present.
+    aliases: Mapping[str, str] = field(default_factory=dict)
     # Default values of `Architecture` fields, where they differ from BERT's.
     implied: Mapping[str, Any] = field(default_factory=dict)
     # Config values that we require. With others, the model would compute wrong results.
@@ -85,7 +87,11 @@ _BERT_KEYS = {
     "attention_dropout": "attention_probs_dropout_prob",
     "init_std": "initializer_range",
     "causal": "is_decoder",
+    "tagger_dropout": "classifier_dropout",
+    "classifier_dropout": "classifier_dropout",
+    "tie_word_embeddings": "tie_word_embeddings",
 }
+_SIZE_KEYS = {name: _BERT_KEYS[name] for name in ("layers", "hidden_size", "heads", "positions")}
 _BERT_EMBEDDINGS = {
     "embeddings.tokens": "embeddings.word_embeddings.weight",
     "embeddings.positions": "embeddings.position_embeddings.weight",
@@ -114,6 +120,7 @@ BERT = Family(
         "mlm.transform": "cls.predictions.transform.dense",
         "mlm.norm": "cls.predictions.transform.LayerNorm",
         "mlm.bias": "cls.predictions.bias",
+        "mlm.table": "cls.predictions.decoder.weight",
         "next_sentence": "cls.seq_relationship",
     },
 )
@@ -133,7 +140,7 @@ NEZHA = replace(
     classes=_classes("Nezha", pretrain="ForPreTraining"),
     keys={**_BERT_KEYS, "relative_positions": "max_relative_position"},
     implied={"relative_positions": 64},
-    assumed={"use_relative_position": True},
+    assumed={"use_relative_position": True, "add_cross_attention": False},
     prefixes=("nezha.", "bert."),
 )
 
@@ -149,6 +156,7 @@ ROBERTA = replace(
         "mlm.transform": "lm_head.dense",
         "mlm.norm": "lm_head.layer_norm",
         "mlm.bias": "lm_head.bias",
+        "mlm.table": "lm_head.decoder.weight",
     },
     classifier={"pooler": "classifier.dense", "classifier": "classifier.out_proj"},
 )
@@ -163,8 +171,16 @@ ALBERT = Family(
         **_without(_BERT_KEYS, "causal"),
         "embedding_size": "embedding_size",
         "layer_groups": "num_hidden_groups",
+        "tagger_dropout": "classifier_dropout_prob",
+        "classifier_dropout": "classifier_dropout_prob",
     },
-    implied={"embedding_size": 128, "layer_groups": 1, "activation": "gelu_tanh"},
+    implied={
+        "embedding_size": 128,
+        "layer_groups": 1,
+        "activation": "gelu_tanh",
+        "hidden_dropout": 0.0,
+        "attention_dropout": 0.0,
+    },
     assumed={"inner_group_num": 1, "position_embedding_type": "absolute"},
     prefixes=("albert.",),
     body={
@@ -182,6 +198,7 @@ ALBERT = Family(
         "mlm.transform": "predictions.dense",
         "mlm.norm": "predictions.LayerNorm",
         "mlm.bias": "predictions.bias",
+        "mlm.table": "predictions.decoder.weight",
         "next_sentence": "sop_classifier.classifier",
     },
     pairs="sop",
@@ -199,8 +216,12 @@ DISTILBERT = Family(
         "activation": "activation",
         "hidden_dropout": "dropout",
         "attention_dropout": "attention_dropout",
+        "classifier_dropout": "seq_classif_dropout",
+        "span_dropout": "qa_dropout",
         "init_std": "initializer_range",
+        "tie_word_embeddings": "tie_word_embeddings",
     },
+    aliases=_without(_SIZE_KEYS, "positions"),
     implied={"layers": 6, "segments": 0, "pooler_activation": "relu"},
     prefixes=("distilbert.",),
     body={
@@ -215,6 +236,7 @@ DISTILBERT = Family(
         "mlm.transform": "vocab_transform",
         "mlm.norm": "vocab_layer_norm",
         "mlm.bias": "vocab_projector.bias",
+        "mlm.table": "vocab_projector.weight",
         "pooler": "pre_classifier",
     },
 )
@@ -229,6 +251,7 @@ _GPT_KEYS = {
     "attention_dropout": "attn_pdrop",
     "embedding_dropout": "embd_pdrop",
     "init_std": "initializer_range",
+    "tie_word_embeddings": "tie_word_embeddings",
 }
 _LEFT_TO_RIGHT = {"causal": True, "segments": 0, "lm_transform": False, "norm_eps": 1e-5}
 _GPT_BLOCK = _block(
@@ -239,6 +262,7 @@ GPT = Family(
     model_type="openai-gpt",
     classes=_without(_classes("OpenAIGPT", lm="LMHeadModel"), "tag", "span", "masked_lm"),
     keys={**_GPT_KEYS, "activation": "afn"},
+    aliases=_SIZE_KEYS,
     implied={**_LEFT_TO_RIGHT, "embedding_norm": False, "activation": "gelu_tanh"},
     activations={"gelu_tanh": ("gelu",), "relu": ("relu",)},
     prefixes=("transformer.",),
@@ -247,6 +271,7 @@ GPT = Family(
         "embeddings.positions": "positions_embed.weight",
         **_GPT_BLOCK,
     },
+    heads={"mlm.table": "lm_head.weight"},
     classifier={"classifier": "score"},
     transposed=True,
     pooling="last",
@@ -256,7 +281,12 @@ GPT2 = replace(
     GPT,
     model_type="gpt2",
     classes=_without(_classes("GPT2", lm="LMHeadModel"), "masked_lm"),
-    keys={**_GPT_KEYS, "activation": "activation_function", "ffn_size": "n_inner"},
+    keys={
+        **_GPT_KEYS,
+        "activation": "activation_function",
+        "ffn_size": "n_inner",
+        "tagger_dropout": "classifier_dropout",
+    },
     implied={**GPT.implied, "block_order": "pre", "positions": 1024},
     assumed={
         "scale_attn_weights": True,
@@ -280,7 +310,8 @@ GPT2_ML = Family(
     model_type="gpt2_ml",
     classes={"base": "Gpt2MlModel"},
     # Its code applies dropout only to the sub-layers' outputs, whatever its config says.
-    keys=_without(_BERT_KEYS, "segments", "causal", "attention_dropout"),
+    keys=_without(_BERT_KEYS, "segments", "causal", "attention_dropout", "tie_word_embeddings"),
+    assumed={"tie_word_embeddings": True},
     implied={
         **_LEFT_TO_RIGHT,
         "block_order": "gpt2_ml",

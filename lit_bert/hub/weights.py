@@ -50,7 +50,7 @@ class WeightMap:
         """Looks under each prefix, under older spellings, and under the name of a tied copy."""
         bare = name.removeprefix(self.family.prefixes[0])
         spellings = (
-            re.sub(r"(predictions|lm_head)\.bias$", r"\1.decoder.bias", bare),
+            _in_decoder(bare),
             bare,
             bare.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"),
         )
@@ -89,7 +89,16 @@ class WeightMap:
             parts = self.hub_names(name)
             for part, piece in zip(parts, _chunks(tensor, len(parts)), strict=True):
                 tensors[part] = self._turn(name, piece).detach().to("cpu", copy=True).contiguous()
+        if "mlm.table" in weights and "mlm.bias" in weights:
+            # With untied embeddings, transformers does not tie the two copies of the bias either.
+            (bias,) = self.hub_names("mlm.bias")
+            tensors[_in_decoder(bias)] = tensors[bias].clone()
         return tensors
+
+
+def _in_decoder(name: str) -> str:
+    """transformers has the language-model bias a second time, in its `decoder` layer."""
+    return re.sub(r"(predictions|lm_head)\.bias$", r"\1.decoder.bias", name)
 
 
 def _chunks(tensor: Tensor, count: int) -> tuple[Tensor, ...]:

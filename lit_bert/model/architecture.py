@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from lit_bert.config.groups import check_choices, check_range
 from lit_bert.errors import UserError
 from lit_bert.ops.functional import Activation
+
+HeadDropout = Literal["classifier_dropout", "tagger_dropout", "span_dropout"]
+HEAD_DROPOUTS = get_args(HeadDropout)
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Architecture:
         segments: The number of segment (token type) embeddings, or 0 for none.
         activation: The activation function. `gelu` is the exact form, which uses erf.
         norm_eps: The epsilon of LayerNorm.
-        hidden_dropout: The dropout probability after each sub-layer and in the task's head.
+        hidden_dropout: The dropout probability after each sub-layer.
         attention_dropout: The dropout probability for attention weights.
         init_std: The standard deviation of new weights. Their normal distribution is truncated
             at twice this value.
@@ -41,6 +44,13 @@ class Architecture:
         lm_transform: Whether the language-model head has BERT's dense layer, LayerNorm and bias.
         pooler_activation: The activation of the pooler, which is the layer that reads `[CLS]`.
         model_type: The Hugging Face model type to save as, if it can represent this architecture.
+        classifier_dropout: The dropout probability in the head of `classify` and of a custom
+            task. By default `hidden_dropout`.
+        tagger_dropout: The dropout probability in the head of `tag` and `segment`. By default
+            `hidden_dropout`.
+        span_dropout: The dropout probability in the head of `span`. By default `hidden_dropout`.
+        tie_word_embeddings: Whether the language-model head projects onto the token embeddings.
+            If not, it has a table of its own.
     """
 
     layers: int = 12
@@ -66,6 +76,10 @@ class Architecture:
     lm_transform: bool = True
     pooler_activation: Literal["tanh", "relu"] = "tanh"
     model_type: str = "bert"
+    classifier_dropout: float | None = None
+    tagger_dropout: float | None = None
+    span_dropout: float | None = None
+    tie_word_embeddings: bool = True
 
     def __post_init__(self) -> None:
         check_choices(self, "architecture")
@@ -74,7 +88,7 @@ class Architecture:
             check_range(f"architecture.{name}", getattr(self, name), above=0)
         for name in ("segments", "position_offset", "relative_positions", "task_types"):
             check_range(f"architecture.{name}", getattr(self, name), at_least=0)
-        for name in ("hidden_dropout", "attention_dropout", "embedding_dropout"):
+        for name in ("hidden_dropout", "attention_dropout", "embedding_dropout", *HEAD_DROPOUTS):
             check_range(f"architecture.{name}", getattr(self, name), at_least=0, below=1)
         if self.hidden_size % self.heads:
             raise UserError(
@@ -100,5 +114,10 @@ class Architecture:
     def longest_row(self) -> float:
         return math.inf if self.relative_positions else self.positions
 
+    def head_dropout(self, setting: HeadDropout) -> float:
+        rate: float | None = getattr(self, setting)
+        return self.hidden_dropout if rate is None else rate
+
     def with_dropout(self, rate: float) -> Self:
-        return replace(self, hidden_dropout=rate, attention_dropout=rate, embedding_dropout=None)
+        derived: dict[str, Any] = dict.fromkeys(("embedding_dropout", *HEAD_DROPOUTS))
+        return replace(self, hidden_dropout=rate, attention_dropout=rate, **derived)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from lit_bert import ops
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.layers import AddNorm, Linear, activated
+from lit_bert.model.layers import AddNorm, Linear, activated, new_weight
 from lit_bert.ops.linear import linear
 
 _PREFIX = "head."
@@ -60,29 +60,34 @@ def pool(pooler: nn.Module, cls_vectors: Tensor, architecture: Architecture) -> 
 class LMHead(Head):
     """Projects onto the token table. It is passed the table, so that it holds no tied copy.
 
-    In GPT it has no weights of its own.
+    In GPT it has no weights of its own. With untied embeddings it projects onto its own `table`.
     """
 
     def __init__(self, architecture: Architecture, vocab_size: int) -> None:
         super().__init__()
+        width = architecture.embedding_width
         self.bias: nn.Parameter | None = None
         if architecture.lm_transform or architecture.embedding_size:
-            width = architecture.embedding_width
             self.transform = Linear(architecture.hidden_size, width, architecture.init_std)
             self.activation = architecture.activation
             self.norm = AddNorm(architecture, width=width)
             self.bias = nn.Parameter(torch.zeros(vocab_size))
+        self.table: nn.Parameter | None = None
+        if not architecture.tie_word_embeddings:
+            self.table = new_weight(vocab_size, width, architecture.init_std)
 
     def forward(self, hidden: Tensor, token_table: Tensor) -> Tensor:
-        with self._features(hidden, token_table) as x:
-            return linear(x, token_table, self.bias)
+        table = token_table if self.table is None else self.table
+        with self._features(hidden, table) as x:
+            return linear(x, table, self.bias)
 
     def loss_and_accuracy(
         self, hidden: Tensor, token_table: Tensor, labels: Tensor, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        with self._features(hidden, token_table) as x:
+        table = token_table if self.table is None else self.table
+        with self._features(hidden, table) as x:
             return ops.mlm_loss(
-                x, token_table, self.bias, labels, label_smoothing=smoothing, return_accuracy=True
+                x, table, self.bias, labels, label_smoothing=smoothing, return_accuracy=True
             )
 
     @contextmanager

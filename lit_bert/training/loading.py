@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 
 WHOLE_HEAD = "*"  # Among the layers not to load, it stands for all but the encoder.
 
-_BY_TOKEN = ("encoder.embeddings.tokens", "mlm.bias")  # The tensors with an entry for each token.
+# The tensors with an entry for each token.
+_BY_TOKEN = ("encoder.embeddings.tokens", "mlm.bias", "mlm.table")
 
 
 def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = False) -> None:

@@ -41,8 +41,8 @@ class ClassifyHead(Head):
     def forward(self, vectors: Tensor) -> Tensor:
         if self.pooler is not None:
             vectors = pool(self.pooler, vectors, self.architecture)
-        dropped = F.dropout(vectors, self.architecture.hidden_dropout, self.training)
-        logits: Tensor = self.classifier(dropped)
+        rate = self.architecture.head_dropout("classifier_dropout")
+        logits: Tensor = self.classifier(F.dropout(vectors, rate, self.training))
         return logits.float()
 
     @abstractmethod
