@@ -18,7 +18,8 @@ log = logging.getLogger(__name__)
 _HEADER = "# Written by lit-bert fit.\n"
 # These options cannot change, because the weights or the order of the rows depend on them.
 _FIXED = (
-    *("model.pretrained", "model.architecture", "pretraining.pairs", "pretraining.objective"),
+    *("model.pretrained", "model.revision", "model.architecture"),
+    *("pretraining.pairs", "pretraining.objective"),
     *("data.tokenizer", "data.lowercase", "data.vocab_size", "data.new_tokenizer"),
     *("data.add_tokens", "data.problem"),
 )

@@ -196,6 +196,7 @@ class RunFolder(Checkpoint):
     def _finish(self, trainer: Trainer, task: Any, weights: Weights, logged: Metrics) -> None:
         if self.best.best_score is None:
             self._save_model(trainer, task, weights, {})
+            self._set_aside_the_best(trainer)
         counts = {
             "train/steps": trainer.global_step,
             "train/examples": len(_data(trainer).rows("train")),
@@ -203,6 +204,13 @@ class RunFolder(Checkpoint):
         }
         if self.path and trainer.is_global_zero:
             results.add_metrics(self.path, logged | counts)
+
+    def _set_aside_the_best(self, trainer: Trainer) -> None:
+        """A run that resumed without validation has a `best.ckpt` that `model/` is not from."""
+        best = self.path and self.path / "checkpoints/best.ckpt"
+        if best and trainer.is_global_zero and best.exists():
+            aside = best.replace(best.with_name("earlier_best.ckpt"))
+            log.info("model/ has the last weights, and the earlier best.ckpt is kept as %s.", aside)
 
     def on_fit_end(self, trainer: Trainer, task: Any) -> None:
         """Lightning skips a run that had ended, but it may have been killed before `_finish`."""
