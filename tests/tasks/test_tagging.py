@@ -14,8 +14,8 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.crf import CRF
 from lit_bert.tasks import Tag
 from lit_bert.tasks.tag import metrics as spans
-from lit_bert.tasks.tag.data import TagRows
 from lit_bert.tasks.tag.example import Tagged, from_words
+from lit_bert.tasks.tag.rows import TagRows
 from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme, chunks_of
 from lit_bert.training.spec import Spec
 from tests.data.test_pretraining import numbered_corpus

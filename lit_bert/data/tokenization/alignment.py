@@ -1,29 +1,34 @@
 """Ties tokens to the characters and words that they came from, and cuts texts to fit a row."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
+from lit_bert.data.tokenization.scripts import whole_characters
 from lit_bert.data.tokenization.sentences import Span
-from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokenization.tokenizer import Ids, Offsets, Tokenizer
+from lit_bert.data.tokenization.units import Units
+
+_UNITS_AT_ONCE = 4096
+_REMEMBERED_UNITS = 100_000
 
 
 @dataclass(frozen=True)
 class Passage:
     text: str
     ids: Ids
-    offsets: NDArray[np.int64]  # [tokens, 2]
+    offsets: Offsets
 
     @classmethod
-    def encode(cls, texts: Sequence[str], tokenizer: Tokenizer) -> dict[str, Self]:
+    def encode(
+        cls, texts: Sequence[str], tokenizer: Tokenizer, limit: int | None = None
+    ) -> dict[str, Self]:
         texts = list(dict.fromkeys(texts))
-        return {
-            text: cls(text, np.array(x.ids, np.int32), np.array(x.offsets, int).reshape(-1, 2))
-            for text, x in zip(texts, tokenizer.encodings(texts), strict=True)
-        }
+        encoded = zip(texts, tokenizer.encode_with_offsets(texts, limit), strict=True)
+        return {text: cls(text, ids, offsets) for text, (ids, offsets) in encoded}
 
     def tokens_of(self, span: Span) -> Span | None:
         """The first and the last token. In BPE one character may be several."""
@@ -31,20 +36,41 @@ class Passage:
         return (int(inside[0]), int(inside[-1])) if len(inside) else None
 
     def characters_of(self, first: int, last: int) -> Span:
-        """Without the spaces that some tokenizers count as part of a token."""
+        """Whole characters, without the spaces that some tokenizers count as part of a token."""
         start, end = int(self.offsets[first, 0]), int(self.offsets[last, 1])
         text = self.text[start:end]
         start += len(text) - len(text.lstrip())
-        return start, start + len(text.strip())
+        return whole_characters(self.text, start, start + len(text.strip()))
 
 
-def encode_units(units: Sequence[str], tokenizer: Tokenizer) -> Iterator[Ids]:
+def encode_units(
+    units: Sequence[str], tokenizer: Tokenizer, limit: int | None = None
+) -> Iterator[Ids]:
     """Tokenizes each word or character alone, with any leading space, to at least one token."""
     unknown = np.array([tokenizer.special_ids.get("unk_token", 0)], np.int32)
-    for unit, ids in zip(units, tokenizer.encode(units), strict=True):
+    for unit, ids in zip(units, tokenizer.encode(units, limit and limit + 1), strict=True):
         if len(ids) > 1 and unit[0] != " " and tokenizer.token(ids[0]) == "▁":
             ids = ids[1:]  # SentencePiece's mark for a space that is not there.
-        yield ids if len(ids) else unknown
+        yield ids[:limit] if len(ids) else unknown
+
+
+@dataclass
+class UnitEncoder:
+    """Gives the ids of each unit of a text. It remembers them, because most units recur."""
+
+    units: Units
+    tokenizer: Tokenizer
+    limit: int | None = None  # The most tokens of one unit.
+    _known: dict[str, Ids] = field(default_factory=dict)
+
+    def __call__(self, text: str, spans: Iterable[Span]) -> Iterator[Ids]:
+        remaining = (self.units.with_space(text, start, end) for start, end in spans)
+        while some := list(islice(remaining, _UNITS_AT_ONCE)):
+            if len(self._known) > _REMEMBERED_UNITS:
+                self._known.clear()
+            if new := list({unit for unit in some if unit not in self._known}):
+                self._known |= zip(new, encode_units(new, self.tokenizer, self.limit), strict=True)
+            yield from [self._known[unit] for unit in some]
 
 
 def truncate(texts: Sequence[Ids], room: int) -> list[Ids]:

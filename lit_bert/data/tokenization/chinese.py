@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
 
+from lit_bert.data.tokenization.scripts import MARK, UNSPACED_LETTER
+
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
 _PUNCTUATION = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff65"
 _UNSPACED = f"[{HAN}{_PUNCTUATION}]"
@@ -19,7 +21,7 @@ WORD_OR_MARK = re.compile(rf"(?:[^\W_{HAN}]|[\u0300-\u036f])+|\S")
 
 def is_spaced(word: str) -> bool:
     """Whether the word belongs to a script that puts spaces between words."""
-    return not HAN_CHARACTER.search(word) and re.search(r"\w", word) is not None
+    return not UNSPACED_LETTER.search(word) and re.search(r"\w", word) is not None
 
 
 def is_chinese(texts: Iterable[str]) -> bool:
@@ -32,13 +34,14 @@ def is_chinese(texts: Iterable[str]) -> bool:
 
 
 def join_words(words: Sequence[str]) -> tuple[str, list[tuple[int, int]]]:
-    """Join words into a text, with no spaces next to Chinese. Also return each word's span."""
+    """Join words into a text, with no spaces next to Chinese or Thai. Also return their spans."""
     parts, spans, length = [], [], 0
     chinese = is_chinese(words)
     are_characters = all(len(word) == 1 for word in words)
     for before, word in pairwise(["", *words]):
         edge = unicodedata.normalize("NFC", before)[-1:] + word[0]
-        spaced = bool(before) and not UNSPACED_CHARACTER.search(edge)
+        is_unspaced = UNSPACED_CHARACTER.search(edge) or UNSPACED_LETTER.search(edge)
+        spaced = bool(before) and not (is_unspaced or MARK.match(word))
         gap = " " if spaced and (not chinese or (edge.isalnum() and not are_characters)) else ""
         parts += [gap, word]
         length += len(gap) + len(word)

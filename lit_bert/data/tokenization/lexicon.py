@@ -5,17 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import regex
 from ahocorasick_rs import AhoCorasick
 
 from lit_bert.data.io.files import Paths, as_list, find_files, read_lines
 from lit_bert.data.tokenization.chinese import HAN
+from lit_bert.data.tokenization.scripts import BY_SYLLABLE, MARK, spaced_letter
 from lit_bert.errors import UserError
 
 _ANNOTATED_LINES = (
     re.compile(r"(.+?)[ ,]+(\d+(?: +[a-z]+)?)"),  # A count, and perhaps a tag.
     re.compile(rf"(.*[{HAN}]\S*?)[ ,]+([A-Z]+)"),  # A type, such as LOC.
 )
-_IN_A_WORD = re.compile(rf"[^\W{HAN}]{{2}}")
+_LETTER = f"(?:{spaced_letter(BY_SYLLABLE)}|_)"
+_IN_A_WORD = regex.compile(rf"{MARK.pattern}|(?<={_LETTER}{MARK.pattern}*){_LETTER}")
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class Lexicon:
         matches = self.matcher.find_matches_as_indexes(_fold(text), overlapping=True)
         spans: list[tuple[int, int]] = []
         for _, start, end in sorted(matches, key=lambda match: (match[1], -match[2])):
-            splits_word = any(at and _IN_A_WORD.match(text, at - 1) for at in (start, end))
+            splits_word = any(_IN_A_WORD.match(text, at) for at in (start, end))
             if not splits_word and (not spans or start >= spans[-1][1]):
                 spans.append((start, end))
         return spans

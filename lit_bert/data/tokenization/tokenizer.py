@@ -9,16 +9,19 @@ from typing import Any, Self
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
-from tokenizers import Encoding, models
-from tokenizers.normalizers import BertNormalizer, Lowercase
+from tokenizers import Encoding, models, normalizers
+from tokenizers.normalizers import NFC, BertNormalizer, Lowercase
 from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 
 from lit_bert.data.tokenization.chinese import SPACE_IN_CHINESE, is_spaced
 from lit_bert.errors import UserError
 
 Ids = NDArray[np.int32]
+Offsets = NDArray[np.int64]  # [tokens, 2]: where each token starts and ends in its text.
 
 _BATCH = 4096  # Texts per call. The library's results take far more memory than the ids.
+_BLOCK = 16_384  # A longer text is tokenized in blocks of this many characters,
+_MARGIN = 2048  # each with this much of the text on either side, which decides its outer tokens.
 _ROLES = {
     "pad_token": ("[PAD]", "<pad>"),
     "unk_token": ("[UNK]", "<unk>"),
@@ -27,6 +30,20 @@ _ROLES = {
     "mask_token": ("[MASK]", "<mask>"),
     "eos_token": ("<|endoftext|>",),
 }
+
+
+def bert_normalizer(backend: tokenizers.Tokenizer) -> BertNormalizer | None:
+    """BERT's normalizer, if the backend has it alone, or after one that composes marks."""
+    normalizer = backend.normalizer
+    if isinstance(normalizer, normalizers.Sequence):
+        steps = json.loads(normalizer.__getstate__())["normalizers"]
+        if len(steps) == 2 and isinstance(normalizer[0], NFC):
+            normalizer = normalizer[1]
+    return normalizer if isinstance(normalizer, BertNormalizer) else None
+
+
+def _as_arrays(encoding: Encoding) -> tuple[Ids, Offsets]:
+    return np.array(encoding.ids, np.int32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
 
 
 class Tokenizer:
@@ -72,9 +89,9 @@ class Tokenizer:
     @property
     def isolates_ideographs(self) -> bool:
         """Whether each Chinese character is tokenized alone, without affecting its neighbours."""
-        normalizer = self.backend.normalizer
+        normalizer = bert_normalizer(self.backend)
         return (
-            isinstance(normalizer, BertNormalizer)
+            normalizer is not None
             and normalizer.handle_chinese_chars
             and isinstance(self.backend.pre_tokenizer, BertPreTokenizer)
             and self.is_wordpiece
@@ -90,7 +107,7 @@ class Tokenizer:
         if isinstance(splitter, ByteLevel):
             as_gpt2 = splitter.use_regex and not splitter.add_prefix_space
             return as_gpt2 and isinstance(normalizer, Lowercase | None)
-        return isinstance(splitter, BertPreTokenizer) and isinstance(normalizer, BertNormalizer)
+        return isinstance(splitter, BertPreTokenizer) and bert_normalizer(self.backend) is not None
 
     @cached_property
     def keeps_spaces(self) -> bool:
@@ -98,14 +115,56 @@ class Tokenizer:
         bare, spaced = self.encode(["a", " a"])
         return not np.array_equal(bare, spaced)
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
-        """The ids of each text, with no special tokens added."""
-        encodings = self._encode(texts, self.backend.encode_batch_fast)
-        return [np.array(encoding.ids, dtype=np.int32) for encoding in encodings]
+    def encode(self, texts: Sequence[str], limit: int | None = None) -> list[Ids]:
+        """The ids of each text, with no special tokens added, or only the first `limit` ids."""
+        short = self._encode([x for x in texts if len(x) <= _BLOCK], self.backend.encode_batch_fast)
+        return [
+            np.array(next(short).ids[:limit], np.int32)
+            if len(text) <= _BLOCK
+            else self._encode_long(text, limit)[0]
+            for text in texts
+        ]
+
+    def encode_end(self, text: str, limit: int) -> Ids:
+        """The last `limit` ids of a text."""
+        ids = np.empty(0, np.int32)
+        for start in reversed(range(0, len(text), _BLOCK)):
+            ids = np.append(self._encode_block(text, start)[0], ids)
+            if len(ids) >= limit:
+                break
+        return ids[-limit:]
+
+    def encode_with_offsets(
+        self, texts: Sequence[str], limit: int | None = None
+    ) -> Iterator[tuple[Ids, Offsets]]:
+        short = self.encodings([text for text in texts if len(text) <= _BLOCK])
+        for text in texts:
+            is_short = len(text) <= _BLOCK
+            ids, offsets = _as_arrays(next(short)) if is_short else self._encode_long(text, limit)
+            yield ids[:limit], offsets[:limit]
 
     def encodings(self, texts: Sequence[str]) -> Iterator[Encoding]:
-        """Like `encode`, but with character offsets and word ids."""
+        """The library's own results, with word ids. They take 200 bytes for each character."""
         return self._encode(texts, self.backend.encode_batch)
+
+    def _encode_long(self, text: str, limit: int | None) -> tuple[Ids, Offsets]:
+        blocks, count = [], 0
+        for start in range(0, len(text), _BLOCK):
+            blocks.append(self._encode_block(text, start))
+            count += len(blocks[-1][0])
+            if limit is not None and count >= limit:
+                break
+        ids, offsets = map(np.concatenate, zip(*blocks, strict=True))
+        return ids[:limit], offsets[:limit]
+
+    def _encode_block(self, text: str, start: int) -> tuple[Ids, Offsets]:
+        """The tokens that start in one block of the text."""
+        first, end = max(0, start - _MARGIN), start + _BLOCK
+        ids, offsets = _as_arrays(*self.encodings([text[first : end + _MARGIN]]))
+        offsets += first
+        starts = offsets[:, 0].clip(max=len(text) - 1)  # RoBERTa gives a last space no width.
+        inside = (start <= starts) & (starts < end)
+        return ids[inside], offsets[inside]
 
     def _encode(self, texts: Sequence[str], encode: Callable[..., Any]) -> Iterator[Encoding]:
         # SentencePiece has special tokens in its vocabulary, so it would match "<s>" in a text.

@@ -1,15 +1,18 @@
 """Trains a new tokenizer, or makes a modified copy of one."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
 from lit_bert.data.tokenization.chinese import is_spaced
+from lit_bert.data.tokenization.scripts import has_accents
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 _BPE_SPECIAL_TOKENS = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
+_LONGEST_UNSPACED_WORD = 500  # Characters. WordPiece's time grows with the square of this.
 
 
 def train_bpe(texts: Sequence[str], vocab_size: int, lowercase: bool) -> Tokenizer:
@@ -50,9 +53,20 @@ def use_roberta_template(backend: tokenizers.Tokenizer) -> None:
 
 def train_tokenizer(texts: Sequence[str], vocab_size: int, lowercase: bool) -> Tokenizer:
     """Train a WordPiece tokenizer. It has every character, plus merges up to `vocab_size`."""
+    # Text without marks cannot teach any, so there a later "café" had better become "cafe".
+    keeps_marks = has_accents(texts)
+
+    def make(vocabulary: dict[str, int]) -> tokenizers.Tokenizer:
+        backend = wordpiece(vocabulary, lowercase)
+        if keeps_marks:
+            bert = normalizers.BertNormalizer(lowercase=lowercase, strip_accents=False)
+            backend.normalizer = normalizers.Sequence([normalizers.NFC(), bert])
+            # In Thai a "word" is a whole sentence, and over 100 characters it would be [UNK].
+            backend.model.max_input_chars_per_word = _LONGEST_UNSPACED_WORD
+        return backend
 
     def train(size: int, reserved: list[str]) -> dict[str, int]:
-        backend = wordpiece({token: i for i, token in enumerate(_SPECIAL_TOKENS)}, lowercase)
+        backend = make({token: i for i, token in enumerate(_SPECIAL_TOKENS)})
         backend.encode_special_tokens = True  # Learn the characters of a literal "[SEP]" too.
         trainer = trainers.WordPieceTrainer(
             vocab_size=size, min_frequency=2, special_tokens=reserved, show_progress=False
@@ -63,7 +77,7 @@ def train_tokenizer(texts: Sequence[str], vocab_size: int, lowercase: bool) -> T
     # The trainer numbers "##x" pieces in hash order and breaks ties by number. Reserving them in
     # sorted order makes every rank, and every rerun, arrive at the same vocabulary.
     characters = sorted(train(0, _SPECIAL_TOKENS).keys() - set(_SPECIAL_TOKENS))
-    return Tokenizer(wordpiece(train(vocab_size, _SPECIAL_TOKENS + characters), lowercase))
+    return Tokenizer(make(train(vocab_size, _SPECIAL_TOKENS + characters)))
 
 
 def wordpiece(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:
@@ -102,6 +116,37 @@ def with_words(tokenizer: Tokenizer, words: list[str]) -> tuple[Tokenizer, dict[
     vocabulary = backend.get_vocab()
     new = {vocabulary[word]: pieces for word, pieces in pieces_of.items()}
     return Tokenizer(backend), {i: pieces for i, pieces in new.items() if i >= tokenizer.size}
+
+
+def with_characters(
+    tokenizer: Tokenizer, texts: Iterable[str]
+) -> tuple[Tokenizer, dict[int, list[int]]]:
+    """Add to a WordPiece vocabulary the characters that make words of the texts unknown.
+
+    Also return, for each new id, the id that it replaces.
+    """
+    backend, unknown = tokenizer.backend, tokenizer.special_ids.get("unk_token")
+    if not tokenizer.is_wordpiece or unknown is None or backend.pre_tokenizer is None:
+        return tokenizer, {}
+    prefix, wanted = backend.model.continuing_subword_prefix, set[str]()
+    for part in unknown_parts(tokenizer, texts):
+        plain = backend.normalizer.normalize_str(part) if backend.normalizer else part
+        for word, _ in backend.pre_tokenizer.pre_tokenize_str(plain):
+            wanted |= {word[0], *(prefix + character for character in word[1:])}
+    vocabulary = backend.get_vocab()  # With the added words, which keep their ids that way.
+    new = dict(enumerate(sorted(wanted - vocabulary.keys()), tokenizer.size))
+    if not new:
+        return tokenizer, {}
+    config = json.loads(tokenizer.to_json())
+    config["model"]["vocab"] = vocabulary | {piece: index for index, piece in new.items()}
+    return Tokenizer.from_json(json.dumps(config)), {index: [unknown] for index in new}
+
+
+def unknown_parts(tokenizer: Tokenizer, texts: Iterable[str]) -> set[str]:
+    """The parts of the texts that become the unknown token."""
+    texts, unknown = list(texts), tokenizer.special_ids.get("unk_token", -1)
+    encoded = zip(texts, tokenizer.encode_with_offsets(texts), strict=True)
+    return {text[a:b] for text, (ids, offsets) in encoded for a, b in offsets[ids == unknown]}
 
 
 def for_masked_lm(tokenizer: Tokenizer) -> Tokenizer:

@@ -16,6 +16,7 @@ from lit_bert.tasks.span.data import SpanData, SpanDetails, SpanRow
 from lit_bert.tasks.span.heads import SpanHead, Windows
 from lit_bert.tasks.span.metrics import Rules, answers
 from lit_bert.tasks.span.readers import Question
+from lit_bert.training.datamodule import TaskData
 from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
@@ -99,6 +100,12 @@ class SpanQA(Task[Question]):
         places = [((record["start"], record["end"]), question.span) for record, question in pairs]
         outcomes = [(record["answer"], question.answers or ()) for record, question in pairs]
         return answers(outcomes, rules, places)
+
+    def prepare(self, data: TaskData[Any], stage: str = "fit") -> None:
+        """A resumed run may have another stride, which its checkpoints and `model/` then store."""
+        if self.built_spec and stage == "fit" and (stride := data.hparams.get("stride")):
+            self.built_spec = replace(self.spec, details={**self.spec.details, "stride": stride})
+        super().prepare(data, stage)
 
     def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
         if not training:

@@ -1,7 +1,7 @@
 """Tagging: entities and parts of speech."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from statistics import mode
 from typing import Any, ClassVar
@@ -10,16 +10,18 @@ from torch import Tensor
 
 from lit_bert.classes import class_path, is_users_class
 from lit_bert.config.groups import check_range
-from lit_bert.data.batch import Batch
+from lit_bert.data.batch import Batch, collate
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.crf import CRF
 from lit_bert.model.heads import store_head_flat
 from lit_bert.tasks.tag import metrics
-from lit_bert.tasks.tag.data import TagData, TagDetails, TagRow, chunks_over
+from lit_bert.tasks.tag.data import TagData
+from lit_bert.tasks.tag.details import TagDetails
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.heads import CRF_LR, TagHead, head_named
+from lit_bert.tasks.tag.rows import TagRow, chunks_over
 from lit_bert.tasks.tag.schemes import OUTSIDE, Chunk, Scheme
 from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
@@ -27,6 +29,8 @@ from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term
 
 log = logging.getLogger(__name__)
+
+_DECODED_AT_ONCE = 50_000  # Tags. A list of all the spans of a book would take much memory.
 
 
 def _head_options(head: str | type[TagHead] | None, crf: bool | None) -> dict[str, Any]:
@@ -38,6 +42,14 @@ def _head_options(head: str | type[TagHead] | None, crf: bool | None) -> dict[st
     if crf not in (None, name == "crf"):
         raise UserError(f"--model.crf {crf} contradicts the head {name}; give only one of them")
     return {"crf": name == "crf", "head": name}
+
+
+def _extend_path(path: list[int], start: int, section: list[int]) -> None:
+    """Changes over to a section's tags where both agree, nearest to the middle of their overlap."""
+    middle = (start + len(path)) // 2
+    agreed = (at for at in range(start, len(path)) if path[at] == section[at - start])
+    change = min(agreed, key=lambda at: abs(at - middle), default=middle)
+    path[change:] = section[change - start :]
 
 
 class Tag(Task[Tagged]):
@@ -94,24 +106,40 @@ class Tag(Task[Tagged]):
         return terms
 
     def unbatch(self, scores: Tensor, batch: Batch) -> list[list[int]]:
-        return self.head.decode(scores, batch)
+        """Each example's tags. The further sections of a very long text are run here, in turn."""
+        paths = self.head.decode(scores, batch)
+        rows: list[Any] = batch.rows
+        for path, row, index in zip(paths, rows, batch.indices, strict=True):
+            for start, section in row.further_sections():
+                part = self.transfer_batch_to_device(collate([section], [index]), self.device, 0)
+                _extend_path(path, start, self.head.decode(self(part), part)[0])
+        return paths
 
-    def spans_of(self, path: list[int], row: TagRow) -> list[Chunk]:
+    def spans_of(self, path: list[int], row: TagRow) -> Iterator[Chunk]:
         """The spans of characters that an example's tags mark."""
-        chunks = self.scheme.decode(path)
-        return [(row.units[start][0], row.units[end - 1][1], kind) for start, end, kind in chunks]
+        units, done, size = row.units, 0, _DECODED_AT_ONCE
+        while done < len(path):
+            chunks, step = self.scheme.decode(path[done : done + size]), size
+            if chunks and chunks[-1][1] == size < len(path) - done:
+                step = chunks.pop()[0]  # It may go on, so it is decoded again.
+            for start, end, kind in chunks:
+                yield units[done + start][0], units[done + end - 1][1], kind
+            done += step
+            size = _DECODED_AT_ONCE if step else size * 2
 
     def decode(self, path: list[int], example: Tagged, row: TagRow) -> Prediction:
-        found, text, words = self.spans_of(path, row), example.text, example.words
+        text, words = example.text, example.words
+        found: Iterable[Chunk] = self.spans_of(path, row)
         by_word: Prediction = {}
-        if words is not None and TagDetails.of(self.spec).joint:
+        if words is not None and (TagDetails.of(self.spec).joint or not self.scheme.prefixed):
             # The words are known, so each takes the type of most of its characters.
             kinds = {i: kind for start, end, kind in found for i in range(start, end)}
             tags = [mode(kinds.get(i, OUTSIDE) for i in range(*word)) for word in words]
             found = [(*word, tag) for word, tag in zip(words, tags, strict=True) if tag != OUTSIDE]
             by_word = {"text": text, "tags": tags}
         elif words is not None:
-            if len(path) != len(words):  # The model tagged characters.
+            found = list(found)
+            if list(row.units) != words:
                 path = self.scheme.encode(chunks_over(found, words), len(words))
             by_word = {"text": text, "tags": [self.scheme.tags[tag] for tag in path]}
         entities = [{"text": text[a:b], "type": kind, "start": a, "end": b} for a, b, kind in found]
@@ -130,7 +158,8 @@ class Tag(Task[Tagged]):
         if not training:
             spec = replace(spec, labels=labels, details=folder.notes.get("details", {}))
         is_tagger = folder.notes.get("task") == self.name or folder.use == "tag"
-        if is_tagger and Scheme(labels).types == Scheme(spec.labels).types:
+        trained, wanted = Scheme(labels), Scheme(spec.labels)
+        if is_tagger and (trained.types, trained.prefixed) == (wanted.types, wanted.prefixed):
             spec, _ = with_trained_head(spec, folder, crf=training)  # The head may be changed.
             if spec.head["layers"] == folder.notes.get("options", {}).get("layers", [-1]):
                 return replace(spec, labels=labels), set()

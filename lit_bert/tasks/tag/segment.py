@@ -1,9 +1,9 @@
 """Chinese word segmentation: tagging in which every character belongs to a word."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,15 @@ from lit_bert.data.io.source import Source
 from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.tokenization.lexicon import read_terms
 from lit_bert.data.tokenization.tokenizer import Tokenizer
+from lit_bert.data.tokenization.units import Units
 from lit_bert.errors import UserError
 from lit_bert.metrics.scores import Scores
 from lit_bert.tasks.tag import metrics
-from lit_bert.tasks.tag.data import TagData, TagDetails, TagRow
+from lit_bert.tasks.tag.data import TagData
+from lit_bert.tasks.tag.details import TagDetails
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.module import Tag
+from lit_bert.tasks.tag.rows import TagRow
 from lit_bert.tasks.tag.schemes import Chunk, Scheme
 from lit_bert.training.module import Prediction
 from lit_bert.training.spec import Schema
@@ -27,11 +30,14 @@ class Segmented(Tagged):
     known_words: frozenset[str] = frozenset()  # All examples of a file share one set.
 
 
-def _as_words(text: str, found: list[Chunk]) -> list[Chunk]:
-    """Splits the whole text at the spans' edges and at every space."""
-    edges = sorted({0, len(text), *(edge for start, end, _ in found for edge in (start, end))})
-    solid = re.compile(r"\S+")
-    return [(*m.span(), "") for a, b in pairwise(edges) for m in solid.finditer(text, a, b)]
+def _as_words(text: str, edges: Iterable[int]) -> Iterator[Chunk]:
+    """Splits the whole text at the edges, which are in order, and at every space."""
+    solid, parts = re.compile(r"\S+"), pairwise(chain([0], edges, [len(text)]))
+    return ((*match.span(), "") for a, b in parts for match in solid.finditer(text, a, b))
+
+
+def _edges(spans: Iterable[Chunk]) -> Iterator[int]:
+    return (edge for start, end, _ in spans for edge in (start, end))
 
 
 class SegmentData(TagData):
@@ -59,7 +65,7 @@ class SegmentData(TagData):
             known = frozenset(term.text for term in terms)
         lines = words = 0
         for example in examples:
-            found = _as_words(example.text, example.spans or [])
+            found = list(_as_words(example.text, sorted(_edges(example.spans or []))))
             lines += 1
             words = max(words, len(found))
             yield Segmented(**vars(replace(example, spans=found, words=None)), known_words=known)
@@ -69,7 +75,8 @@ class SegmentData(TagData):
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         examples, _ = self.train_and_held_out()  # A held-out word must be able to count as new.
         words = {e.text[start:end] for e in examples for start, end, _ in e.spans or ()}
-        details = {"by_character": True, "words": " ".join(sorted(words))}
+        units = Units(by_character=True, presplit=True).to_plain()
+        details = {"by_character": True, "units": units, "words": " ".join(sorted(words))}
         return Schema(labels=Scheme.of([""], "BMES", outside=False).tags, details=details)
 
 
@@ -80,7 +87,7 @@ class Segment(Tag):
     private_details = ("words",)
 
     def decode(self, path: list[int], example: Tagged, row: TagRow) -> Prediction:
-        spans = _as_words(example.text, self.spans_of(path, row))
+        spans = _as_words(example.text, _edges(self.spans_of(path, row)))
         return {"words": [example.text[start:end] for start, end, _ in spans]}
 
     def score(self, records: Sequence[Prediction], examples: Sequence[Tagged]) -> Scores:
