@@ -34,7 +34,7 @@ def export(source: ExportSource, folder: Path, *, hf: bool, onnx: bool) -> None:
         if inside.resolve().is_relative_to(target):
             raise UserError(f"--output: writing {folder} would replace {what}; name a new folder")
     refuse_to_replace(folder)
-    with storage.explain_write_errors(folder), storage.replacing(target) as draft:
+    with storage.reserving(folder), storage.replacing(target) as draft:
         _write(source, draft, hf, onnx)
         refuse_to_replace(folder)  # Minutes may have passed.
 

@@ -1,5 +1,6 @@
 """What a run recorded about one model's training, as far as it is fit to publish."""
 
+import logging
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +10,14 @@ from huggingface_hub import try_to_load_from_cache
 from huggingface_hub.errors import HFValidationError
 from jsonargparse import Namespace, dict_to_namespace
 
+from lit_bert.errors import DamagedFileError
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
-from lit_bert.runs.files import read_metrics, read_run_config
-from lit_bert.runs.folder import STATE_KEY, Metrics
-from lit_bert.storage import from_stored
+from lit_bert.runs.files import read_model_metrics, read_run_config
+from lit_bert.runs.folder import Metrics
 from lit_bert.training.module import Task
+
+log = logging.getLogger(__name__)
 
 # The options that shape the weights and name no file, each with its default, which is not listed.
 _OPTIONS: dict[str, object] = {
@@ -34,7 +37,7 @@ class History:
     is_from_scratch: bool | None = None  # None where no run is known.
     settings: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)  # Known to be of these weights.
-    # `metrics.json` does not say which of the run's checkpoints a command scored.
+    # The runs of earlier releases do not say which of their checkpoints a command scored.
     run_scores: dict[str, float] = field(default_factory=dict)
 
     @classmethod
@@ -46,11 +49,11 @@ class History:
         if not stored:
             return cls()
         config = dict_to_namespace(stored)
-        best = from_stored(BestScore, checkpoint.get("callbacks", {}).get(STATE_KEY, {}))
+        best = BestScore.in_checkpoint(checkpoint)
         is_best = best.best_step == checkpoint.get("global_step")
         scores = best.best_scores if is_best else {}
         # The run's figures are usually of its `model/`, so a later checkpoint gets none of them.
-        metrics = read_metrics(run) if is_best or best.best_step is None else {}
+        metrics = read_model_metrics(run) if is_best or best.best_step is None else {}
         scored = {k: x for k, x in metrics.items() if k.startswith(("val/", "test/"))}
         pretrained = config.get("model.pretrained")
         return cls(
@@ -82,7 +85,12 @@ def hub_name(name: str) -> str | None:
 def _checkpoint_of(task: Task[Any], run: Path | None) -> dict[str, Any]:
     """The run's checkpoint with these very weights, if it still has one."""
     paths = [run / f"checkpoints/{name}.ckpt" for name in ("best", "last") if run]
-    for checkpoint in map(read_checkpoint, filter(Path.is_file, paths)):
+    for path in filter(Path.is_file, paths):
+        try:
+            checkpoint = read_checkpoint(path)
+        except DamagedFileError as error:  # It is `model/` that is exported.
+            log.warning("Warning: %s.", error)
+            continue
         stored = checkpoint["state_dict"]
         if all(  # Not `equal`: a regression head is rescaled on its way through `model/`.
             name in stored
