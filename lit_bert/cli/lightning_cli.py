@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
 from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
@@ -19,7 +19,7 @@ from lit_bert.cli.commands.inspect import inspect
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.environment import launched_layout
 from lit_bert.cli.help import help_text, help_topic
-from lit_bert.cli.predictions import PredictionWriter
+from lit_bert.cli.predictions import OutputFormat, PredictionWriter
 from lit_bert.cli.progress import RunProgress
 from lit_bert.cli.saved_config import SavedConfig, refuse_changes, resolve
 from lit_bert.cli.tables import print_scores
@@ -53,7 +53,7 @@ _OPTIONS = (
 _COMMAND_OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
     "predict": [
         ("output", str, "-", "The file to write, or - for stdout."),
-        ("output_format", Literal["jsonl", "csv"] | None, None, "By default that of the suffix."),
+        ("output_format", OutputFormat | None, None, "By default that of the suffix."),
     ],
     "inspect": [
         ("output", str | None, None, "A JSON Lines file to write an epoch's rows to."),

@@ -13,7 +13,9 @@ from lit_bert.cli.commands import COMMANDS
 from lit_bert.cli.environment import is_first_rank, tune_allocator
 from lit_bert.errors import UserError
 from lit_bert.signals import exit_on, handle_stop_signals
+from lit_bert.terminal import printable
 
+_LINE_BREAK = "\n"  # Some messages have several lines.
 _OWN_PARSERS = ("export", "report", "new-task", "info")
 USAGE = "\n".join(
     [
@@ -45,7 +47,7 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         _run(command, options)
     except (UserError, OSError) as error:
-        print(f"lit-bert: error: {error}", file=sys.stderr)
+        print(f"lit-bert: error: {printable(str(error), keep=_LINE_BREAK)}", file=sys.stderr)
         sys.exit(2)
     finally:
         for number, handler in handlers.items():
@@ -78,7 +80,7 @@ class _ToStandardError(logging.Handler):
     """Looks the stream up each time, because the progress bar swaps it to keep lines apart."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)
+        print(printable(record.getMessage(), keep=_LINE_BREAK), file=sys.stderr)
 
 
 def _set_up_messages() -> None:

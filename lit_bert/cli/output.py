@@ -1,9 +1,7 @@
-"""Writes `--output` as JSON lines, CSV or NumPy. A file appears only when it is complete."""
+"""Opens `--output`, and writes JSON Lines or NumPy. A file appears only when it is complete."""
 
-import csv
 import json
 import os
-import re
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -14,15 +12,18 @@ from typing import IO, Any
 import numpy as np
 
 from lit_bert.data.io.source import STANDARD_INPUT
+from lit_bert.data.kept_columns import beside
 from lit_bert.errors import UserError
 from lit_bert.storage import replacing
+from lit_bert.terminal import printable_json
 
 Write = Callable[[dict[str, Any]], None]
 
-_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r']")
-# Text that a spreadsheet would turn into a number or a date: 007, 1e5, a long ID, 3-4, 12:30.
-_CONVERTED = re.compile(r"\s*[\d.][\d\s.,:/%eE+-]*")
-_SHOWN_AS_IT_IS = re.compile(r"-?(0|[1-9]\d{0,10})(\.\d{0,8}[1-9])?")
+# JSON Lines in a file of one of these kinds would not open in the program that the name promises.
+_OTHER_FORMATS = (
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".feather", ".npy", ".npz", ".pkl"),
+    *(".gz", ".bz2", ".xz", ".zip"),
+)
 
 
 def check_output(output: str, inputs: Sequence[Path]) -> Path | None:
@@ -34,6 +35,12 @@ def check_output(output: str, inputs: Sequence[Path]) -> Path | None:
     if target and target in (_identity(sys.stdin if p == STANDARD_INPUT else p) for p in inputs):
         raise UserError(f"--output: {output} is also an input, and would be overwritten")
     return path
+
+
+def check_suffix(path: Path | None, advice: str) -> None:
+    """Refuse to write JSON Lines under the name of another format."""
+    if path and path.suffix.lower() in _OTHER_FORMATS:
+        raise UserError(f"--output: {advice}, not to {path}")
 
 
 def _identity(file: Path | IO[Any]) -> tuple[int, int] | None:
@@ -59,17 +66,29 @@ def opened(path: Path | None, mode: str) -> Iterator[IO[Any]]:
 @contextmanager
 def json_lines(path: Path | None) -> Iterator[Write]:
     with opened(path, "w") as stream:
-        yield lambda record: print(
-            json.dumps(record, ensure_ascii=False, default=np.ndarray.tolist), file=stream
-        )
+
+        def write(record: dict[str, Any]) -> None:
+            line = json.dumps(record, ensure_ascii=False, default=json_value)
+            print(printable_json(line), file=stream)
+
+        yield write
+
+
+def json_value(value: Any) -> Any:
+    """What JSON holds of an array, or of a kept cell such as a date."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def rows_file(array: Path, has_tokens: bool) -> Path:
+    return array.with_suffix(".tokens.jsonl" if has_tokens else ".rows.jsonl")
 
 
 @contextmanager
 def npy_array(path: Path) -> Iterator[Write]:
-    """Write one `.npy` array. For per-token vectors, a second file maps its rows to the inputs."""
+    """Write one `.npy` array. A second file has any tokens and kept columns."""
     with ExitStack() as stack:
         stream = stack.enter_context(opened(path, "wb"))
-        rows, width, write_tokens = 0, 0, None
+        rows, width, write_rest = 0, 0, None
 
         def write_header() -> None:
             # NumPy pads the header, so that its length does not depend on the number of rows.
@@ -78,52 +97,21 @@ def npy_array(path: Path) -> Iterator[Write]:
             np.lib.format.write_array_header_1_0(stream, header)
 
         def write(record: dict[str, Any]) -> None:
-            nonlocal rows, width, write_tokens
-            block = record["vectors"] if "tokens" in record else record["vector"][None]
+            nonlocal rows, width, write_rest
+            has_tokens = isinstance(record.get("vectors"), np.ndarray)
+            rest = dict(record)
+            block = rest.pop("vectors") if has_tokens else rest.pop("vector")[None]
             if not width:
                 width = block.shape[1]
                 write_header()
-            if "tokens" in record:
-                index = path.with_suffix(".tokens.jsonl")
-                write_tokens = write_tokens or stack.enter_context(json_lines(index))
-                write_tokens({"tokens": record["tokens"], "start": rows, "end": rows + len(block)})
+            if has_tokens:
+                rest = beside(rest, {"start": rows, "end": rows + len(block)})
+            if rest:
+                second = rows_file(path, has_tokens)
+                write_rest = write_rest or stack.enter_context(json_lines(second))
+                write_rest(rest)
             stream.write(block.astype("<f4").tobytes())
             rows += len(block)
 
         yield write
         write_header()
-
-
-@contextmanager
-def csv_rows(path: Path | None, occasional_keys: Sequence[str]) -> Iterator[Write]:
-    """Write CSV that a spreadsheet shows unchanged. The first record decides the columns."""
-    with opened(path, "w") as stream:
-        if path:
-            stream.write("\ufeff")  # Without this mark, Excel assumes the system's encoding.
-        writer, columns = csv.writer(stream), list[str]()
-
-        def write(record: dict[str, Any]) -> None:
-            cells = _flattened(record)
-            if not columns:
-                columns.extend(dict.fromkeys([*cells, *occasional_keys]))
-                writer.writerow(columns)
-            writer.writerow(_cell(cells.get(column, "")) for column in columns)
-
-        yield write
-
-
-def _flattened(record: dict[str, Any]) -> dict[str, Any]:
-    """Give each entry of a nested dict, such as the scores, its own column."""
-    cells: dict[str, Any] = {}
-    for key, value in record.items():
-        is_group = isinstance(value, dict)
-        cells |= {f"{key}.{name}": x for name, x in value.items()} if is_group else {key: value}
-    return cells
-
-
-def _cell(value: Any) -> Any:
-    """Format one cell. A leading apostrophe tells a spreadsheet to treat the value as text."""
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    is_at_risk = _FORMULA.match(value) or _CONVERTED.fullmatch(value)
-    return f"'{value}" if is_at_risk and not _SHOWN_AS_IT_IS.fullmatch(value) else value

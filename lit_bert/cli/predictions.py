@@ -1,14 +1,16 @@
 """Writes `predict`'s records, in input order."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from lightning import Callback, Trainer
 
-from lit_bert.cli.output import check_output, csv_rows, json_lines, npy_array
+from lit_bert.cli.output import Write, check_output, check_suffix, json_lines, npy_array, rows_file
+from lit_bert.cli.spreadsheets import check_workbook, csv_rows, flattened, workbook_rows
 from lit_bert.data.batch import Batch
+from lit_bert.data.kept_columns import beside
 from lit_bert.errors import UserError
 from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.distributed import gather_from_ranks
@@ -16,37 +18,53 @@ from lit_bert.training.module import Prediction
 
 log = logging.getLogger(__name__)
 
+OutputFormat = Literal["jsonl", "csv", "tsv", "xlsx"]
+
+_TABLES = ("csv", "tsv", "xlsx")
+
+
+def _choose_format(path: Path | None, given: str | None, vectors: bool) -> str:
+    suffix = path.suffix.lower().removeprefix(".") if path else "jsonl"
+    form = given or (suffix if suffix in _TABLES else "jsonl")
+    if vectors and (form in _TABLES or suffix not in ("", "npy", "json", "jsonl")):
+        raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {path or '-'}")
+    if vectors and not given and suffix in ("", "npy"):
+        return "npy"
+    if not given and form == "jsonl":
+        check_suffix(path, "predictions go to a .jsonl, .csv, .tsv or .xlsx file")
+    return form
+
 
 class PredictionWriter(Callback):
     def __init__(self, output: str, form: str | None, inputs: list[Path], vectors: bool) -> None:
         self.path = check_output(output, inputs)
-        suffix = self.path.suffix.lower() if self.path else ".jsonl"
-        self.form = form or ("csv" if suffix == ".csv" else "jsonl")
-        if vectors and (self.form == "csv" or suffix not in ("", ".npy", ".json", ".jsonl")):
-            raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {output}")
-        if self.path and vectors and not form and suffix in ("", ".npy"):
-            self.form = "npy"
-            check_output(str(self.path.with_suffix(".tokens.jsonl")), inputs)
+        self.form = _choose_format(self.path, form, vectors)
+        if self.path and self.form == "npy":
+            for has_tokens in (True, False):
+                check_output(str(rows_file(self.path, has_tokens)), inputs)
         self.open_files = ExitStack()
         self.count = 0
 
     def on_predict_start(self, trainer: Trainer, task: Any) -> None:
-        if not trainer.is_global_zero:
-            return
-        if self.form == "csv":
-            writer = csv_rows(self.path, task.occasional_keys)
-        elif self.form == "npy" and self.path:
-            writer = npy_array(self.path)
-        else:
-            writer = json_lines(self.path)
-        self.write = self.open_files.enter_context(writer)
+        if self.form == "xlsx":
+            check_workbook(self.path, data_of(trainer).predict_dataloader().count)
+        if trainer.is_global_zero:
+            self.write = self.open_files.enter_context(self._writer(task))
+
+    def _writer(self, task: Any) -> AbstractContextManager[Write]:
+        if self.form == "xlsx":
+            return workbook_rows(self.path, task.occasional_keys)
+        if self.form in _TABLES:
+            return csv_rows(self.path, task.occasional_keys, "," if self.form == "csv" else "\t")
+        return npy_array(self.path) if self.form == "npy" and self.path else json_lines(self.path)
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
-        if self.form == "csv":
+        if self.form in _TABLES:
+            kept = len(batch.kept[0]) if batch.kept else 0
             pairs = zip(batch.examples, outputs, strict=True)
-            outputs = [_beside_input(data_of(trainer), *each) for each in pairs]
+            outputs = [_table_row(data_of(trainer), *each, kept) for each in pairs]
         # The ranks' parts of a batch follow one another in the input.
         records = [record for part in gather_from_ranks(outputs) for record in part]
         self.count += len(records)
@@ -62,9 +80,14 @@ class PredictionWriter(Callback):
         self.open_files.__exit__(type(exception), exception, exception.__traceback__)
 
 
-def _beside_input(data: TaskData[Any], example: Any, record: Prediction) -> Prediction:
-    """In a spreadsheet a prediction is of little use without the text that it is about."""
+def _table_row(data: TaskData[Any], example: Any, record: Prediction, kept: int) -> Prediction:
+    """In a spreadsheet a prediction is of little use without the text that it is about.
+
+    The first `kept` entries of the record are columns of the input, which stay one cell each.
+    """
+    items = list(record.items())
+    predicted = dict(items[kept:])
+    if "tags" in predicted:  # Beside a list of tags, `text` only repeats the input.
+        predicted.pop("text", None)
     inputs = dict(zip(data.input_names, data.input_texts(example), strict=False))
-    if "tags" in record:  # Beside a list of tags, `text` only repeats the input.
-        record = {key: value for key, value in record.items() if key != "text"}
-    return inputs | record
+    return beside(dict(items[:kept]), flattened(inputs | predicted))

@@ -49,9 +49,15 @@ class FixedRows(list[Row]):
 class Origin:
     """The examples and rows of a batch. Lightning would look inside a dataclass or a list."""
 
-    def __init__(self, examples: Callable[[], list[Any]], rows: Callable[[], list[Row]]) -> None:
+    def __init__(
+        self,
+        examples: Callable[[], list[Any]],
+        rows: Callable[[], list[Row]],
+        kept: Sequence[Mapping[str, Any]] = (),
+    ) -> None:
         self.examples = examples
         self.rows = rows
+        self.kept = kept
 
 
 @dataclass
@@ -80,6 +86,11 @@ class Batch:
     def rows(self) -> list[Row]:
         """The first row of each example. Its other windows are in `more`."""
         return self._origin().rows()
+
+    @property
+    def kept(self) -> Sequence[Mapping[str, Any]]:
+        """Each example's cells in `--data.keep_columns`. It is empty without that option."""
+        return self.origin.kept if self.origin else ()
 
     def _origin(self) -> Origin:
         if self.origin is None:

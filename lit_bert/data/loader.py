@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
 
 from lit_bert.data.batch import Batch, Origin, Row, Rows, collate
+from lit_bert.data.kept_columns import Cells
 from lit_bert.signals import exit_only_when_parent_asks, stop_signals_blocked
 
 log = logging.getLogger(__name__)
@@ -154,6 +155,7 @@ class Loader:
     start: Callable[[], Position] = Position
     copies: int | None = None  # After this many epochs, the same masks are used again.
     examples: Sequence[Any] | None = None  # One for each row, if the batches will be decoded.
+    kept: Sequence[Cells] = ()  # See `Batch.kept`.
 
     @cached_property
     def sizes(self) -> Integers | None:
@@ -196,12 +198,18 @@ class Loader:
             batches_by_step = iter(loader)
         for batch in chain.from_iterable(batches_by_step):
             if self.examples is not None:
-                batch.origin = _origin(self.examples, steps, batch.indices)
+                batch.origin = _origin(self.examples, self.kept, steps, batch.indices)
             yield batch
 
 
-def _origin(examples: Sequence[Any], steps: Steps, indices: list[int]) -> Origin:
-    return Origin(lambda: [examples[i] for i in indices], lambda: [steps.row(i) for i in indices])
+def _origin(
+    examples: Sequence[Any], kept: Sequence[Cells], steps: Steps, indices: list[int]
+) -> Origin:
+    return Origin(
+        lambda: [examples[i] for i in indices],
+        lambda: [steps.row(i) for i in indices],
+        [kept[i] for i in indices] if kept else (),
+    )
 
 
 @dataclass

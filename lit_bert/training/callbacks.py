@@ -10,6 +10,7 @@ from lit_bert.errors import UserError
 from lit_bert.runs.folder import RunFolder
 from lit_bert.runs.interruptions import Interruptions
 from lit_bert.training.evaluation import Evaluator
+from lit_bert.training.prediction import ColumnKeeper
 from lit_bert.training.steps import StepTracker
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def add_callbacks(trainer: Trainer) -> list[Callback]:
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if any(isinstance(callback, ModelBuilder) for callback in callbacks):
         return []
-    first: list[Callback] = [ModelBuilder(), StepTracker(), Evaluator()]
+    first: list[Callback] = [ModelBuilder(), StepTracker(), Evaluator(), ColumnKeeper()]
     given = [callback for callback in callbacks if isinstance(callback, RunFolder)]
     run_folder = given[0] if given else RunFolder(checkpointing=bool(trainer.checkpoint_callbacks))
     last = [Interruptions(run_folder), run_folder]

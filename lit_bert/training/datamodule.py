@@ -23,8 +23,10 @@ from lit_bert.data import resuming
 from lit_bert.data.batch import Batch, Row, Rows, collate
 from lit_bert.data.holdout import choose_held_out, held_out_count, split_options
 from lit_bert.data.io.files import Inputs, in_memory
+from lit_bert.data.io.frames import has_columns
 from lit_bert.data.io.options import DecimalMark, Format, ReadOptions
 from lit_bert.data.io.source import Source
+from lit_bert.data.kept_columns import Cells, ColumnChoice, choose_columns, with_cells
 from lit_bert.data.loader import Loader, Position, Shard, Stream, warn_of_truncation
 from lit_bert.data.resuming import Groups, SeenData, SeenValidation
 from lit_bert.data.splits import SPLITS, Split, SplitInputs
@@ -33,7 +35,7 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import for_masked_lm
 from lit_bert.errors import ResourceError, UserError
 from lit_bert.model.architecture import Architecture
-from lit_bert.runs.checkpoint import KEY
+from lit_bert.runs.checkpoint import KEY, plain
 from lit_bert.runs.folder import STATE_KEY
 from lit_bert.storage import from_stored
 from lit_bert.training.saving import own_options
@@ -44,6 +46,7 @@ log = logging.getLogger(__name__)
 
 Example = TypeVar("Example")
 Division = tuple[Sequence[Example], Sequence[Example]]  # Those to train on, and those held out.
+Input = tuple[Example, Cells]  # An example to predict, and its row if any columns are kept.
 
 _READ_BY = dict(zip(("fit", "validate", "test", "predict"), SPLITS, strict=True))
 
@@ -61,6 +64,16 @@ def _seen_by(checkpoint: Mapping[str, Any]) -> SeenData | SeenValidation | None:
     return SeenValidation(digest, ours["blueprint"]["max_length"]) if digest else None
 
 
+def _trained_columns(spec: Spec, record: Mapping[str, Any]) -> dict[str, Any]:
+    """The column options of the training run, where the record has columns of those names."""
+    trained = spec.details.get("input_columns", {})
+    return {
+        option: names
+        for option, names in trained.items()
+        if all(name in record for name in (names if isinstance(names, list) else [names]))
+    }
+
+
 class TaskData(LightningDataModule, ABC, Generic[Example]):
     """A subclass writes `read`, `parse`, `texts`, `find_schema` and `make_rows`."""
 
@@ -68,6 +81,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     default_architecture: ClassVar[Architecture] = Architecture()  # For use without a task.
     input_names: Sequence[str] = ("input", "input_2")  # The columns of the inputs in a CSV output.
     path_options: ClassVar[Sequence[str]] = SPLITS  # A saved config makes these paths absolute.
+    # The options that name the columns which the model reads. `Task.predict` remembers them.
+    input_column_options: ClassVar[Sequence[str]] = ("text_columns", "text_column", "source_column")
 
     # What `-c variant/...` sets for the tasks that learn from plain text:
     pretraining_options: ClassVar[Sequence[str]] = ()  # The `pretraining.*` that have an effect.
@@ -101,6 +116,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         header: bool | int | None = None,
         sheet: str | int | None = None,
         decimal: DecimalMark | None = None,
+        keep_columns: ColumnChoice = None,
     ) -> None:
         """The input files, and how they become batches.
 
@@ -133,6 +149,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             header: Whether a table has a header, or its line number. By default it is detected.
             sheet: The sheet of a workbook, by name or by number from 1.
             decimal: The decimal mark of numeric labels. By default it is detected.
+            keep_columns: The columns of `predict` to copy into each prediction, such as an id:
+                one, a list of them, or `all`.
         """
         super().__init__()
         given = dict(zip(SPLITS, (train, val, test, predict), strict=True))
@@ -158,6 +176,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         self.workers = workers
         self.val_share = val_share
         self.split_seed = split_seed
+        self.keep_columns = keep_columns
 
         # These two decide the order and the masks of the training rows. `StepTracker` sets them.
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
@@ -168,7 +187,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         self._spec: Spec | None = None
         self._examples: dict[Split, Sequence[Example]] = {}
         self._rows: dict[Split, Rows] = {}
-        self._predictions: Stream[Example] | None = None
+        self._predictions: Stream[Input[Example]] | None = None
 
     # What a task's DataModule writes
 
@@ -390,9 +409,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def schema_for(self, tokenizer: Tokenizer) -> Schema:
         """Rows may depend on the options of a user's subclass, so the model stores those too."""
         schema = self.find_schema(tokenizer)
-        if options := own_options(self):
-            return replace(schema, details={**schema.details, "options": options})
-        return schema
+        columns = {name: plain(self.hparams.get(name)) for name in self.input_column_options}
+        named = {name: value for name, value in columns.items() if value is not None}
+        stored = {"options": own_options(self), "input_columns": named}
+        return replace(schema, details={**schema.details, **{k: v for k, v in stored.items() if v}})
 
     def row_length(self, architecture: Architecture, trained: int | None = None) -> int:
         """The user's choice, else the variant's, else the trained model's, else the task's."""
@@ -482,20 +502,6 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         except UserError as error:
             raise UserError(f"--data.{split}: {error}") from None
 
-    def _stream_rows(self) -> Stream[Example]:
-        """The input is read through once first, so that a bad row stops it before any output."""
-        check, count = self.row_check(self.spec), 0
-        for example in self.stream("predict"):
-            check(example)
-            count += 1
-        return Stream(partial(self.stream, "predict"), count, self._prediction_loader)
-
-    def _prediction_loader(self, examples: Sequence[Example]) -> tuple[Loader, int]:
-        """Also returns the number of examples that were truncated."""
-        rows = self._make_rows(examples, "predict")
-        decoded = self.for_decoding(examples, "predict")
-        return Loader(rows, self._shard(training=False), examples=decoded), self.truncated(rows)
-
     def statistics(self, split: Split) -> Statistics:
         summaries = list(map(self.summarize, self.examples(split)))
         trained_on = self.trained_on(split)
@@ -507,26 +513,65 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """The examples that an evaluation split should not repeat, if they have been read."""
         return self._examples.get("train") if split in ("val", "test") else None
 
-    # Batches
+    # Inputs to predict
+
+    def _stream_rows(self) -> Stream[Input[Example]]:
+        """The input is read through once first, so that a bad row stops it before any output."""
+        read = partial(self.splits["predict"].stream, self._inputs_of)
+        count, columns = self._survey(read())
+        return Stream(read, count, partial(self._prediction_loader, columns))
+
+    def _inputs_of(self, source: Source) -> Iterator[Input[Example]]:
+        examples = self.read(source, "predict")
+        if self.keep_columns:
+            return with_cells(source, examples)
+        return ((example, {}) for example in examples)
+
+    def _survey(self, inputs: Iterable[Input[Example]]) -> tuple[int, list[str]]:
+        """Checks the inputs, and returns their number and the names of the columns to keep."""
+        check, count, present = self.row_check(self.spec), 0, dict[str, Any]()
+        for example, cells in inputs:
+            check(example)
+            count += 1
+            present |= cells
+        keeps = self.keep_columns and count
+        return count, choose_columns(self.keep_columns, list(present)) if keeps else []
+
+    def _prediction_loader(
+        self, columns: list[str], inputs: Sequence[Input[Example]]
+    ) -> tuple[Loader, int]:
+        """Also returns the number of examples that were truncated."""
+        examples = [example for example, _ in inputs]
+        kept = [{name: cells.get(name) for name in columns} for _, cells in inputs if columns]
+        rows = self._make_rows(examples, "predict")
+        decoded = self.for_decoding(examples, "predict")
+        loader = Loader(rows, self._shard(training=False), examples=decoded, kept=kept)
+        return loader, self.truncated(rows)
 
     @classmethod
-    def batches_of(cls, inputs: Iterable[Any], spec: Spec, batch_size: int) -> Loader:
+    def batches_of(
+        cls, inputs: Iterable[Any], spec: Spec, batch_size: int, **options: Any
+    ) -> Loader:
         """The batches for `Task.predict`. Records are read as they would be from a file."""
-        trained = spec.details.get("options", {})
-        data = cls(**{name: trained[name] for name in trained.keys() & users_options(cls)})
         check_range("batch_size", batch_size, at_least=1)
+        items = list(Source(inputs).records) if has_columns(inputs) else inputs
+        items = items if in_memory(items) else list(items)
+        are_records = in_memory(items) and all(isinstance(item, Mapping) for item in items)
+        first: Cells = next(iter(items), {}) if are_records else {}
+        trained = spec.details.get("options", {})
+        own = {name: trained[name] for name in trained.keys() & users_options(cls)}
+        data = cls(**{**own, **_trained_columns(spec, first), **options})
+        data.batch_size = batch_size
         data._spec = spec
-        items = inputs if in_memory(inputs) else list(inputs)
-        if in_memory(items) and all(isinstance(item, Mapping) for item in items):
-            examples = list(data.read(Source(items), "predict"))
+        if first:
+            read = list(data._inputs_of(Source(items, data.splits["predict"].options)))
         else:
-            examples = [data.parse(item) for item in items]
-        check = data.row_check(spec)
-        for example in examples:
-            check(example)
-        rows = data.make_rows(examples, spec, "predict")
-        warn_of_truncation(data.truncated(rows))
-        return Loader(rows, Shard(batch_size), examples=data.for_decoding(examples, "predict"))
+            read = [(data.parse(item), {}) for item in items]
+        loader, truncated = data._prediction_loader(data._survey(read)[1], read)
+        warn_of_truncation(truncated)
+        return loader
+
+    # Batches
 
     def train_dataloader(self) -> Loader:
         return self.training_loader(self.trainer)
@@ -541,7 +586,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def test_dataloader(self) -> Loader:
         return self._evaluation_loader("test")
 
-    def predict_dataloader(self) -> Stream[Example]:
+    def predict_dataloader(self) -> Stream[Input[Example]]:
         self._predictions = self._predictions or self._stream_rows()
         self._predictions.shard = self._shard(training=False)
         return self._predictions

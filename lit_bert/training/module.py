@@ -25,10 +25,9 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.features import Features, Pooling
 from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
-from lit_bert.ops.backend import has_bf16
 from lit_bert.runs.best import Monitor, read_monitor
 from lit_bert.runs.checkpoint import KEY, plain, read_checkpoint
-from lit_bert.training import loading, optim, saving
+from lit_bert.training import loading, optim, prediction, saving
 from lit_bert.training.callbacks import add_callbacks
 from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.evaluation import RunningEvaluation
@@ -394,25 +393,19 @@ class Task(LightningModule, ABC, Generic[Example]):
         """Scores the outcomes of all ranks. `means` has the mean of each term of the loss."""
         return self.score([each[0] for each in outcomes], [each[1] for each in outcomes])
 
-    def predict(self, inputs: Iterable[Any], batch_size: int = 32) -> list[Prediction]:
-        """One record for each input, as `lit-bert predict` writes them."""
-        if isinstance(inputs, str):
-            raise UserError("predict takes a list of inputs; put a single text in a list")
-        if self.built_spec is None and self.pretrained:
-            loading.load_pretrained(self, ModelFolder.open(self.pretrained))
-        batches = self.data_class.batches_of(inputs, self.complete_spec(self.spec), batch_size)
-        device = self.device
-        bf16 = self.trained_precision == "bf16-mixed" and self.dtype == torch.float32
-        bf16 = bf16 and has_bf16(device.type)
-        in_training = [module for module in self.modules() if module.training]
-        self.eval()
-        try:
-            with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
-                records = []
-                for number, batch in enumerate(batches):
-                    on_device = self.transfer_batch_to_device(batch, device, 0)
-                    records += self.predict_step(on_device, number)
-                return records
-        finally:
-            for module in in_training:
-                module.training = True
+    def predict(
+        self,
+        inputs: Iterable[Any],
+        batch_size: int = 32,
+        max_length: int | None = None,
+        **options: Any,
+    ) -> list[Prediction]:
+        """One record for each input, as `lit-bert predict` writes them. Threads may share a task.
+
+        Args:
+            inputs: A list of inputs or of dicts, a DataFrame, a dict of columns or a `Dataset`.
+            batch_size: The number of inputs in a batch.
+            max_length: The most tokens in a sequence, for this call. By default the model's own.
+            options: Other `--data.*` options, such as `keep_columns` or `text_columns`.
+        """
+        return prediction.predict(self, inputs, max_length, {"batch_size": batch_size, **options})

@@ -12,6 +12,7 @@ from lit_bert.config.optimizer import Optimization
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import from_stored
+from lit_bert.terminal import printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,4 +82,4 @@ class Details:
 
 def unknown_label(name: str, labels: Sequence[str]) -> str:
     shown = [*labels[:20], "..."] if len(labels) > 20 else labels
-    return f"unknown label {name!r}; the model has {', '.join(shown) or 'none'}"
+    return f"unknown label {name!r}; the model has {printable(', '.join(shown)) or 'none'}"

@@ -11,7 +11,7 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from lit_bert.cli.output import check_output, json_lines
+from lit_bert.cli.output import check_output, check_suffix, json_lines
 from lit_bert.data.batch import Row
 from lit_bert.data.loader import Loader, Shard
 from lit_bert.data.objectives.masking import Unit
@@ -19,6 +19,7 @@ from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
+from lit_bert.terminal import printable
 from lit_bert.training.datamodule import TaskData
 
 Names = Sequence[str]  # See `TaskData.label_names`.
@@ -31,6 +32,7 @@ def inspect(
     data: TaskData[Any], tokenizer: Tokenizer, shown: int, output: str | None, inputs: list[Path]
 ) -> None:
     path = check_output(output, inputs) if output else None
+    check_suffix(path, "the rows go to a .jsonl file")
     console = Console(stderr=output == "-", highlight=False, soft_wrap=True)
     trains, names = data.splits["train"].is_given, data.label_names()
     loader = data.train_dataloader() if trains else Loader(data.rows("predict"), Shard(1))
@@ -65,7 +67,7 @@ def _figures(data: TaskData[Any], split: Split) -> Iterable[tuple[str, str]]:
 def _print_figures(console: Console, title: str, lines: Iterable[tuple[str, str]]) -> None:
     console.print(title, style="bold", markup=False)
     for name, value in lines:
-        console.print(f"{name:<12}{value}", markup=False, emoji=False)
+        console.print(f"{name:<12}{printable(value)}", markup=False, emoji=False)
 
 
 def _unmasked(row: Row) -> Ids:
@@ -117,12 +119,12 @@ def _display(row: Row, index: int, tokenizer: Tokenizer, names: Names, marked: M
     """A masked unit is `⟦what the model gets → what it must say⟧`, so a plain log shows it too."""
 
     def spell(ids: Ids) -> str:
-        return " ".join(map(tokenizer.readable, ids.tolist()))
+        return printable(" ".join(map(tokenizer.readable, ids.tolist())))
 
     notes = [f"row {index + 1}", f"{len(row.ids)} tokens", _mask_name(row)]
     if row.label != IGNORE:
-        notes.append(str(_label(row, names)))
-    spans = [(start, end, name, Unit.ENTITY) for start, end, name in marked or ()]
+        notes.append(printable(str(_label(row, names))))
+    spans = [(start, end, printable(name), Unit.ENTITY) for start, end, name in marked or ()]
     for start, end, kind in _units(row) if marked is None else ():
         answer = "" if row.marks is None else spell(_unmasked(row)[start:end])
         spans.append((start, end, answer, kind))

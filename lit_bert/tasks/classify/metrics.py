@@ -9,9 +9,10 @@ import torch
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from lit_bert.metrics import scores
-from lit_bert.metrics.scores import Counts, Mistake, Mistakes, Scores, mean
+from lit_bert.metrics.scores import Counts, Mistake, Mistakes, Scores, ScoreTable, mean
 
 _MOST_POINTS = 1000
+_MOST_DENSE = 100  # With more labels, the confusion matrix leaves out its zeros.
 
 Choice = tuple[str, str] | tuple[str, str, float]  # The last is the prediction's probability.
 
@@ -19,8 +20,6 @@ Choice = tuple[str, str] | tuple[str, str, float]  # The last is the prediction'
 def single_label(choices: Sequence[Choice], labels: Sequence[str]) -> Scores:
     outcomes = [choice[:2] for choice in choices]
     by_class = scores.count_by_class(([(0, ours)], [(0, gold)]) for ours, gold in outcomes)
-    counts = Counter(outcomes)
-    confusion = [{"gold": y, "predicted": {x: counts[x, y] for x in labels}} for y in labels]
     values = {
         "accuracy": mean([ours == gold for ours, gold in outcomes]),
         "f1": mean([counts.f1 for counts in by_class.values()]),
@@ -30,8 +29,16 @@ def single_label(choices: Sequence[Choice], labels: Sequence[str]) -> Scores:
         for at, (ours, gold, *sure) in enumerate(choices)
         if ours != gold
     )
-    tables = {"classes": scores.class_table(by_class), "confusion": confusion}
+    tables = {"classes": scores.class_table(by_class), "confusion": _confusion(outcomes, labels)}
     return Scores(values, tables, Mistakes.among("label", len(choices), wrong))
+
+
+def _confusion(outcomes: Sequence[tuple[str, str]], labels: Sequence[str]) -> ScoreTable:
+    zeros = dict.fromkeys(labels if len(labels) <= _MOST_DENSE else (), 0)
+    rows = {gold: dict(zeros) for gold in labels}
+    for (ours, gold), count in Counter(outcomes).items():
+        rows[gold][ours] = count
+    return [{"gold": gold, "predicted": predicted} for gold, predicted in rows.items()]
 
 
 def multi_label(outcomes: Sequence[tuple[list[str], list[str]]]) -> Scores:

@@ -1,0 +1,104 @@
+"""Prediction from Python, which many threads may call at once, and the columns that it keeps."""
+
+import copy
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
+
+import torch
+from lightning import Callback, Trainer
+from torch import nn
+
+from lit_bert.config.groups import check_range
+from lit_bert.data.batch import Batch
+from lit_bert.data.kept_columns import beside
+from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
+from lit_bert.ops.backend import has_bf16
+from lit_bert.training.loading import load_pretrained
+
+if TYPE_CHECKING:
+    from lit_bert.training.module import Prediction, Task
+
+
+def predict(
+    task: "Task[Any]", inputs: Iterable[Any], max_length: int | None, options: dict[str, Any]
+) -> list["Prediction"]:
+    if isinstance(inputs, str):
+        raise UserError("predict takes a list of inputs; put a single text in a list")
+    with _ready(task):
+        if max_length is not None:
+            task = _with_max_length(task, max_length)
+        batches = task.data_class.batches_of(inputs, task.complete_spec(task.spec), **options)
+        device = task.device
+        bf16 = task.trained_precision == "bf16-mixed" and task.dtype == torch.float32
+        bf16 = bf16 and has_bf16(device.type)
+        records = []
+        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+            for number, batch in enumerate(batches):
+                found = task.predict_step(task.transfer_batch_to_device(batch, device, 0), number)
+                records += _with_kept_columns(task, found, batch)
+        return records
+
+
+def _with_max_length(task: "Task[Any]", max_length: int) -> "Task[Any]":
+    """A copy that shares the task's layers, so that other calls keep their own length."""
+    check_range("max_length", max_length, at_least=3)
+    if max_length > (longest := task.spec.architecture.longest_row):
+        raise UserError(f"max_length is {max_length}, but the model takes only {longest} tokens")
+    task = copy.copy(task)
+    task.built_spec = replace(task.spec, max_length=max_length)
+    return task
+
+
+@dataclass
+class _Callers:
+    """The calls of `predict` that are running on one task."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    count: int = 0
+    were_training: list[nn.Module] = field(default_factory=list)
+
+
+# This is not an attribute of the task, because a lock cannot be pickled or copied.
+_CALLERS = WeakKeyDictionary[nn.Module, _Callers]()
+
+
+@contextmanager
+def _ready(task: "Task[Any]") -> Iterator[None]:
+    """The first caller loads the weights and turns dropout off. The last turns it on again."""
+    callers = _CALLERS.setdefault(task, _Callers())
+    with callers.lock:
+        if task.built_spec is None and task.pretrained:
+            load_pretrained(task, ModelFolder.open(task.pretrained))
+        callers.were_training += [module for module in task.modules() if module.training]
+        if callers.were_training:
+            task.eval()
+        callers.count += 1
+    try:
+        yield
+    finally:
+        with callers.lock:
+            callers.count -= 1
+            while callers.were_training and not callers.count:
+                callers.were_training.pop().training = True
+
+
+def _with_kept_columns(task: "Task[Any]", records: list[Any], batch: Batch) -> list[Any]:
+    if not (kept := batch.kept):
+        return records
+    pairs = zip(kept, records, strict=True)
+    return [beside(cells, record, task.occasional_keys) for cells, record in pairs]
+
+
+class ColumnKeeper(Callback):
+    """Adds the kept columns to the records, before other callbacks or the caller get them."""
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any, **__: Any
+    ) -> None:
+        if batch.kept:
+            outputs[:] = _with_kept_columns(pl_module, outputs, batch)
