@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,26 +13,28 @@ from lightning import Callback, Trainer
 from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import CSVLogger
 
 from lit_bert.cli.commands.inspect import inspect
 from lit_bert.cli.compose import Composition
-from lit_bert.cli.environment import launched_layout
+from lit_bert.cli.environment import is_first_rank, launched_layout
 from lit_bert.cli.help import help_text, help_topic
+from lit_bert.cli.output import check_output
 from lit_bert.cli.predictions import OutputFormat, PredictionWriter
 from lit_bert.cli.progress import RunProgress
 from lit_bert.cli.saved_config import SavedConfig, refuse_changes, resolve
 from lit_bert.cli.tables import print_scores
+from lit_bert.cli.trained_options import trained_arguments
 from lit_bert.config.pretraining import Pretraining
 from lit_bert.data.splits import SPLITS
 from lit_bert.errors import UserError
 from lit_bert.ops import backend
 from lit_bert.registry import TASKS, TaskClass
 from lit_bert.runs.best import read_monitor
-from lit_bert.runs.files import new_run_folder, refuse_to_overwrite
+from lit_bert.runs.files import numbered_folder, refuse_to_overwrite, reserve_run_folder
 from lit_bert.runs.folder import RunFolder
 from lit_bert.runs.interruptions import passing_on_stops
-from lit_bert.storage import FORMAT_VERSION
+from lit_bert.runs.logs import RunLog, explain_trainer_errors
+from lit_bert.storage import FORMAT_VERSION, reserving
 from lit_bert.training.loading import prepare, restore
 from lit_bert.training.module import Task
 from lit_bert.training.optim import peak_lr
@@ -42,6 +44,7 @@ from lit_bert.training.trainer_checks import check_monitors, check_run
 log = logging.getLogger(__name__)
 
 _PREPARING = ("inspect", "sweep")  # They take the options of `fit`, and train nothing themselves.
+_USING_A_MODEL = ("validate", "test", "predict")
 _NEW_RUN = "LIT_BERT_NEW_RUN"  # Hands a numbered folder to the ranks that Lightning starts.
 
 # Each option has a name, a type, a default and a help text.
@@ -101,18 +104,22 @@ class LitBertCLI(LightningCLI):
         wants_only_help = self.composition.task is None and self.help_topic is not None
         self.task_class = TASKS["classify"] if wants_only_help else self.composition.required_task()
         prog = f"lit-bert {command}"
-        super().__init__(
-            self.task_class,
-            self.task_class.data_class,
-            parser_class=Parser,
-            parser_kwargs={"prog": prog, "description": None, "usage": f"{prog} [options]"},
-            save_config_callback=None,
-            seed_everything_default=42,
-            auto_configure_optimizers=False,
-            load_from_checkpoint_support=False,
-            run=False,
-        )
-        self._run()
+        with ExitStack() as self.reserved:  # The folder and the files that this command writes.
+            super().__init__(
+                self.task_class,
+                self.task_class.data_class,
+                parser_class=Parser,
+                parser_kwargs={"prog": prog, "description": None, "usage": f"{prog} [options]"},
+                save_config_callback=None,
+                seed_everything_default=42,
+                auto_configure_optimizers=False,
+                load_from_checkpoint_support=False,
+                run=False,
+            )
+            if self.trainer.is_global_zero:
+                self._reserve_outputs()
+            with explain_trainer_errors(self.trainer):
+                self._run()
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         for name, kind, default, meaning in (*_OPTIONS, *_COMMAND_OPTIONS.get(self.command, ())):
@@ -134,6 +141,10 @@ class LitBertCLI(LightningCLI):
             parser.exit()
         self.composition.check_parts(self.task_class)
         self.config = parser.parse_args(self.composition.arguments())
+        uses_a_folder = self.command in _USING_A_MODEL and not self.composition.checkpoint
+        pretrained = self.config.model.get("pretrained") if uses_a_folder else None
+        if trained := trained_arguments(pretrained, self.task_class):
+            self.config = parser.parse_args([*trained, *self.composition.arguments()])
         if inherited := self.composition.inherited_arguments():
             refuse_changes(self.config, parser.parse_args(inherited), self.command)
             # The command that began a run may resume it, and would append its callbacks again.
@@ -180,7 +191,8 @@ class LitBertCLI(LightningCLI):
         if self.command != "fit":
             return path.absolute().parent if path else None
         if _NEW_RUN not in os.environ or os.environ.get("LOCAL_RANK", "0") == "0":
-            os.environ[_NEW_RUN] = str(new_run_folder(self.task_class.name))
+            folder = numbered_folder(self.task_class.name, create=is_first_rank())
+            os.environ[_NEW_RUN] = str(self.reserved.enter_context(folder))
         return Path(os.environ[_NEW_RUN])
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -195,7 +207,7 @@ class LitBertCLI(LightningCLI):
         if options["precision"] is None:
             options["precision"] = backend.default_precision(options["accelerator"])
         if options["logger"] in (None, True):
-            options["logger"] = CSVLogger(self.folder, "logs") if fitting and self.folder else False
+            options["logger"] = RunLog(self.folder, "logs") if fitting and self.folder else False
         if options["max_epochs"] is None and options["max_steps"] == -1:
             options["max_epochs"] = self.task_class.default_epochs
         for name, default in (("enable_model_summary", False), ("num_sanity_val_steps", 0)):
@@ -224,6 +236,18 @@ class LitBertCLI(LightningCLI):
         if options["enable_progress_bar"] is not False and not has_bar:
             callbacks.append(RunProgress())
         return callbacks
+
+    def _reserve_outputs(self) -> None:
+        """A second writer is refused here, before either has spent minutes on its data."""
+        trainer: Any = self.trainer
+        if self.command == "fit" and self.folder and not trainer.fast_dev_run:
+            self.reserved.enter_context(reserve_run_folder(self.folder))
+        writers = (each for each in trainer.callbacks if isinstance(each, PredictionWriter))
+        files: list[Path | None] = [file for writer in writers for file in writer.files]
+        if self.command == "inspect" and self.config.output:
+            files.append(check_output(self.config.output, self._inputs()))
+        for file in filter(None, files):
+            self.reserved.enter_context(reserving(file))
 
     def _inputs(self) -> list[Path]:
         """The files that no output may replace."""
@@ -280,11 +304,17 @@ class LitBertCLI(LightningCLI):
             elif self.command == "predict":
                 trainer.predict(task, return_predictions=False, **arguments)
             else:
-                getattr(trainer, self.command)(task, verbose=False, **arguments)
-                if trainer.is_global_zero:
-                    print_scores(task.scores, task.scores.tables if self.command == "test" else {})
+                self._score(arguments)
         except MisconfigurationException as error:
             raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+
+    def _score(self, arguments: dict[str, Any]) -> None:
+        task, trainer = self.model, self.trainer
+        try:
+            getattr(trainer, self.command)(task, verbose=False, **arguments)
+        finally:  # The scores may have taken hours, so they are shown even if storing them failed.
+            if trainer.is_global_zero:
+                print_scores(task.scores, task.scores.tables if self.command == "test" else {})
 
     def _fit(self, arguments: dict[str, Any]) -> None:
         task, trainer = self.model, self.trainer

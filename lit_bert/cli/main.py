@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from lit_bert import __version__
 from lit_bert.cli.commands import COMMANDS
 from lit_bert.cli.environment import is_first_rank, tune_allocator
+from lit_bert.cli.failures import explain_output_errors, fail
 from lit_bert.errors import UserError
 from lit_bert.signals import exit_on, handle_stop_signals
 from lit_bert.terminal import printable
@@ -45,10 +46,10 @@ def main(args: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(encoding="utf-8")  # JSON and YAML are UTF-8 under any locale.
     handlers = handle_stop_signals(exit_on)  # An exit has no traceback, and cleans up.
     try:
-        _run(command, options)
+        with explain_output_errors():
+            _run(command, options)
     except (UserError, OSError) as error:
-        print(f"lit-bert: error: {printable(str(error), keep=_LINE_BREAK)}", file=sys.stderr)
-        sys.exit(2)
+        fail(error, printable(str(error), keep=_LINE_BREAK))
     finally:
         for number, handler in handlers.items():
             signal.signal(number, handler)

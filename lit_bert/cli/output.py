@@ -16,6 +16,7 @@ from lit_bert.data.kept_columns import beside
 from lit_bert.errors import UserError
 from lit_bert.storage import replacing
 from lit_bert.terminal import printable_json
+from lit_bert.write_errors import explain_write_errors
 
 Write = Callable[[dict[str, Any]], None]
 
@@ -58,6 +59,8 @@ def opened(path: Path | None, mode: str) -> Iterator[IO[Any]]:
     with ExitStack() as stack:
         if path and (path.is_file() or not path.exists()):  # Never replace a pipe or a device.
             path = stack.enter_context(replacing(path.resolve()))
+        elif path:
+            stack.enter_context(explain_write_errors(path))
         # The csv module writes its own line endings, which Windows must not translate again.
         options: dict[str, Any] = {} if "b" in mode else {"encoding": "utf-8", "newline": ""}
         yield stack.enter_context(path.open(mode, **options)) if path else sys.stdout

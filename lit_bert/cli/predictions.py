@@ -39,9 +39,11 @@ class PredictionWriter(Callback):
     def __init__(self, output: str, form: str | None, inputs: list[Path], vectors: bool) -> None:
         self.path = check_output(output, inputs)
         self.form = _choose_format(self.path, form, vectors)
+        self.files = [self.path] if self.path else []  # All that it may write.
         if self.path and self.form == "npy":
-            for has_tokens in (True, False):
-                check_output(str(rows_file(self.path, has_tokens)), inputs)
+            self.files += [rows_file(self.path, has_tokens) for has_tokens in (True, False)]
+        for file in self.files[1:]:
+            check_output(str(file), inputs)
         self.open_files = ExitStack()
         self.count = 0
 

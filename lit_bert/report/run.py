@@ -9,7 +9,7 @@ from typing import Any, Self
 from lit_bert.errors import UserError
 from lit_bert.metrics.scores import Evaluation, evaluation_path
 from lit_bert.report.curves import Curves
-from lit_bert.runs.files import read_metrics, read_run_config, read_run_json
+from lit_bert.runs.files import read_metrics, read_model_metrics, read_run_config, read_run_json
 from lit_bert.storage import FORMAT_VERSION, check_format
 
 SPLITS = {"val": "Validation", "test": "Test"}
@@ -80,6 +80,11 @@ class Run:
         logged = self.curves.series.get("val/loss", {})
         step = min(logged, key=lambda step: abs(logged[step] - loss), default=None)
         return step if step and math.isclose(logged[step], loss, rel_tol=1e-6) else None  # fp32
+
+    def is_of_model(self, split: str) -> bool:
+        """False if the split was last scored with other weights than those of `model/`."""
+        of_model = read_model_metrics(self.path)
+        return self.evaluations[split].scores.items() <= of_model.items()
 
     def scoring_command(self, split: str) -> str:
         """The command that scores a split. It names the data file, which may have moved."""

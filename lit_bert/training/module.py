@@ -21,12 +21,12 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.lightning_internals import restricted_classmethod
 from lit_bert.metrics.scores import Scores
-from lit_bert.model.architecture import Architecture
+from lit_bert.model.architecture import Architecture, HeadDropout
 from lit_bert.model.features import Features, Pooling
 from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.best import Monitor, read_monitor
-from lit_bert.runs.checkpoint import KEY, plain, read_checkpoint
+from lit_bert.runs.checkpoint import KEY, check_checkpoint, plain, read_checkpoint
 from lit_bert.training import loading, optim, prediction, saving
 from lit_bert.training.callbacks import add_callbacks
 from lit_bert.training.datamodule import TaskData, data_of
@@ -62,6 +62,7 @@ class Task(LightningModule, ABC, Generic[Example]):
     base_lr: ClassVar[float] = 3e-5  # For a pretrained model with a hidden size of 768.
     scratch_lr: ClassVar[float] = 1e-4  # For a new model of that size.
     default_epochs: ClassVar[int] = 3
+    head_dropout_setting: ClassVar[HeadDropout] = "classifier_dropout"
 
     predicts_vectors: ClassVar[bool] = False
     occasional_keys: ClassVar[Sequence[str]] = ()  # The keys that only some predictions have.
@@ -82,6 +83,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         self,
         *,
         pretrained: str | Path | None = None,
+        revision: str | None = None,
         architecture: Architecture = Architecture(),
         dropout: float | None = None,
         layers: int | list[int] | Literal["mix"] | None = None,
@@ -103,6 +105,7 @@ class Task(LightningModule, ABC, Generic[Example]):
 
         Args:
             pretrained: The model to start from: a hub name, a model folder or an earlier run.
+            revision: The branch, tag or commit of a model on the hub, as in `NAME@REVISION`.
             architecture: The shape of a new model. `-c size/...` and `-c variant/...` set it.
             dropout: Replaces every dropout rate of the model.
             layers: The layers that the head reads: one, a list to concatenate, or a learned `mix`
@@ -134,7 +137,10 @@ class Task(LightningModule, ABC, Generic[Example]):
         self.optimizer_options = OptimizerOptions(
             warmup, schedule, weight_decay, head_lr, layer_decay, freeze, optimizer, lr_scheduler
         )
-        self.pretrained = str(pretrained) if pretrained else None
+        if revision and (not pretrained or "@" in str(pretrained)):
+            raise UserError("--model.revision needs a --model.pretrained that has no @REVISION")
+        name = f"{pretrained}@{revision}" if revision else pretrained
+        self.pretrained = str(name) if name else None
         self.architecture = as_group(Architecture, architecture)
         self.lr = lr  # Lightning's learning rate finder sets it.
         # A subclass may give these two names to layers, so the code below reads the copies.
@@ -222,7 +228,8 @@ class Task(LightningModule, ABC, Generic[Example]):
         return torch.cat(parts).float()[slice(None) if at is None else at]
 
     def drop(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.spec.architecture.hidden_dropout, self.training)
+        rate = self.spec.architecture.head_dropout(self.head_dropout_setting)
+        return F.dropout(x, rate, self.training)
 
     # How a task shapes its spec. `training/loading.py` calls these in this order.
 
@@ -337,6 +344,7 @@ class Task(LightningModule, ABC, Generic[Example]):
 
     @restricted_classmethod
     def load_from_checkpoint(cls: Any, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
+        check_checkpoint(checkpoint_path)
         try:
             return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
         except TypeError:  # The checkpoint may have the options of a subclass.
