@@ -10,7 +10,8 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Literal
 
-from lit_bert.data.tokenization.chinese import WORD_OR_MARK, is_chinese
+from lit_bert.data.tokenization.chinese import is_chinese
+from lit_bert.data.tokenization.scripts import WORD
 from lit_bert.metrics.scores import Mistake, Mistakes, Place
 
 _SHOWN_WHOLE = 240  # A text of up to this many characters is not shortened.
@@ -49,7 +50,7 @@ def _wrong_lines(text: str, marks: Sequence[Mark]) -> list[tuple[int, int]]:
     size = _LINE[is_chinese([text])]
     cuts = [0]
     inside = {at for mark in marks for at in range(mark.start + 1, mark.end)}
-    for token in WORD_OR_MARK.finditer(text):
+    for token in WORD.finditer(text):
         is_due = token.end() - cuts[-1] >= size * (2 if token[0].isalnum() else 1)
         if is_due and token.end() not in inside and len(text) - token.end() >= size:
             cuts.append(token.end())
@@ -189,7 +190,7 @@ def _found(passage: str, answers: list[str], place: Place, tone: Tone) -> list[M
 
 def _text(mistake: Mistake) -> CardLines:
     """Mark the words that differ between the gold text and the generated text."""
-    gold, ours = (list(WORD_OR_MARK.finditer(text)) for text in (mistake.gold, mistake.predicted))
+    gold, ours = (list(WORD.finditer(text)) for text in (mistake.gold, mistake.predicted))
     before, after = ([token[0].lower() for token in side] for side in (gold, ours))
     missed, wrong = [], []
     for change, a, b, c, d in SequenceMatcher(None, before, after, False).get_opcodes():

@@ -17,6 +17,7 @@ from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
 from lit_bert.data.tokenization.alignment import Passage, encode_units, truncate
 from lit_bert.data.tokenization.chinese import join_words
+from lit_bert.data.tokenization.scripts import MARK
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.training.datamodule import Example, TaskData
@@ -55,7 +56,7 @@ class TextRow(Row):
 
 
 def encode(texts: Sequence[Text], tokenizer: Tokenizer, max_length: int) -> TextRow:
-    whole, offsets = zip(*(_tokens(text, tokenizer) for text in texts), strict=True)
+    whole, offsets = zip(*(_tokens(text, tokenizer, max_length + 1) for text in texts), strict=True)
     kept = truncate(whole, tokenizer.room(max_length, len(texts)))
     is_cut = sum(map(len, kept)) < sum(map(len, whole))
     return _row(kept, offsets[-1][: len(kept[-1])], tokenizer, is_cut)
@@ -83,11 +84,13 @@ def _row(texts: list[Ids], offsets: TokenOffsets, tokenizer: Tokenizer, is_cut: 
     return TextRow(ids, segments, is_cut=is_cut, _positions=of_last, _offsets=offsets)
 
 
-def _tokens(text: Text, tokenizer: Tokenizer) -> tuple[Ids, TokenOffsets]:
+def _tokens(text: Text, tokenizer: Tokenizer, limit: int | None = None) -> tuple[Ids, TokenOffsets]:
     if isinstance(text, str):
-        passage = Passage.encode([text], tokenizer)[text]
+        passage = Passage.encode([text], tokenizer, limit)[text]
         offsets = passage.offsets.copy()
-        for token, (start, end) in enumerate(offsets.tolist() if tokenizer.keeps_spaces else ()):
+        # Offsets may include a space, or leave out a mark that the tokenizer has stripped.
+        are_rough = tokenizer.keeps_spaces or MARK.search(text)
+        for token, (start, end) in enumerate(offsets.tolist() if are_rough else ()):
             if text[start:end].strip():
                 offsets[token] = passage.characters_of(token, token)
         return passage.ids, offsets

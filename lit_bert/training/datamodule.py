@@ -379,7 +379,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def new_spec(self, architecture: Architecture) -> Spec:
         """The spec of a new model for this data."""
         max_length = self.row_length(architecture)
-        tokenizer, _ = self.tokenizer_options.add_tokens_to(self.new_tokenizer())
+        tokenizer, _ = self.extend_tokenizer(self.new_tokenizer(), training=True)
         if not architecture.causal:
             tokenizer = for_masked_lm(tokenizer)
         if architecture.position_offset:
@@ -401,6 +401,12 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         kind = "byte-level BPE" if self.tokenizer_options.new_kind == "bpe" else "WordPiece"
         log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
         return tokenizer
+
+    def extend_tokenizer(
+        self, tokenizer: Tokenizer, training: bool
+    ) -> tuple[Tokenizer, dict[int, list[int]]]:
+        """The tokenizer with any new tokens, and the pieces that each was made of before."""
+        return self.tokenizer_options.add_tokens_to(tokenizer)
 
     def learn_tokenizer(self, examples: Sequence[Example]) -> Tokenizer:
         texts = [text for example in examples for text in self.texts(example)]
