@@ -67,9 +67,9 @@ def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
             raise UserError(f"{folder} already holds {name}; {CHOOSE_ANOTHER}{hint}")
 
 
-def lock_run_folder(folder: Path) -> AbstractContextManager[object]:
-    """Keeps other runs out of the folder while a Trainer fits."""
-    return locks.locked(folder / LOCK, folder, _in_use(folder, "fit"))
+def lock_run_folder(folder: Path, command: str = "fit") -> AbstractContextManager[object]:
+    """Keeps other runs out of the folder while a Trainer or a sweep writes to it."""
+    return locks.locked(folder / LOCK, folder, _in_use(folder, command))
 
 
 def reserve_run_folder(folder: Path, command: str = "fit") -> AbstractContextManager[object]:

@@ -36,7 +36,6 @@ from lit_bert.runs.files import (
     numbered_folder,
     read_model_metrics,
     read_yaml,
-    reserve_run_folder,
 )
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 from lit_bert.training.datamodule import TaskData
@@ -100,7 +99,7 @@ class Sweep:
     maximize: bool
 
     def run(self, trials: int | None) -> None:
-        with reserve_run_folder(self.folder, "sweep"), _explain_study_errors(self.database):
+        with lock_run_folder(self.folder, "sweep"), _explain_study_errors(self.database):
             self.study = self._open()
             self._recover()
             self._search(trials)
