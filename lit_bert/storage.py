@@ -17,8 +17,7 @@ from safetensors import SafetensorError
 
 from lit_bert import locks
 from lit_bert.errors import UserError
-from lit_bert.write_errors import explain_write_errors as explain_write_errors
-from lit_bert.write_errors import is_write_failure, write_error
+from lit_bert.write_errors import explain_write_errors, is_write_failure, write_error
 
 Stored = TypeVar("Stored")
 
