@@ -9,6 +9,7 @@ import numpy as np
 
 from lit_bert.data.tokenization.scripts import whole_characters
 from lit_bert.data.tokenization.sentences import Span
+from lit_bert.data.tokenization.settings import AS_IN_BERT, TokenizerSettings
 from lit_bert.data.tokenization.tokenizer import Ids, Offsets, Tokenizer
 from lit_bert.data.tokenization.units import Units
 
@@ -73,9 +74,33 @@ class UnitEncoder:
             yield from [self._known[unit] for unit in some]
 
 
-def truncate(texts: Sequence[Ids], room: int) -> list[Ids]:
-    """As in BERT, the longer text loses tokens until both fit. On a tie the second does."""
-    if len(texts) == 1:
-        return [texts[0][:room]]
-    first = texts[0][: max(room - len(texts[1]), room - room // 2)]
-    return [first, texts[1][: room - len(first)]]
+def encode_to_truncate(
+    examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max_length: int
+) -> list[list[Ids]]:
+    """The ids of each example's texts, as far as `truncate` needs them to fit `max_length`."""
+    texts, limit = [text for example in examples for text in example], max_length + 1
+    if tokenizer.settings.truncation_side == "left":
+        encoded = (tokenizer.encode_end(text, limit) for text in texts)
+    else:
+        encoded = (ids for ids in tokenizer.encode(texts, limit))
+    found = [[next(encoded) for _ in example] for example in examples]
+    for index, each in enumerate(found):
+        if [*map(len, each)] == [limit, limit] and not tokenizer.settings.favours_first_text:
+            found[index] = tokenizer.encode(examples[index])  # It matters which text is longer.
+    return found
+
+
+def truncate(
+    texts: Sequence[Ids], room: int, settings: TokenizerSettings = AS_IN_BERT
+) -> list[Ids]:
+    """The longer text loses tokens until both fit."""
+    lengths = [min(len(texts[0]), room)]
+    if len(texts) == 2:
+        first, second = map(len, texts)
+        share = room - room // 2 if settings.favours_first_text or first > second else room // 2
+        first = min(first, max(room - second, share))
+        lengths = [first, min(second, room - first)]
+    pairs = zip(texts, lengths, strict=True)
+    if settings.truncation_side == "left":
+        return [text[len(text) - length :] for text, length in pairs]
+    return [text[:length] for text, length in pairs]

@@ -12,7 +12,7 @@ _PUNCTUATION = "\u3001-\u303f\uff01-\uff0f\uff1a-\uff20\uff3b-\uff40\uff5b-\uff6
 _UNSPACED = f"[{HAN}{_PUNCTUATION}]"
 
 HAN_CHARACTER = re.compile(f"[{HAN}]")
-_OTHER_WORD = re.compile(rf"[^\W\d{HAN}]{{2,}}")
+OTHER_WORD = re.compile(rf"[^\W\d{HAN}]{{2,}}")
 UNSPACED_CHARACTER = re.compile(_UNSPACED)
 SPACE_IN_CHINESE = re.compile(rf"(?<={_UNSPACED})\s+|(?<!\s)\s+(?={_UNSPACED})")
 # Matches one Chinese character, a run of other letters and digits, or one punctuation mark.
@@ -29,7 +29,7 @@ def is_chinese(texts: Iterable[str]) -> bool:
     ideographs = others = 0
     for text in texts:
         ideographs += len(HAN_CHARACTER.findall(text))
-        others += len(_OTHER_WORD.findall(text))
+        others += len(OTHER_WORD.findall(text))
     return ideographs > others
 
 

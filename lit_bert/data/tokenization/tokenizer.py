@@ -14,6 +14,7 @@ from tokenizers.normalizers import NFC, BertNormalizer, Lowercase
 from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 
 from lit_bert.data.tokenization.chinese import SPACE_IN_CHINESE, is_spaced
+from lit_bert.data.tokenization.settings import TokenizerSettings
 from lit_bert.errors import UserError
 
 Ids = NDArray[np.int32]
@@ -22,6 +23,7 @@ Offsets = NDArray[np.int64]  # [tokens, 2]: where each token starts and ends in 
 _BATCH = 4096  # Texts per call. The library's results take far more memory than the ids.
 _BLOCK = 16_384  # A longer text is tokenized in blocks of this many characters,
 _MARGIN = 2048  # each with this much of the text on either side, which decides its outer tokens.
+_NO_SETTINGS = TokenizerSettings()
 _ROLES = {
     "pad_token": ("[PAD]", "<pad>"),
     "unk_token": ("[UNK]", "<unk>"),
@@ -47,7 +49,10 @@ def _as_arrays(encoding: Encoding) -> tuple[Ids, Offsets]:
 
 
 class Tokenizer:
-    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+    def __init__(
+        self, backend: tokenizers.Tokenizer, settings: TokenizerSettings = _NO_SETTINGS
+    ) -> None:
+        self.settings = settings
         backend.no_padding()
         backend.no_truncation()
         backend.encode_special_tokens = True  # Treat "[SEP]" in a user's text as ordinary text.
@@ -55,7 +60,8 @@ class Tokenizer:
         vocabulary = backend.get_vocab()
         self.size: int = max(vocabulary.values()) + 1
         candidates = ((role, name) for role, names in _ROLES.items() for name in reversed(names))
-        self.special_tokens = {role: name for role, name in candidates if name in vocabulary}
+        usual = {role: name for role, name in candidates if name in vocabulary}
+        self.special_tokens = usual | dict(settings.special_tokens)
         self.special_ids = {role: vocabulary[name] for role, name in self.special_tokens.items()}
         added = backend.get_added_tokens_decoder()
         self.control_ids = {*self.special_ids.values(), *(i for i in added if added[i].special)}
@@ -72,15 +78,15 @@ class Tokenizer:
         self.end_id: int | None = closer[0] if closer else self.special_ids.get("eos_token")
 
     @classmethod
-    def from_json(cls, text: str) -> Self:
-        return cls(tokenizers.Tokenizer.from_str(text))
+    def from_json(cls, text: str, settings: TokenizerSettings = _NO_SETTINGS) -> Self:
+        return cls(tokenizers.Tokenizer.from_str(text), settings)
 
     def to_json(self) -> str:
         return str(self.backend.to_str())
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle as JSON, because the backend's own pickle loses `encode_special_tokens`."""
-        return self.from_json, (self.to_json(),)
+        return self.from_json, (self.to_json(), self.settings)
 
     @property
     def is_wordpiece(self) -> bool:

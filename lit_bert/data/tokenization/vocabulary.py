@@ -115,7 +115,8 @@ def with_words(tokenizer: Tokenizer, words: list[str]) -> tuple[Tokenizer, dict[
     backend.add_tokens(added)
     vocabulary = backend.get_vocab()
     new = {vocabulary[word]: pieces for word, pieces in pieces_of.items()}
-    return Tokenizer(backend), {i: pieces for i, pieces in new.items() if i >= tokenizer.size}
+    larger = Tokenizer(backend, tokenizer.settings)
+    return larger, {i: pieces for i, pieces in new.items() if i >= tokenizer.size}
 
 
 def with_characters(
@@ -139,7 +140,8 @@ def with_characters(
         return tokenizer, {}
     config = json.loads(tokenizer.to_json())
     config["model"]["vocab"] = vocabulary | {piece: index for index, piece in new.items()}
-    return Tokenizer.from_json(json.dumps(config)), {index: [unknown] for index in new}
+    larger = Tokenizer.from_json(json.dumps(config), tokenizer.settings)
+    return larger, {index: [unknown] for index in new}
 
 
 def unknown_parts(tokenizer: Tokenizer, texts: Iterable[str]) -> set[str]:
@@ -158,14 +160,14 @@ def for_masked_lm(tokenizer: Tokenizer) -> Tokenizer:
         backend.add_special_tokens(["[MASK]"])
     else:
         use_roberta_template(backend)
-    return Tokenizer(backend)
+    return Tokenizer(backend, tokenizer.settings)
 
 
 def without_special_tokens(tokenizer: Tokenizer) -> Tokenizer:
     """Return a copy that puts no `[CLS]` or `[SEP]` around a text."""
     backend = _copy(tokenizer)
     backend.post_processor = processors.TemplateProcessing(single="$A", pair="$A $B:1")
-    return Tokenizer(backend)
+    return Tokenizer(backend, tokenizer.settings)
 
 
 def _copy(tokenizer: Tokenizer) -> tokenizers.Tokenizer:

@@ -12,6 +12,7 @@ from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import Source
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
+from lit_bert.data.tokenization.alignment import encode_to_truncate, truncate
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.tasks.seq2seq.readers import stream_pairs
@@ -38,7 +39,7 @@ def target_details(pairs: Sequence[LabelledText], tokenizer: Tokenizer) -> dict[
     return {"longest_target": max(map(len, targets)) + 1}
 
 
-def _source_room(spec: Spec) -> int:
+def source_room(spec: Spec) -> int:
     """It is the same for every row. A source cut to fit its target would reveal that length."""
     room = spec.max_length - len(spec.tokenizer.prompt(np.empty(0, np.int32))[0])
     if room < 3:
@@ -48,15 +49,16 @@ def _source_room(spec: Spec) -> int:
 
 def spare_positions(spec: Spec) -> float:
     """The positions that the model has left for a target after the longest source."""
-    longest = spec.tokenizer.prompt(np.zeros(_source_room(spec), np.int32))[0]
+    longest = spec.tokenizer.prompt(np.zeros(source_room(spec), np.int32))[0]
     return spec.architecture.longest_row - len(longest)
 
 
 def pair_rows(pairs: Sequence[LabelledText], spec: Spec, split: Split) -> FixedRows:
-    tokenizer, room, rows = spec.tokenizer, _source_room(spec), FixedRows()
-    sources = tokenizer.encode([pair.texts[0] for pair in pairs])
-    rows.truncated = sum(len(source) > room for source in sources)
-    for ids, segments in (tokenizer.prompt(source[:room]) for source in sources):
+    tokenizer, room, rows = spec.tokenizer, source_room(spec), FixedRows()
+    sources = encode_to_truncate([pair.texts[:1] for pair in pairs], tokenizer, room)
+    rows.truncated = sum(len(source) > room for (source,) in sources)
+    for source in sources:
+        ids, segments = tokenizer.prompt(*truncate(source, room, tokenizer.settings))
         rows.append(Row(ids, segments, prefix=0 if spec.architecture.causal else len(ids)))
     if split == "predict":
         return rows

@@ -11,7 +11,7 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.generation import Generation
-from lit_bert.tasks.seq2seq.data import Seq2SeqData, Seq2SeqDetails, spare_positions
+from lit_bert.tasks.seq2seq.data import Seq2SeqData, Seq2SeqDetails, source_room, spare_positions
 from lit_bert.tasks.seq2seq.metrics import overlap
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.module import Prediction
@@ -54,10 +54,19 @@ class Seq2Seq(TokenTask[Any]):
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> Scores:
         return overlap([texts for *_, texts in outcomes]) | super().summarise(outcomes, means)
 
+    @property
+    def source_room(self) -> int:
+        return source_room(self.spec)
+
+    @property
+    def target_limit(self) -> int:
+        """The most tokens that are written."""
+        usual = min(Seq2SeqDetails.of(self.spec).longest_target, spare_positions(self.spec))
+        return self.generation.limit(int(usual))
+
     def _write(self, prompts: Batch) -> list[str]:
         tokenizer = self.spec.tokenizer
-        usual = int(min(Seq2SeqDetails.of(self.spec).longest_target, spare_positions(self.spec)))
-        options = replace(self.generation, max_new_tokens=self.generation.limit(usual))
+        options = replace(self.generation, max_new_tokens=self.target_limit)
         generated = self.generate(prompts, options, tokenizer.second_segment, prompt_repeats=False)
         return [tokenizer.decode(ids).strip() for ids in generated]
 

@@ -45,9 +45,9 @@ class SpanRows:
         self.closer = np.array([] if tokenizer.opener else [tokenizer.blank_id], np.int32)
         self.room = tokenizer.room(spec.max_length - len(self.closer), 2)
         passages = Passage.encode([question.context for question in questions], tokenizer)
-        asked = tokenizer.encode([question.question for question in questions])
+        asked = tokenizer.encode([each.question for each in questions], _LONGEST_QUESTION + 1)
         self.items: list[tuple[Ids, Passage, Span | None, int]] = []
-        longest = min(_LONGEST_QUESTION, self.room // 2)
+        self.longest_question = longest = min(_LONGEST_QUESTION, self.room // 2)
         self.truncated = sum(len(ids) > longest for ids in asked)
         for question, ids in zip(questions, asked, strict=True):
             passage = passages[question.context]

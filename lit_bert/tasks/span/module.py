@@ -31,6 +31,7 @@ class SpanQA(Task[Question]):
     data_class = SpanData
     card_template = "tasks/span/card.md.jinja"
     default_epochs = 2
+    head_dropout_setting = "span_dropout"
     monitor = ("val/f1", "max")
 
     head: SpanHead
@@ -81,9 +82,7 @@ class SpanQA(Task[Question]):
 
     def decode(self, outputs: tuple[Windows, int], question: Question, row: SpanRow) -> Prediction:
         windows, index = outputs
-        usual = _LONGEST_CHINESE_ANSWER if is_chinese([question.context]) else _LONGEST_ANSWER
-        longest = self.max_answer_length or max(usual, SpanDetails.of(self.spec).longest_answer)
-        best = windows.best(longest, self.null_bias)
+        best = windows.best(self.answer_limit(is_chinese([question.context])), self.null_bias)
         start, end = row.passage.characters_of(best.first, best.last) if best.first >= 0 else (0, 0)
         return {
             "id": index if question.id is None else question.id,
@@ -92,6 +91,11 @@ class SpanQA(Task[Question]):
             "end": end,
             "score": best.probability,
         }
+
+    def answer_limit(self, in_chinese: bool) -> int:
+        """The most tokens in an answer."""
+        usual = _LONGEST_CHINESE_ANSWER if in_chinese else _LONGEST_ANSWER
+        return self.max_answer_length or max(usual, SpanDetails.of(self.spec).longest_answer)
 
     def score(self, records: Sequence[Prediction], questions: Sequence[Question]) -> Scores:
         chinese = sum(is_chinese([question.context]) for question in questions)

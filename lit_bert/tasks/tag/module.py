@@ -57,6 +57,7 @@ class Tag(Task[Tagged]):
     data_class = TagData
     card_template = "tasks/tag/card.md.jinja"
     base_lr = 5e-5
+    head_dropout_setting = "tagger_dropout"
     monitor = ("val/f1", "max")
     occasional_keys: ClassVar[Sequence[str]] = ("tags",)
 
