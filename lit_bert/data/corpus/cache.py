@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 CACHE_VERSION = 1
 
 _MANIFEST = "manifest.json"
+_ADVICE = "set --data.cache_dir to a writable folder with free space"
 
 
 def digest_of_file(path: Path) -> str:
@@ -109,15 +110,14 @@ class CorpusCache:
                 return _valid_entry(folder) or _write(folder, write)
         except OSError as error:
             raise ResourceError(
-                f"cannot write to the cache in {self.folder}: {error.strerror or error}; set "
-                "--data.cache_dir to a writable folder with free space"
+                f"cannot write to the cache in {self.folder}: {error.strerror or error}; {_ADVICE}"
             ) from None
 
 
 def _write(folder: Path, write: Callable[[EntryWriter], object]) -> CacheEntry:
     if folder.exists():
         log.warning("Warning: %s is damaged, so it will be rebuilt.", folder)
-    with replacing(folder) as path:
+    with replacing(folder, _ADVICE) as path:
         write(writer := EntryWriter(path))
         writer.finish()
     return CacheEntry(folder, writer.dtypes, writer.notes)

@@ -51,6 +51,11 @@ def find_layout(source: Source, text_column: str | None = None, alone: bool = Tr
     return "paragraphs" if has_breaks or is_article else "documents"
 
 
+def has_blank_between_lines(source: Source) -> bool:
+    runs = groupby(bool(line.strip()) for _, line in source.lines())
+    return len(list(islice((has_text for has_text, _ in runs if has_text), 2))) > 1
+
+
 def stream_documents(
     source: Source, layout: CorpusLayout, text_column: str | None = None, split: bool = True
 ) -> Iterator[Document]:

@@ -191,6 +191,8 @@ def _quoted_rows(source: Source, dialect: Dialect) -> Iterator[TableRow]:
             return
         lines = feed.take_record()
         first = lines[0][0]
+        if len(lines) > 1 and len("".join(x for _, x in lines).rstrip("\r\n")) > RECORD_SIZE:
+            raise UserError(f"{source.where(first)}: {TOO_LARGE}")
         if len(lines) > 1 and source.options.quoted is None:
             strays.check(lines, cells)
         try:

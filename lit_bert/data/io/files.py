@@ -14,7 +14,8 @@ from lit_bert.errors import UserError
 
 Paths = str | Path | list[str | Path] | None
 
-_HIDDEN = (".", "~$", "_SUCCESS")  # Dot files, Excel's lock files and Spark's marker file.
+# Dot files, and what Excel, Spark, Windows and macOS leave in folders.
+_HIDDEN = (".", "~$", "_SUCCESS", "Thumbs.db", "desktop.ini", "__MACOSX")
 
 if TYPE_CHECKING:
     Inputs = Paths | Records

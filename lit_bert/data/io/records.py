@@ -77,13 +77,19 @@ def _class_names(features: Record) -> dict[str, dict[int, str]]:
 
 def _with_class_names(row: Any, names: Record) -> Record:
     record = _as_record(plain_value(row))
-    if sum(len(value) for value in record.values() if isinstance(value, str)) > RECORD_SIZE:
+    if _characters(record) > RECORD_SIZE:
         raise BadRow(TOO_LARGE)
     for key in names.keys() & record.keys():  # -1 means "not labelled", and becomes None.
         name_of = names[key].get
         value = record[key]
         record[key] = list(map(name_of, value)) if isinstance(value, list) else name_of(value)
     return record
+
+
+def _characters(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(map(_characters, value.values() if isinstance(value, dict) else value))
+    return len(value) if isinstance(value, str) else 0
 
 
 def first_field(record: Record, *keys: str) -> Any:

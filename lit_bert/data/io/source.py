@@ -2,6 +2,7 @@
 
 import bz2
 import codecs
+import copy
 import gzip
 import io
 import logging
@@ -13,16 +14,19 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO, Any, Literal, TypeVar
+from typing import IO, Any, Literal, Self, TypeVar
 
 from lit_bert.data.io import decoding
 from lit_bert.data.io.cells import with_numbers
 from lit_bert.data.io.frames import ColumnRecords, has_columns
+from lit_bert.data.io.notes import NoteLimit
 from lit_bert.data.io.options import ReadOptions
 from lit_bert.errors import UserError
+from lit_bert.write_errors import explain_write_errors
 
 # The limits on one record stop a bad input before it uses up time or memory.
 RECORD_SIZE = 10_000_000  # In characters. A long novel has three million.
@@ -60,11 +64,26 @@ class BadRow(UserError):
     """An error in one row, which can be skipped. The message gets the row's file and line."""
 
 
+class NoGoodRow(UserError):
+    """Every row of an input is bad, so skipping rows would not help."""
+
+
+def every_row_is_bad(first: object) -> NoGoodRow:
+    return NoGoodRow(
+        f"{first}. Every row is bad, so the layout is probably not the one expected; --help lists "
+        "the --data options that choose the layout and the columns"
+    )
+
+
 class Source:
     """A file, standard input, or records in memory."""
 
     def __init__(
-        self, origin: Path | Records, options: ReadOptions | None = None, name: str = "the input"
+        self,
+        origin: Path | Records,
+        options: ReadOptions | None = None,
+        name: str = "the input",
+        note_limit: NoteLimit | None = None,
     ) -> None:
         self.options = options or ReadOptions()
         self.path = origin if isinstance(origin, Path) else None
@@ -74,6 +93,8 @@ class Source:
         self.name = "standard input" if self.path == STANDARD_INPUT else str(self.path or name)
         self.skipped: dict[str, str] = {}  # Maps each skipped row's location to the reason.
         self._logged: set[str] = set()
+        self._note_limit = note_limit or NoteLimit()
+        self._is_quiet = False
         self._row: Mapping[str, Any] | Sequence[str] | None = None
         self._header: Sequence[str] | None = None
 
@@ -133,14 +154,16 @@ class Source:
         assert self.path is not None
         if self.path != STANDARD_INPUT and self.path.is_file():
             return self.path
-        with tempfile.NamedTemporaryFile(prefix="lit_bert-", delete=False) as copy:
-            weakref.finalize(self, Path(copy.name).unlink, missing_ok=True)
-            if self.path == STANDARD_INPUT:
-                shutil.copyfileobj(sys.stdin.buffer, copy)
-            else:
-                with self.path.open("rb") as pipe:
-                    shutil.copyfileobj(pipe, copy)
-        return Path(copy.name)
+        is_named = self.path != STANDARD_INPUT
+        place = f"a temporary copy of {self} in {tempfile.gettempdir()}"
+        with (
+            self.path.open("rb") if is_named else nullcontext(sys.stdin.buffer) as pipe,
+            explain_write_errors(place, "set TMPDIR to a folder with free space"),
+            tempfile.NamedTemporaryFile(prefix="lit_bert-", delete=False) as kept,
+        ):
+            weakref.finalize(self, Path(kept.name).unlink, missing_ok=True)
+            shutil.copyfileobj(pipe, kept)
+        return Path(kept.name)
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -203,7 +226,7 @@ class Source:
         """Yield unchecked lines with their endings, for formats whose records span lines."""
         with self.text() as text:
             for number, line in enumerate(decoding.split_lines(text, RECORD_SIZE), 1):
-                if len(line) > RECORD_SIZE + 2:
+                if len(line) > RECORD_SIZE and len(line.rstrip("\r\n")) > RECORD_SIZE:
                     raise UserError(f"{self.where(number)}: {TOO_LARGE}")
                 yield number, line
 
@@ -281,12 +304,22 @@ class Source:
             raise BadRow(f"{where}: {reason}") from None
         self.skipped.setdefault(where, reason)
 
+    def for_trial(self) -> Self:
+        """Return a copy that skips bad rows and logs nothing, to see if any row can be read."""
+        trial = copy.copy(self)
+        trial.options = replace(self.options, skip_bad_rows=True)
+        trial.skipped = {}
+        trial._is_quiet = True
+        return trial
+
     # Messages
 
     def note(self, message: str, level: int = logging.INFO) -> None:
         """Log the message once, even if the input is read many times."""
-        if message not in self._logged:
-            self._logged.add(message)
+        if self._is_quiet or message in self._logged:
+            return
+        self._logged.add(message)
+        if self._note_limit.admits(message, level, self.name):
             log.log(level, "%s", message)
 
     def warn(self, message: str) -> None:

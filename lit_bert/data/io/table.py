@@ -13,7 +13,7 @@ from lit_bert.data.io import delimited
 from lit_bert.data.io.cells import PLAIN_NUMBER, AbsentCell, TableRow, as_cell, is_filled, is_nested
 from lit_bert.data.io.delimited import HEADER_SEARCH, NameTest, shows_columns, usual_width
 from lit_bert.data.io.records import read_records, warn_of_unread_rows
-from lit_bert.data.io.source import COLUMNS, TOO_WIDE, BadRow, Source
+from lit_bert.data.io.source import COLUMNS, TOO_WIDE, BadRow, Source, every_row_is_bad
 from lit_bert.data.io.spreadsheet import sheet_rows
 from lit_bert.errors import UserError
 
@@ -72,7 +72,7 @@ def read_table(source: Source, is_name: NameTest, to_predict: bool = False) -> T
 
 def _no_rows(source: Source, otherwise: str = "is empty") -> UserError:
     for where, reason in source.skipped.items():
-        return UserError(f"every row is bad; {where}: {reason}")
+        return every_row_is_bad(f"{where}: {reason}")
     return UserError(f"{source} {otherwise}")
 
 

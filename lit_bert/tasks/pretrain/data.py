@@ -6,6 +6,9 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lit_bert.config.groups import as_group, check_choice, check_range
 from lit_bert.config.pretraining import Pretraining
 from lit_bert.data.batch import FixedRows, Rows
@@ -21,6 +24,7 @@ from lit_bert.data.io.source import Source
 from lit_bert.data.objectives.masking import Unit
 from lit_bert.data.objectives.pairs import LABELS
 from lit_bert.data.objectives.rows import OBJECTIVES, LMRows, PretrainingRows
+from lit_bert.data.resuming import Groups
 from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.statistics import Statistics
 from lit_bert.data.tokenization.lexicon import read_terms
@@ -68,7 +72,6 @@ class CorpusData(TaskData[Document]):
         self.processes = processes or default_processes()
         self.layout = layout
         self.text_column = None if text_column is None else str(text_column)
-        self._last_layout: tuple[Split, CorpusLayout] | None = None
         self.pretraining = as_group(Pretraining, pretraining)
         self.variant_optimizer = self.pretraining.optimizer
         self.variant_max_length = self.pretraining.max_length
@@ -76,12 +79,20 @@ class CorpusData(TaskData[Document]):
     def read(self, source: Source, split: Split) -> Iterator[Document]:
         if split == "predict":
             return ([text] for text in documents.stream_prompts(source, self.text_column))
-        alone = len(self.splits[split].sources) == 1
-        layout = self.layout or documents.find_layout(source, self.text_column, alone)
-        if self._last_layout != (split, layout):  # A corpus may be thousands of similar files.
-            self._last_layout = split, layout
-            source.note(f"{source}{'' if alone else ' and on'}: {LAYOUTS[layout]} (--data.layout).")
+        layout = self.layout or self._find_layout(source, len(self.splits[split].sources) == 1)
+        source.note(f"{source}: {LAYOUTS[layout]} (--data.layout).")
         return documents.stream_documents(source, layout, self.text_column, self.splits_sentences)
+
+    @property
+    def needs_several_documents(self) -> bool:
+        return False
+
+    def _find_layout(self, source: Source, alone: bool) -> CorpusLayout:
+        """Sentences with no blank line are one document, unless the objective needs several."""
+        layout = documents.find_layout(source, self.text_column, alone)
+        if layout == "sentences" and alone and self.needs_several_documents:
+            return layout if documents.has_blank_between_lines(source) else "documents"
+        return layout
 
     def parse(self, item: Any) -> Document:
         if not isinstance(item, str):
@@ -97,6 +108,8 @@ class CorpusData(TaskData[Document]):
         if split == "predict" or not large.is_large(self.splits[split]):
             return super().load(split)
         options = [self.layout, self.text_column, self.splits_sentences]
+        if self.needs_several_documents:
+            options.append("several documents")
         return large.cache_documents(self.cache, self.splits[split], self.stream(split), options)
 
     def filter(self, split: Split, check: Callable[[Document], object]) -> Sequence[Document]:
@@ -108,6 +121,14 @@ class CorpusData(TaskData[Document]):
             return super().divide(examples, count)
         held = choose_unlabelled(fingerprints(examples), count, self.split_seed)
         return examples[~held], examples[held]
+
+    def groups(self, examples: Sequence[Document]) -> Groups:
+        return fingerprints(examples)
+
+    def select(self, examples: Sequence[Document], wanted: NDArray[np.bool_]) -> Sequence[Document]:
+        if isinstance(examples, CachedDocuments):
+            return examples[wanted]
+        return super().select(examples, wanted)
 
     def learn_tokenizer(self, examples: Sequence[Document]) -> Tokenizer:
         if not isinstance(examples, CachedDocuments):
@@ -157,6 +178,10 @@ class PretrainData(CorpusData):
     @property
     def mask_copies(self) -> int | None:  # type: ignore[override]
         return self.pretraining.masking.copies
+
+    @property
+    def needs_several_documents(self) -> bool:
+        return self.pretraining.pairs == "nsp"
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         return self.schema_without_training()
