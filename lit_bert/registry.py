@@ -17,7 +17,7 @@ from lit_bert.classes import defined_class, import_users_module, subclasses, tas
 from lit_bert.data.io.files import read_text
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.hub.locate import WEIGHT_FILES
+from lit_bert.hub.weights import WEIGHT_FILES
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
 from lit_bert.tasks import LM, Classify, Embed, Pretrain, Segment, Seq2Seq, SpanQA, Tag
 from lit_bert.training.loading import load_pretrained, restore

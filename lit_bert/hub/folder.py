@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,12 +10,14 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from lit_bert.data.io.files import read_json_object
+from lit_bert.data.tokenization.config import read_max_length
 from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.hub.config import choose_family, find_family, read_architecture, write_architecture
 from lit_bert.hub.families import TASK_CLASSES, Family
-from lit_bert.hub.locate import WEIGHT_FILES, find_config, locate_model
-from lit_bert.hub.weights import WeightMap, read_weights
+from lit_bert.hub.locate import find_config, locate_model
+from lit_bert.hub.pairing import describe_tokenizer, special_ids
+from lit_bert.hub.weights import WEIGHT_FILES, WeightMap, read_weights
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 
@@ -23,6 +25,7 @@ from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 @dataclass(frozen=True)
 class ModelFolder:
     path: Path
+    config: dict[str, Any]
     family: Family
     architecture: Architecture
     vocab_size: int
@@ -42,11 +45,17 @@ class ModelFolder:
         find_family(config, (), name)  # Report an unsupported type before reading the weights.
         weights = read_weights(path)
         family = find_family(config, weights, name)
-        labels = config.get("id2label") or {}
+        architecture = read_architecture(config, family, name)
+        if WeightMap(family, architecture.blocks, False).has_untied_table(weights):
+            # transformers too believes the weights rather than the config.
+            architecture = replace(architecture, tie_word_embeddings=False)
+        unnamed = {index: f"LABEL_{index}" for index in range(config.get("num_labels") or 0)}
+        labels = config.get("id2label") or unnamed
         return cls(
             path=path,
+            config=config,
             family=family,
-            architecture=read_architecture(config, family, name),
+            architecture=architecture,
             vocab_size=config.get("vocab_size", 30522),
             hub_class=(config.get("architectures") or [family.hub_class("base")])[0],
             labels=tuple(str(labels[key]) for key in sorted(labels, key=int)),
@@ -60,6 +69,11 @@ class ModelFolder:
         """The fine-tuning task that the model's transformers class is for, if any."""
         uses = (use for use, ending in TASK_CLASSES.items() if self.hub_class.endswith(ending))
         return next(uses, None)
+
+    @property
+    def stated_length(self) -> int:
+        """The length that the tokenizer's files give, or else the number of positions."""
+        return read_max_length(self.path) or self.architecture.positions
 
     @property
     def weight_map(self) -> WeightMap:
@@ -82,15 +96,14 @@ def write_folder(
     """Write a model folder. `use` picks the transformers class; see `Family.classes`."""
     family = choose_family(architecture)
     hub_class = family.hub_class(use)
-    config = {
+    config: dict[str, Any] = {
         "architectures": [hub_class],
-        "pad_token_id": tokenizer.special_ids.get("pad_token"),
-        "bos_token_id": tokenizer.opener[0] if tokenizer.opener else tokenizer.end_id,
-        "eos_token_id": tokenizer.end_id,
+        **special_ids(tokenizer),
         **write_architecture(architecture, family),
         "vocab_size": len(weights["encoder.embeddings.tokens"]),
         "lit_bert": {"format_version": FORMAT_VERSION, **notes},
     }
+    config["lit_bert"]["tokenizer"] = describe_tokenizer(tokenizer)
     if problem_type:
         config["problem_type"] = problem_type
     if labels:
@@ -104,4 +117,7 @@ def write_folder(
         save_file(tensors, draft / WEIGHT_FILES[0], metadata={"format": "pt"})
         # safetensors makes its file readable only by the owner, which would lock out a server.
         shutil.copymode(draft / "config.json", draft / WEIGHT_FILES[0])
-        save_tokenizer(tokenizer, draft, architecture.longest_row, architecture.segments > 1)
+        fills_masks = use in ("masked_lm", "pretrain")
+        save_tokenizer(
+            tokenizer, draft, notes["max_length"], architecture.segments > 1, fills_masks
+        )

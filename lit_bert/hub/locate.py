@@ -1,22 +1,31 @@
 """Finds the local folder for a hub name, a model folder or a run folder."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from itertools import filterfalse
 from pathlib import Path
 
-import huggingface_hub
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from lit_bert.data.tokenization.files import TOKENIZER_FILES
+from lit_bert.data.io.files import read_json_object
+from lit_bert.data.tokenization.config import CONFIG_FILE, OLDER_CONFIG_FILES, TokenizerConfig
+from lit_bert.data.tokenization.files import TOKENIZER_FILES, find_tokenizer_file
 from lit_bert.errors import UserError
+from lit_bert.hub.config import find_family, read_architecture
+from lit_bert.hub.download import OnlineSnapshot, Repository, Snapshot, download
+from lit_bert.hub.weights import WEIGHT_FILES, weight_files
 
 CONFIG_FILES = ("config.json", "bert_config.json", "albert_config.json", "ernie_config.json")
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def locate_model(name: str) -> Path:
-    return _locate(name, [CONFIG_FILES[:1], WEIGHT_FILES], [TOKENIZER_FILES])
+    return _local_folder(name) or download(_repository(name), CONFIG_FILES[:1], _collect_model)
+
+
+def locate_tokenizer(name: str) -> Path:
+    """Return the tokenizer's folder, or its file if `name` is a file."""
+    if (path := Path(name).expanduser()).is_file():
+        return path
+    return _local_folder(name) or download(_repository(name), TOKENIZER_FILES, _collect_tokenizer)
 
 
 def find_config(folder: Path, name: str) -> Path:
@@ -26,42 +35,64 @@ def find_config(folder: Path, name: str) -> Path:
     raise UserError(f"{name} is not a model or a finished run: it has no config.json")
 
 
-def locate_tokenizer(name: str) -> Path:
-    """Return the tokenizer's folder, or its file if `name` is a file."""
-    path = Path(name).expanduser()
-    return path if path.is_file() else _locate(name, [TOKENIZER_FILES], [])
+def hub_name(name: str) -> str | None:
+    """A downloaded model's name on the hub, without its revision.
+
+    A folder such as `runs/tiny` looks like a hub name, so the hub's cache must know it.
+    """
+    repository = Repository.parse(name)
+    is_cached = any(repository.cache.glob("snapshots/*/config.json"))
+    return repository.name if is_cached and not Path(name).exists() else None
 
 
-def _locate(name: str, needed: list[Sequence[str]], optional: list[Sequence[str]]) -> Path:
-    """Each entry of `needed` and `optional` lists alternative file names, best first."""
+def _local_folder(name: str) -> Path | None:
     path = Path(name).expanduser()
     if path.is_dir():
         return path / "model" if (path / "model" / "config.json").is_file() else path
     if path.exists():
         raise UserError(f"{name} is a file; give the folder of a model or of a run")
+    return None
+
+
+def _repository(name: str) -> Repository:
+    repository = Repository.parse(name)
+    if repository.name and Path(repository.name).expanduser().is_dir():
+        raise UserError(f"{repository.name} is a folder, and only a model on the hub has revisions")
     try:
-        validate_repo_id(name)
+        validate_repo_id(repository.name)
     except HFValidationError:
         raise UserError(f"there is no folder {name}") from None
-
-    folder, *_ = [_download(name, choices).parent for choices in needed]
-    for choices in [*optional, ("tokenizer_config.json",)]:
-        with suppress(UserError):
-            _download(name, choices)
-    if not (folder / TOKENIZER_FILES[0]).is_file():  # Older tokenizers have several files.
-        for file in ("merges.txt", "added_tokens.json"):
-            with suppress(UserError):
-                _download(name, [file])
-    return folder
+    return repository
 
 
-def _download(name: str, choices: Sequence[str]) -> Path:
-    for filename in choices:
-        try:
-            return Path(huggingface_hub.hf_hub_download(name, filename))
-        except Exception as error:  # The hub's and its HTTP client's errors share no base class.
-            reason = type(error).__name__
-    raise UserError(
-        f"there is no folder {name}, and the Hugging Face hub gave no {' or '.join(choices)} for "
-        f"that name ({reason}); check the name and the connection"
-    )
+# These two ask for the small files first. So a download that stopped early has no weights, or no
+# vocabulary, and cannot pass for a whole one. Each returns a necessary file that is missing.
+
+
+def _collect_model(snapshot: Snapshot) -> str | None:
+    if not snapshot.has("config.json"):
+        return "config.json"
+    is_online, name = isinstance(snapshot, OnlineSnapshot), str(snapshot.repository)
+    if is_online:  # Refuse an unsupported model before its weights are downloaded.
+        config = read_json_object(snapshot.folder / "config.json")
+        read_architecture(config, find_family(config, (), name), name)
+    missing = _collect_tokenizer(snapshot)
+    if vocabulary := find_tokenizer_file(snapshot.folder):  # --data.tokenizer may name another.
+        if missing:
+            return missing
+        if is_online:
+            TokenizerConfig.beside(vocabulary)
+    if not (weights := snapshot.first_of(WEIGHT_FILES)):
+        return " or ".join(WEIGHT_FILES)
+    return next(filterfalse(snapshot.has, weight_files(snapshot.folder / weights)), None)
+
+
+def _collect_tokenizer(snapshot: Snapshot) -> str | None:
+    for file in ("config.json", CONFIG_FILE, *OLDER_CONFIG_FILES):
+        snapshot.has(file)
+    if not (vocabulary := snapshot.first_of(TOKENIZER_FILES)):
+        return " or ".join(TOKENIZER_FILES)
+    if vocabulary == "vocab.json" and not snapshot.has("merges.txt"):
+        return "merges.txt"
+    # Nearly every tokenizer has this file, and it decides the casing.
+    return CONFIG_FILE if CONFIG_FILE in snapshot.unknown else None

@@ -9,9 +9,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from lit_bert.errors import UserError
+from lit_bert.archives import is_damaged
+from lit_bert.data.io.files import read_json_object
+from lit_bert.errors import DamagedFileError, UserError
 from lit_bert.hub.families import Family, Names
-from lit_bert.hub.locate import WEIGHT_FILES
+
+# In transformers' order of preference. An index lists the shards of a large model.
+WEIGHT_FILES = (
+    *("model.safetensors", "model.safetensors.index.json"),
+    *("pytorch_model.bin", "pytorch_model.bin.index.json"),
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,12 @@ class WeightMap:
     def has(self, name: str, stored: Mapping[str, Tensor]) -> bool:
         return all(self._find(part, stored) is not None for part in self.hub_names(name))
 
+    def has_untied_table(self, stored: Mapping[str, Tensor]) -> bool:
+        """Whether the language-model head has an output table that differs from the embeddings."""
+        names = ("mlm.table", "encoder.embeddings.tokens")
+        output, tokens = (self._find(self.hub_names(name)[0], stored) for name in names)
+        return output is not None and tokens is not None and not torch.equal(output, tokens)
+
     def read(
         self, wanted: Mapping[str, Tensor], stored: Mapping[str, Tensor], source: str
     ) -> dict[str, Tensor]:
@@ -106,13 +119,35 @@ def _chunks(tensor: Tensor, count: int) -> tuple[Tensor, ...]:
     return tensor.chunk(count) if count > 1 else (tensor,)
 
 
+def weight_files(path: Path) -> list[str]:
+    """The names of the shards that an index lists. Any other file is its own only shard."""
+    if path.suffix != ".json":
+        return [path.name]
+    shards = read_json_object(path).get("weight_map")
+    names = list(shards.values()) if isinstance(shards, dict) else []
+    if not (names and all(isinstance(name, str) and Path(name).name == name for name in names)):
+        raise UserError(f"{path} needs a weight_map that names files in its own folder")
+    return sorted(set(names))
+
+
 def read_weights(folder: Path) -> dict[str, Tensor]:
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), None)
     if path is None:
-        raise UserError(f"{folder} has no {' or '.join(WEIGHT_FILES)}")
+        raise UserError(f"{folder} has no model.safetensors or pytorch_model.bin, whole or sharded")
+    weights = {}
+    for shard in weight_files(path):
+        if not (folder / shard).is_file():
+            raise UserError(f"{path} lists the shard {shard}, which is missing")
+        weights |= _read_file(folder / shard)
+    return weights
+
+
+def _read_file(path: Path) -> dict[str, Tensor]:
+    if path.suffix != ".safetensors" and is_damaged(path):
+        raise DamagedFileError(f"{path} is damaged: it is cut short, or fails its CRC checksums")
     try:
         if path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         return dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:  # A damaged file fails in a dozen ways.
-        raise UserError(f"{path} is damaged, or not a file of weights") from error
+        raise DamagedFileError(f"{path} is damaged, or not a file of weights") from error

@@ -21,7 +21,7 @@ from lit_bert.model.layers import Linear
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.checkpoint import our_part
 from lit_bert.training.datamodule import TaskData, data_of
-from lit_bert.training.saving import check_stored_class, own_options
+from lit_bert.training.saving import check_stored_class, own_options, warn_of_dropped_options
 from lit_bert.training.spec import Spec
 
 if TYPE_CHECKING:
@@ -88,9 +88,12 @@ def load_pretrained(
         check_stored_class(type(task), folder.notes, source)
         _warn_of_other_options(task, folder.notes.get("prediction", {}), source)
     architecture = task.adapt(folder.architecture)
-    max_length = data.row_length(architecture, folder.notes["max_length"] if is_own else None)
-    options = data.tokenizer_options
-    tokenizer, pieces_of = options.add_tokens_to(options.of_pretrained(folder, source))
+    trained_length = folder.notes["max_length"] if is_own else None
+    if not (folder.notes or training):
+        trained_length = folder.stated_length
+    max_length = data.row_length(architecture, trained_length)
+    tokenizer = data.tokenizer_options.of_pretrained(folder, source, training)
+    tokenizer, pieces_of = data.extend_tokenizer(tokenizer, training)
     spec = Spec(
         **vars(data.schema_for(tokenizer) if training else data.schema_without_training()),
         architecture=architecture,
@@ -99,6 +102,8 @@ def load_pretrained(
         max_length=max_length,
         head=task.head_options,
     )
+    if is_own and not training and (options := folder.notes.get("details", {}).get("options")):
+        spec = replace(spec, details={**spec.details, "options": options})
     spec, skipped = task.adopt(spec, folder, training)
     build_layers(task, _completed(task, spec), empty_encoder=True)
     try:
@@ -118,6 +123,8 @@ def load_pretrained(
     task.load_state_dict(found, strict=False, assign=True)
     follow_casts(task)
     task.trained_precision = folder.notes.get("precision")
+    if is_own and not training:
+        warn_of_dropped_options(task, folder.notes.get("prediction", {}), source)
     if training:
         log.info("The architecture and the tokenizer are those of %s.", source)
         _note_if_not_portable(spec)
@@ -190,7 +197,7 @@ def open_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     if (trainer := running_trainer(task)) and trainer.state.fn is not None:
         data = data_of(trainer)
         if trainer.state.fn in ("fit", "validate"):
-            data.resume_split(checkpoint.get("datamodule_hyper_parameters", {}))
+            data.resume(checkpoint)
         task.prepare(data, trainer.state.fn.value)
 
 

@@ -1,7 +1,7 @@
 """Chooses a model's tokenizer: the pretrained model's, one that the user named, or a new one."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +13,8 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.families import GPT2_ML
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.hub.locate import locate_tokenizer
+from lit_bert.hub.locate import hub_name, locate_tokenizer
+from lit_bert.hub.pairing import find_mismatch
 
 log = logging.getLogger(__name__)
 
@@ -34,18 +35,30 @@ class TokenizerOptions:
     def named(self) -> Tokenizer:
         return read_tokenizer(locate_tokenizer(str(self.name)), self.lowercase)
 
-    def of_pretrained(self, folder: ModelFolder, source: str) -> Tokenizer:
+    def of_pretrained(self, folder: ModelFolder, source: str, training: bool) -> Tokenizer:
+        path, subject = folder.path, f"the tokenizer in {source}"
         if self.name and not find_tokenizer_file(folder.path):
-            tokenizer = self.named()
-        else:
-            if self.name:
-                log.warning("Ignoring --data.tokenizer: the pretrained model has its own.")
-            tokenizer = read_tokenizer(folder.path, self.lowercase)
+            path, subject = locate_tokenizer(str(self.name)), f"--data.tokenizer {self.name}"
+        elif self.name:
+            log.warning("Ignoring --data.tokenizer: the pretrained model has its own.")
+        tokenizer = read_tokenizer(path, self.lowercase)
         if tokenizer.size > folder.vocab_size:
             raise UserError(
                 f"the tokenizer has {tokenizer.size:,} tokens, but {source} has embeddings for "
                 f"only {folder.vocab_size:,}"
             )
+        mismatch = find_mismatch(tokenizer, folder.config, folder.vocab_size)
+        if mismatch and self.lowercase is not None:  # The user may change a model's casing.
+            mismatch = find_mismatch(read_tokenizer(path), folder.config, folder.vocab_size)
+        if mismatch:
+            problem = f"{subject} does not belong to the weights: {mismatch}"
+            if folder.notes or path != folder.path or not hub_name(source):
+                raise UserError(problem)
+            # One commit on the hub has both, so its author may have trained them like this.
+            log.warning("Warning: it seems that %s.", problem)
+        if folder.notes and not training:
+            trained = folder.notes.get("tokenizer", {}).get("favours_first_text", True)
+            tokenizer.settings = replace(tokenizer.settings, favours_first_text=trained)
         if not (tokenizer.opener or folder.architecture.causal):
             raise UserError(f"the tokenizer of {source} lacks an opening token such as [CLS]")
         # GPT2-ML has BERT's vocabulary, but was trained without its [CLS] and [SEP].

@@ -3,26 +3,25 @@
 import json
 import logging
 import math
-import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tokenizers
-from tokenizers import decoders, models, normalizers, pre_tokenizers
+from tokenizers import normalizers
 
-from lit_bert.data.io.files import is_our_model, read_json_object, read_lines
-from lit_bert.data.tokenization.tokenizer import Tokenizer
-from lit_bert.data.tokenization.vocabulary import byte_level, wordpiece
+from lit_bert.data.io.files import is_our_model
+from lit_bert.data.tokenization import backends
+from lit_bert.data.tokenization.config import CONFIG_FILE, TokenizerConfig
+from lit_bert.data.tokenization.scripts import has_accents
+from lit_bert.data.tokenization.settings import TokenizerSettings
+from lit_bert.data.tokenization.tokenizer import Tokenizer, bert_normalizer
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
-_NORMALIZER_KEYS = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
+_GENERIC_CLASS = "PreTrainedTokenizerFast"  # transformers uses tokenizer.json as it is.
 
 
 def find_tokenizer_file(path: Path) -> Path | None:
@@ -37,99 +36,111 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
             f"{path} has no tokenizer.json or vocab.txt, nor vocab.json with merges.txt; name a "
             "tokenizer with --data.tokenizer"
         )
-    backend = _read_backend(file)
-    normalizer = backend.normalizer
-    is_wordpiece = isinstance(backend.model, models.WordPiece)
-    if not (is_wordpiece and isinstance(normalizer, normalizers.BertNormalizer)):
+    config = TokenizerConfig.beside(file)
+    for key in config.python_only_keys:
+        log.warning("Warning: ignoring the tokenizer's %s, as transformers does.", key)
+    if lowercase is not None and config.kind == "BertJapanese":
+        config = replace(config, values=config.values | {"do_lower_case": lowercase})
+    backend = backends.read_backend(file, config)
+    tokenizer = Tokenizer(backend, _settings(backend, config))
+    if markers := config.markers - set(tokenizer.special_tokens.values()):
+        tokenizer = Tokenizer(backends.with_ordinary_tokens(backend, markers), tokenizer.settings)
+    if config.kind != "BertJapanese":
+        _set_casing(tokenizer, file, config, lowercase)
+    return tokenizer
+
+
+def _settings(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> TokenizerSettings:
+    named = config.special_tokens.items()
+    tokens = {role: name for role, name in named if backend.token_to_id(name) is not None}
+    if tokens.get("unk_token") == tokens.get("eos_token"):
+        tokens.pop("unk_token", None)  # GPT-2 names its end token, as it needs no unknown token.
+    side = config.values.get("truncation_side") or (backend.truncation or {}).get("direction")
+    return TokenizerSettings(tokens, "left" if side == "left" else "right")
+
+
+def _set_casing(
+    tokenizer: Tokenizer, file: Path, config: TokenizerConfig, lowercase: bool | None
+) -> None:
+    backend = tokenizer.backend
+    normalizer = bert_normalizer(backend)
+    if not tokenizer.is_wordpiece or normalizer is None:
         if lowercase is not None:
             raise UserError(f"--data.lowercase is for WordPiece tokenizers, and {file} is not one")
-        return Tokenizer(backend)
-
-    settings_file = file.with_name("tokenizer_config.json")
-    settings = read_json_object(settings_file) if settings_file.is_file() else {}
-    for theirs, ours in _NORMALIZER_KEYS.items():
-        if theirs in settings:
-            setattr(normalizer, ours, settings[theirs])
+        return
+    is_stated = "do_lower_case" in config.values or not config.is_bare_vocabulary
+    is_published_lower = is_stated and normalizer.lowercase
     has_capitals = any(backend.token_to_id(letter) is not None for letter in "ABCIST")
     if lowercase is not None:
         normalizer.lowercase = lowercase
-    elif file.suffix != ".json" and "do_lower_case" not in settings:
+    elif not is_stated:
         normalizer.lowercase = not has_capitals
     elif not (normalizer.lowercase or has_capitals or is_our_model(file.parent)):
         # Our own models are exempt: their weights were trained with the casing that was saved.
         log.info("Lower-casing: the vocabulary has no capitals (see --data.lowercase).")
         normalizer.lowercase = True
-    return Tokenizer(backend)
-
-
-def _read_backend(file: Path) -> tokenizers.Tokenizer:
-    try:
-        if file.suffix == ".json" and file.name != "vocab.json":
-            return tokenizers.Tokenizer.from_file(str(file))
-        backend = _read_bpe(file) if file.suffix == ".json" else _read_wordpiece(file)
-    except UserError:
-        raise
-    except Exception as error:  # The tokenizers library raises plain Exception.
-        raise UserError(f"{file} is not a tokenizer: {error}") from None
-    if (added_file := file.with_name("added_tokens.json")).is_file():
-        added = read_json_object(added_file)
-        in_order = sorted(added, key=added.__getitem__)
-        backend.add_tokens([token for token in in_order if backend.token_to_id(token) is None])
-    return backend
-
-
-def _read_wordpiece(file: Path) -> tokenizers.Tokenizer:
-    """Read one token per line. In ERNIE 1.0 each token is followed by a tab and its id."""
-    lines = read_lines(file, "utf-8")
-    numbered = [re.fullmatch(r"(.*)\t([0-9]{1,7})", line) for line in lines if line]
-    if numbered and all(numbered):
-        vocabulary = {match[1]: int(match[2]) for match in numbered if match}
-    else:
-        vocabulary = {token: index for index, token in enumerate(lines)}
-    for token in ("[UNK]", "[CLS]", "[SEP]"):
-        if token not in vocabulary:
-            raise UserError(f"{file} is not a BERT vocabulary: it has no line {token}")
-    # A repeated token leaves a gap in the ids. Fill it, or an added token would reuse an id.
-    gaps = set(range(max(vocabulary.values()))) - set(vocabulary.values())
-    return wordpiece(vocabulary | {f"[gap{index}]": index for index in gaps}, lowercase=True)
-
-
-def _read_bpe(file: Path) -> tokenizers.Tokenizer:
-    if not (merges_file := file.with_name("merges.txt")).is_file():
-        raise UserError(f"{file} needs merges.txt beside it")
-    vocabulary, merges = models.BPE.read_file(str(file), str(merges_file))
-    if not any(token.endswith("</w>") for token in vocabulary):
-        return byte_level(models.BPE(vocabulary, merges))
-    # This is GPT-1's BPE, which lower-cases and marks the end of each word.
-    model = models.BPE(vocabulary, merges, unk_token="<unk>", end_of_word_suffix="</w>")
-    backend = tokenizers.Tokenizer(model)
-    backend.normalizer = normalizers.BertNormalizer(lowercase=True)
-    backend.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-    backend.decoder = decoders.BPEDecoder("</w>")
-    return backend
+    would_strip = normalizer.lowercase and normalizer.strip_accents is None
+    if would_strip and not is_published_lower and has_accents(backend.get_vocab()):
+        normalizer.strip_accents = False  # Lower-casing must keep marks that the vocabulary has.
 
 
 def save_tokenizer(
-    tokenizer: Tokenizer, folder: Path, longest_row: float, has_segments: bool = True
+    tokenizer: Tokenizer,
+    folder: Path,
+    longest_row: float,
+    has_segments: bool = True,
+    fills_masks: bool = False,
 ) -> None:
+    """Write the files with which transformers gives our ids, and truncates at `longest_row`.
+
+    For a model that `fills_masks`, transformers must find the mask token in a text. It then finds
+    the other special tokens there too.
+    """
+    stored, side = json.loads(tokenizer.to_json()), tokenizer.settings.truncation_side
     # The GPTs in transformers would look segment ids up in the token embeddings.
     inputs = ["input_ids", *(["token_type_ids"] if has_segments else []), "attention_mask"]
-    config: dict[str, Any] = {**tokenizer.special_tokens, "model_input_names": inputs}
+    config: dict[str, Any] = {
+        **tokenizer.special_tokens,
+        # BertTokenizer keeps only the vocabulary of tokenizer.json, and builds the rest itself.
+        "tokenizer_class": "BertTokenizer" if _is_bert(tokenizer, stored) else _GENERIC_CLASS,
+        "model_input_names": inputs,
+        "split_special_tokens": not fills_masks,
+        "truncation_side": side,
+    }
+    if tokenizer.is_wordpiece and (normalizer := bert_normalizer(tokenizer.backend)):
+        config |= {key: getattr(normalizer, name) for name, key in backends.NORMALIZER_KEYS.items()}
     if longest_row < math.inf:
-        config["model_max_length"] = longest_row
-    normalizer = tokenizer.backend.normalizer
-    if (
-        tokenizer.is_wordpiece
-        and tokenizer.opener
-        and isinstance(normalizer, normalizers.BertNormalizer)
-    ):
-        config |= {
-            "tokenizer_class": "BertTokenizer",
-            "do_lower_case": normalizer.lowercase,
-            "strip_accents": normalizer.strip_accents,
-            "tokenize_chinese_chars": normalizer.handle_chinese_chars,
+        config["model_max_length"] = int(longest_row)
+        stored["truncation"] = {  # This is for those who use the tokenizers library directly.
+            "direction": side.title(),
+            "max_length": int(longest_row),
+            "strategy": "LongestFirst",
+            "stride": 0,
         }
-    else:
-        config["tokenizer_class"] = "PreTrainedTokenizerFast"
-    (folder / "tokenizer.json").write_text(tokenizer.to_json(), encoding="utf-8")
-    (folder / "tokenizer_config.json").write_text(json.dumps(config, indent=2) + "\n")
+    if stored["model"]["type"] == "Unigram":
+        _demote_control_pieces(stored["model"]["vocab"], tokenizer.control_ids)
+    (folder / "tokenizer.json").write_text(json.dumps(stored, ensure_ascii=False), "utf-8")
+    (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
+
+
+def _is_bert(tokenizer: Tokenizer, stored: dict[str, Any]) -> bool:
+    """Whether BertTokenizer would build the same backend from the config that we write."""
+    normalizer, names = tokenizer.backend.normalizer, tokenizer.special_tokens
+    has_roles = names.keys() >= backends.BERT_TOKENS.keys()
+    if not (has_roles and isinstance(normalizer, normalizers.BertNormalizer)):
+        return False
+    vocabulary = {name: tokenizer.special_ids[role] for role, name in names.items()}
+    theirs = json.loads(backends.bert_backend(vocabulary, names).to_str())
+    return (
+        normalizer.clean_text
+        and all(stored[part] == theirs[part] for part in ("pre_tokenizer", "post_processor"))
+        and stored["model"] | {"vocab": {}} == theirs["model"] | {"vocab": {}}
+    )
+
+
+def _demote_control_pieces(pieces: list[list[Any]], control_ids: set[int]) -> None:
+    """SentencePiece would match "<s>" in a text, unless its characters score better than it."""
+    lowest = min(score for index, (_, score) in enumerate(pieces) if index not in control_ids)
+    for index in control_ids:
+        if index < len(pieces):
+            pieces[index][1] = min(lowest, -1.0) * (len(pieces[index][0]) + 1)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from lit_bert.classes import is_overridden
 from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Batch
 from lit_bert.data.io.labelled import LabelledText
@@ -118,9 +119,11 @@ class Classify(Task[LabelledText]):
 
     def collect_outcomes(self, outputs: Any, batch: Batch) -> list[Any]:
         outcomes = super().collect_outcomes(outputs, batch)
+        # The built-in metrics read only the best score, and thousands would fill the memory.
+        kept = _SCORES_KEPT if is_overridden(type(self), "score", "summarise") else 1
         for record, _ in outcomes:
             if len(scores := record.get("scores", {})) > _SCORES_KEPT:
-                likeliest = heapq.nlargest(_SCORES_KEPT, scores, scores.get)
+                likeliest = heapq.nlargest(kept, scores, scores.get)
                 record["scores"] = {label: scores[label] for label in likeliest}
         return outcomes
 
@@ -134,6 +137,13 @@ class Classify(Task[LabelledText]):
         elif len(labels) == 1:
             labels, problem = ("value",), "regression"
         is_classifier = folder.notes.get("task") == self.name or folder.use == "classify"
+        if is_classifier and folder.problem_type == RegressionHead.hub_problem and len(labels) > 1:
+            if not training:
+                raise UserError(
+                    f"{self.pretrained} has problem_type 'regression' with {len(labels)} outputs; "
+                    "regression supports one"
+                )
+            is_classifier = False
         if not training:
             trained = folder.notes.get("details", {}) if is_classifier else {}
             details = {"problem": problem} | trained
