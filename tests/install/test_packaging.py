@@ -1,17 +1,18 @@
 """What an sdist and a wheel hold, and building with no compiler. Nothing is downloaded."""
 
+import ast
 import sys
 import tarfile
-import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tests.helpers import ROOT
 from tests.install.building import check_main_job, copy_of_source, run
+from tests.install.requirements import FOR_DEVELOPERS, FOR_USERS, PINNED, version_after
 
 BUILD = (sys.executable, "-m", "build", "--no-isolation")
 NO_COMPILER = {"PATH": str(Path(sys.executable).parent), "CXX": "no-such-compiler"}
@@ -30,18 +31,29 @@ def files_under(folder, *names):
     return {path.relative_to(folder).as_posix() for path in found if path.suffix != ".pyc"}
 
 
-def package_names(requirements):
-    return {canonicalize_name(Requirement(requirement).name) for requirement in requirements}
-
-
 def test_every_dependency_is_pinned():
-    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
-    required = settings["build-system"]["requires"] + settings["project"]["dependencies"]
-    for extra in settings["project"]["optional-dependencies"].values():
-        required += extra
-    pins = [line for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line]
-    missing = package_names(required) - package_names(pins)
+    missing = {*FOR_USERS, *FOR_DEVELOPERS} - set(PINNED)
     assert not missing, f"add these to constraints.txt: {', '.join(sorted(missing))}"
+
+
+def test_every_dependency_has_a_lower_bound_that_its_pin_meets():
+    for name, requirement in FOR_USERS.items():
+        assert version_after(">=", requirement) <= PINNED[name]
+        assert PINNED[name] in requirement.specifier
+
+
+def test_every_imported_library_is_a_dependency():
+    """A library that only comes with another one has no lower bound of ours."""
+    imported = set()
+    for path in (ROOT / "lit_bert").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                imported.add(node.module.partition(".")[0])
+    providers = packages_distributions()
+    for module in imported - sys.stdlib_module_names - {"lit_bert"}:
+        assert set(map(canonicalize_name, providers[module])) & set(FOR_USERS), module
 
 
 def test_nothing_is_left_out(source):

@@ -1,0 +1,163 @@
+"""Runs each command once, so that every dependency is used.
+
+test_lower_bounds.py runs this file in its own environment, on the installed package. So it cannot
+use the other tests' helpers or the tools of the `dev` extra.
+"""
+
+import csv
+import json
+from pathlib import Path
+
+import openpyxl
+import pyarrow
+import pyarrow.parquet
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import lit_bert
+from lit_bert.cli.main import main
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+SHAPE = {"layers": 2, "hidden_size": 32, "heads": 2, "ffn_size": 64}
+SMALL = [f"--model.architecture.{name}={value}" for name, value in SHAPE.items()]
+ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true"]
+REVIEWS = ["--data.train", SAMPLES / "reviews_train.tsv", "--data.val", SAMPLES / "reviews_val.tsv"]
+
+
+def command(*arguments):
+    main(list(map(str, arguments)))
+
+
+def fit(run, *options, epochs=1):
+    command("fit", *options, *ON_CPU, *length_and_folder(epochs, run))
+    return json.loads((run / "metrics.json").read_text())
+
+
+def length_and_folder(epochs, run):
+    return ["--trainer.max_epochs", epochs, "--trainer.default_root_dir", run]
+
+
+def predict(run, source, output, *options):
+    files = ["--data.predict", source, "--output", output]
+    command("predict", "--ckpt_path", run / "checkpoints/best.ckpt", *files, *ON_CPU, *options)
+    return output
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    run = tmp_path_factory.mktemp("pretrain")
+    corpus = ["--data.train", SAMPLES / "corpus.txt", "--data.val", SAMPLES / "corpus_val.txt"]
+    lexicon = ["-c", "masking/entity", "--pretraining.masking.lexicon", SAMPLES / "lexicon.txt"]
+    fit(run, "-c", "task/pretrain", *lexicon, *SMALL, *corpus, epochs=2)
+    return run
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory, pretrained):
+    run = tmp_path_factory.mktemp("classify")
+    model = ["--model.pretrained", pretrained, "--model.lr", 5e-3]
+    fit(run, "-c", "task/classify", *model, *REVIEWS, epochs=5)
+    return run
+
+
+def test_info(capsys):
+    command("info")
+    assert "cpu kernels  native" in capsys.readouterr().out
+
+
+def test_help(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        command("fit", "-c", "task/classify", "--help")
+    assert "--data.train" in capsys.readouterr().out
+
+
+def test_a_wrong_option_is_named(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        command("fit", "-c", "task/classify", *REVIEWS, "--model.lr", "fast")
+    assert "model.lr" in capsys.readouterr().err
+
+
+def test_inspect(capsys):
+    command("inspect", "-c", "task/classify", *SMALL, *REVIEWS)
+    assert "negative" in capsys.readouterr().out
+
+
+def test_resume(tmp_path):
+    options = ["-c", "task/classify", *SMALL, *REVIEWS]
+    fit(tmp_path, *options)
+    fit(tmp_path, *options, "--ckpt_path", "last", epochs=2)
+    logs = [csv.DictReader(log.read_text().splitlines()) for log in tmp_path.rglob("metrics.csv")]
+    assert sorted(row["epoch"] for log in logs for row in log if row["val/loss"]) == ["0", "1"]
+
+
+def test_scores_and_report(classifier):
+    checkpoint, data = classifier / "checkpoints/best.ckpt", SAMPLES / "reviews_test.tsv"
+    command("test", "--ckpt_path", checkpoint, "--data.test", data, *ON_CPU)
+    assert json.loads((classifier / "metrics.json").read_text())["test/accuracy"] > 0.8
+    command("report", classifier)
+    assert "negative" in (classifier / "report.html").read_text("utf-8")
+
+
+def test_every_kind_of_table_gives_the_same_predictions(classifier, tmp_path):
+    texts = (SAMPLES / "reviews_new.txt").read_text("utf-8").splitlines()
+    book = openpyxl.Workbook()
+    for text in ["text", *texts]:
+        book.active.append([text])
+    book.save(tmp_path / "new.xlsx")
+    pyarrow.parquet.write_table(pyarrow.table({"text": texts}), tmp_path / "new.parquet")
+    (tmp_path / "new.tsv").write_text("\n".join(["text", *texts]), "gb18030")
+
+    expected = [answer["label"] for answer in lit_bert.load(classifier).predict(texts)]
+    for name in ("new.xlsx", "new.parquet", "new.tsv"):
+        output = predict(classifier, tmp_path / name, tmp_path / f"{name}.jsonl")
+        lines = output.read_text("utf-8").splitlines()
+        assert [json.loads(line)["label"] for line in lines] == expected
+
+
+def test_export(classifier, tmp_path):
+    command("export", classifier, "--output", tmp_path / "export")  # It checks the graph's results.
+    assert (tmp_path / "export/model.onnx").is_file()
+    text = ["房间很干净"]
+    assert lit_bert.load(tmp_path / "export").predict(text) == lit_bert.load(classifier).predict(
+        text
+    )
+
+
+@pytest.mark.parametrize(
+    ("configs", "data", "score"),
+    [
+        (["task/tag", "head/crf"], "entities_{}.txt", "val/f1"),
+        (["task/segment"], "words_{}.txt", "val/f1"),
+        (["task/span"], "questions_{}.jsonl", "val/f1"),
+        (["task/seq2seq"], "titles_{}.tsv", "val/loss"),
+    ],
+)
+def test_the_other_tasks(pretrained, tmp_path, configs, data, score):
+    options = [f"--config={config}" for config in configs]
+    options += [f"--data.{split}={SAMPLES / data.format(split)}" for split in ("train", "val")]
+    run = tmp_path / "run"
+    assert score in fit(run, *options, "--model.pretrained", pretrained)
+    checkpoint, held_out = run / "checkpoints/best.ckpt", SAMPLES / data.format("val")
+    command("test", "--ckpt_path", checkpoint, "--data.test", held_out, *ON_CPU)
+    command("export", run)
+    assert (run / "export/model.onnx").is_file()
+
+
+def test_sweep(tmp_path):
+    search = ["--search", "model.lr=1e-4..1e-2", "--trials", 2, *length_and_folder(1, tmp_path)]
+    command("sweep", "-c", "task/classify", *SMALL, *REVIEWS, *ON_CPU, *search)
+    assert (tmp_path / "best.yaml").is_file()
+    assert len(list(tmp_path.glob("trial-*/metrics.json"))) == 2
+
+
+def test_tensorboard(tmp_path):
+    logger = ["--trainer.logger=TensorBoardLogger", f"--trainer.logger.save_dir={tmp_path}/boards"]
+    fit(tmp_path / "run", "-c", "task/classify", *SMALL, *REVIEWS, *logger)
+    events = next(tmp_path.rglob("events.out.*"))
+    assert EventAccumulator(str(events.parent)).Reload().Scalars("val/accuracy")
+
+
+def test_a_new_task_trains(tmp_path, monkeypatch):
+    command("new-task", "mine", "--output", tmp_path)
+    monkeypatch.chdir(tmp_path / "mine")
+    assert "val/loss" in fit(tmp_path / "run", "-c", "config.yaml")
