@@ -100,12 +100,7 @@ def test_a_reader_comes_in_and_goes_back_out(tmp_path, name):
         assert record["answer"] == pair[1][record["start"] : record["end"]]
 
 
-def test_a_wrong_start_is_repaired_or_reported(tmp_path, monkeypatch):
-    said = []
-    monkeypatch.setattr(
-        "lit_bert.tasks.span.readers.log.warning",
-        lambda text, *values: said.append(text % values),
-    )
+def test_a_wrong_start_is_repaired_or_reported(tmp_path, messages):
     given = [("北京", 0), ("北京", 7), ("nba", -1), ("上海", 2)]
     qas = [
         {"id": f"q{i}", "question": "哪里", "answers": [{"text": t, "answer_start": s}]}
@@ -117,6 +112,7 @@ def test_a_wrong_start_is_repaired_or_reported(tmp_path, monkeypatch):
     questions = list(stream_questions(Source(tmp_path / "squad.json"), labelled=True))
     assert [question.span for question in questions] == [(0, 2), (8, 10), (3, 6), None, None]
     assert [question.answers for question in questions[3:]] == [("上海",), ()]
+    said = [each for each in messages.messages if each.startswith("Warning")]
     assert [
         "2 answers" in said[0],
         "'q1'" in said[0],

@@ -1,28 +1,34 @@
-"""Reads questions about passages from SQuAD's JSON, from flat records, or from a table."""
+"""Reads questions about passages from SQuAD's JSON, flat records, tables, or Label Studio."""
 
-import logging
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import zip_longest
-from typing import Any
+from functools import lru_cache, partial
+from itertools import islice
+from typing import Any, Literal
 
 from lit_bert.data.io.columns import plain_name
-from lit_bert.data.io.records import Record, as_offset, read_records
+from lit_bert.data.io.literals import parse_literal
+from lit_bert.data.io.records import Record, read_records
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.io.table import read_table
+from lit_bert.data.label_studio import LabelledTask, is_label_studio, labelled_tasks
+from lit_bert.data.offsets import MentionFinder
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.errors import UserError
+from lit_bert.tasks.span.answers import StartFinder, answers_in
 
-log = logging.getLogger(__name__)
+QuestionLayout = Literal["squad", "label_studio"]
+NumberedRecords = Iterator[tuple[int, Record]]
+LocatedRecords = Iterator[tuple[str, Record]]
 
+_SAMPLED_RECORDS = 100
 _FIELDS = {
     "question": ("question", "query", "问题", "問題"),
     "context": ("context", "passage", "paragraph", "文章", "段落", "上下文"),
-    "answers": ("answers", "answer", "answertext", "答案"),
-    "answer_start": ("answerstart",),
+    "answers": ("answers", "answer", "answertext", "answerstext", "答案"),
+    "answer_start": ("answerstart", "answersanswerstart"),
     "id": ("id", "qid"),
     "is_impossible": ("isimpossible",),
 }
@@ -43,12 +49,16 @@ class Question:
     span: Span | None = None  # The offsets of the first answer that is found in the context.
 
 
-def stream_questions(source: Source, labelled: bool) -> Iterator[Question]:
+def stream_questions(
+    source: Source, labelled: bool, layout: QuestionLayout | None = None
+) -> Iterator[Question]:
     counts = Counter[str]()
     firsts: dict[str, str] = {}
-    for where, record in _records(source):
+    records, starts = _records(source), StartFinder()
+    layout = layout or _detect(records)
+    for where, record in _LAYOUTS[layout](source, records(), labelled):
         try:
-            question, moved = as_question(record, labelled)
+            question, moved = as_question(record, labelled, starts)
         except BadRow as error:
             source.reject(where, str(error))
             continue
@@ -61,7 +71,7 @@ def stream_questions(source: Source, labelled: bool) -> Iterator[Question]:
     source.note(f"{source}: {counts['all']:,} questions.")
     for issue, warning in _WARNINGS.items():
         if counts[issue]:
-            log.warning("Warning: %s %s. The first: %s.", counts[issue], warning, firsts[issue])
+            source.warn(f"{counts[issue]} {warning}. The first: {firsts[issue]}.")
 
 
 @lru_cache(1024)
@@ -69,33 +79,84 @@ def _field_named(name: str) -> str | None:
     return _FIELD_NAMED.get(plain_name(name))
 
 
-def _records(source: Source) -> Iterator[tuple[str, Record]]:
+def _records(source: Source) -> Callable[[], NumberedRecords]:
     if source.has_records:
-        for line, record in read_records(source):
-            yield from _flatten(source, record, source.where(line))
-        return
+        return partial(read_records, source)
     table = read_table(source, lambda cell: _field_named(cell) is not None)
-    if table.header is None:
-        raise UserError(f"{source} is neither JSON nor a table with columns question and context")
-    for line, cells in table.rows():
-        yield source.where(line), dict(zip(table.header, cells, strict=True))
+    if (header := table.header) is None:
+        raise UserError(
+            f"{source} is neither JSON nor a table with columns question and context; the layouts "
+            f"are {' and '.join(_LAYOUTS)} (--data.layout)"
+        )
+    return lambda: ((line, dict(zip(header, cells, strict=True))) for line, cells in table.rows())
 
 
-def _flatten(source: Source, record: Record, where: str) -> Iterator[tuple[str, Record]]:
+def _detect(records: Callable[[], NumberedRecords]) -> QuestionLayout:
+    for _, record in islice(records(), _SAMPLED_RECORDS):
+        with suppress(BadRow):  # It is reported when the file is read.
+            if is_label_studio(_with_regions(record)):
+                return "label_studio"
+    return "squad"
+
+
+# The layouts. Each yields a flat record for each question, with its location.
+
+
+def _squad(source: Source, records: NumberedRecords, labelled: bool) -> LocatedRecords:
+    for line, record in records:
+        if source.has_records:
+            yield from _flatten(source, record, source.where(line))
+        else:
+            yield source.where(line), record
+
+
+def _flatten(source: Source, record: Record, where: str) -> LocatedRecords:
     """Yield one record for each question. SQuAD nests them in paragraphs, articles and `data`."""
     key = next((key for key in ("data", "paragraphs", "qas") if key in record), None)
     if key is None:
+        source.set_row(record)
         yield where, record
     elif not isinstance(record[key], list) or not all(isinstance(x, dict) for x in record[key]):
         source.reject(where, f"{key!r} must be a list of objects")
     else:
-        shared = {"context": record["context"]} if "context" in record else {}
+        shared = {name: record[name] for name in ("title", "context") if name in record}
         for number, child in enumerate(record[key], 1):
             name = f"{_ITEM_NAMES[key]} {child.get('id', number)!r}"
             yield from _flatten(source, shared | child, f"{where}, {name}")
 
 
-def as_question(record: Record, labelled: bool) -> tuple[Question, bool]:
+def _label_studio(source: Source, records: NumberedRecords, labelled: bool) -> LocatedRecords:
+    """Its template for question answering calls the passage `text`."""
+    finder = MentionFinder(ends="exclusive")
+
+    def parse(task: LabelledTask, line: int) -> tuple[str, Record]:
+        fields = {_field_named(key): value for key, value in task.data.items()}
+        if not isinstance(context := fields.get("context", task.data.get("text")), str):
+            raise BadRow("the context is missing")
+        spans = [span for spans in finder.find(context, task.mentions or []) for span in spans]
+        answers = [{"text": context[start:end], "answer_start": start} for start, end in spans]
+        asked = {"id": fields.get("id", task.id), "question": fields.get("question")}
+        return source.where(line), asked | {"context": context, "answers": answers}
+
+    parsed = source.parsed(records, lambda record, line: (line, _with_regions(record)))
+    return source.parsed(labelled_tasks(source, parsed, labelled), parse)
+
+
+def _with_regions(record: Record) -> Record:
+    """Parse the lists of objects that the CSV export writes into cells."""
+    cells = {key: x for key, x in record.items() if isinstance(x, str) and x.startswith("[{")}
+    return record | {key: parse_literal(cell) or cell for key, cell in cells.items()}
+
+
+_LAYOUTS: dict[QuestionLayout, Callable[[Source, NumberedRecords, bool], LocatedRecords]] = {
+    "squad": _squad,
+    "label_studio": _label_studio,
+}
+
+
+def as_question(
+    record: Record, labelled: bool, starts: StartFinder | None = None
+) -> tuple[Question, bool]:
     """Return the question, and whether its answer was found away from its `answer_start`."""
     fields = {_field_named(str(key)): value for key, value in record.items()}
     for name in ("question", "context"):
@@ -107,40 +168,10 @@ def as_question(record: Record, labelled: bool) -> tuple[Question, bool]:
         return Question(*given), False
     if str(fields.get("is_impossible")).lower() in ("true", "1"):
         return Question(*given, ()), False
-    answers = _answers(fields)
+    answers = answers_in(fields.get("answers"), fields.get("answer_start"), context)
     texts = tuple(text for text, _ in answers)
     for text, start in answers:
-        if span := _locate(text, start, context):
-            moved = start is not None and not context.startswith(text, start)
+        if span := (starts or StartFinder()).locate(text, start, context):
+            moved = start not in (None, span[0] - len(text) + len(text.lstrip()))
             return Question(*given, texts, span), moved
     return Question(*given, texts), False
-
-
-def _answers(fields: dict[Any, Any]) -> list[tuple[str, int | None]]:
-    answers = fields.get("answers")
-    if isinstance(answers, dict) and isinstance(texts := answers.get("text"), list):
-        starts = answers.get("answer_start")
-        pairs = zip_longest(texts, starts[: len(texts)] if isinstance(starts, list) else [])
-        answers = [{"text": text, "answer_start": start} for text, start in pairs]
-    found = []
-    for answer in answers if isinstance(answers, list) else [answers]:
-        if not isinstance(answer, dict):
-            answer = {"text": answer, "answer_start": fields.get("answer_start")}
-        if not isinstance(text := answer.get("text"), str | int | float):
-            raise BadRow("the answer is missing; give an empty answer if the question has none")
-        start = as_offset(answer.get("answer_start"))
-        if str(text).strip():
-            found.append((str(text), start if isinstance(start, int) else None))
-    return found
-
-
-def _locate(text: str, start: int | None, context: str) -> Span | None:
-    """Find the occurrence nearest to `start`. Prefer whole words, and then the same letter case."""
-    wanted = (start or 0) + len(text) - len(text.lstrip())
-    pattern = re.escape(text.strip())
-    if start is not None and start >= 0 and context.startswith(text, start):
-        return wanted, wanted + len(text.strip())
-    for each in (rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])", pattern, f"(?i){pattern}"):
-        if spans := [match.span() for match in re.finditer(each, context)]:
-            return min(spans, key=lambda span: abs(span[0] - wanted))
-    return None

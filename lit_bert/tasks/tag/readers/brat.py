@@ -1,0 +1,87 @@
+"""brat's standoff format, https://brat.nlplab.org/standoff.html: `a.ann` annotates `a.txt`.
+
+Either file stands for the document. If both are among the inputs, it is read with the `.ann` file.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from lit_bert.data.io.source import RECORD_SIZE, TOO_LARGE, BadRow, Source
+from lit_bert.data.offsets import Mention
+from lit_bert.errors import UserError
+from lit_bert.tasks.tag.example import Tagged
+from lit_bert.tasks.tag.readers.conversion import Annotated
+from lit_bert.tasks.tag.readers.documents import Document
+from lit_bert.tasks.tag.readers.file import TaggedFile
+
+_SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
+_FRAGMENT = "[0-9]{1,18} [0-9]{1,18}"
+_TEXT_BOUND = re.compile(rf"T\S*\s+(\S+) ({_FRAGMENT}(?:; ?{_FRAGMENT})*)(?:\s([^\t]*).*)?")
+# Relations, events, attributes, normalizations, notes and equivalences have no spans of their own.
+_OTHER = re.compile(r"[REAMN#*]\S*\s")
+
+
+def fits(file: TaggedFile) -> bool:
+    if (path := file.source.path) is None:
+        return False
+    if path.suffix == ".txt":
+        is_beside_others = len(file.options.paths) > 1 and _has_annotations(path.parent)
+        return path.with_suffix(".ann").is_file() or is_beside_others
+    return path.suffix == ".ann" or path.name in _SETTINGS
+
+
+def _has_annotations(folder: Path) -> bool:
+    return any(path.with_suffix(".txt").is_file() for path in folder.glob("*.ann"))
+
+
+def read(file: TaggedFile) -> Iterator[Annotated]:
+    source, path = file.source, file.source.path
+    if path is not None and path.name in _SETTINGS:
+        return
+    if path is None or path.suffix not in (".ann", ".txt"):
+        raise file.unknown_layout("is not a .txt or an .ann file of brat")
+    texts, annotations = path.with_suffix(".txt"), path.with_suffix(".ann")
+    if path == texts and annotations in file.options.paths:
+        return
+    if not texts.is_file():
+        raise UserError(f"{source} needs its text in {texts}, which is missing")
+    if file.labelled and not annotations.is_file():
+        source.warn(f"{source} has no {annotations.name} beside it, and is left out.")
+        return
+    text = _text(source if path == texts else Source(texts, source.options))
+    if not file.labelled:
+        source.set_row({"file": str(texts)})
+        yield Tagged(text)
+        return
+    lines = source if path == annotations else Source(annotations, source.options)
+    mentions = list(filter(None, lines.parsed(_filled_lines(lines), _mention)))
+    source.skipped |= lines.skipped
+    if not lines.skipped and (text.strip() or mentions):  # A missing entity would be trained as O.
+        yield Document(text, mentions, lines.place, 1, "exclusive")
+
+
+def _text(source: Source) -> str:
+    """Return the text with its own line endings, because the offsets may count them."""
+    with source.text() as stream:
+        text = stream.read(RECORD_SIZE + 1)
+    if len(text) > RECORD_SIZE:
+        raise UserError(f"{source}: {TOO_LARGE}")
+    try:
+        return source.check_text(text)
+    except BadRow as error:
+        raise UserError(f"{source}: {error}") from None
+
+
+def _filled_lines(source: Source) -> Iterator[tuple[int, str]]:
+    return ((number, line.strip()) for number, line in source.lines() if line.strip())
+
+
+def _mention(line: str, number: int) -> Mention | None:
+    if _OTHER.match(line):
+        return None
+    if not (match := _TEXT_BOUND.fullmatch(line)):
+        raise BadRow("expected an annotation of brat, such as 'T1<tab>LOC 0 4<tab>Oslo'")
+    kind, offsets, text = match.groups()
+    pairs = (fragment.split() for fragment in offsets.split(";"))
+    return Mention(tuple((int(start), int(end)) for start, end in pairs), kind, text, number)

@@ -1,0 +1,202 @@
+"""One input of a tagging task: its options, and the samples from which its layout is detected."""
+
+import io
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from lit_bert.config.groups import check_choice, check_range
+from lit_bert.data.io.cells import TableRow, is_filled
+from lit_bert.data.io.columns import TEXT_NAMES, plain_name
+from lit_bert.data.io.delimited import HEADER_SEARCH
+from lit_bert.data.io.literals import parse_literal
+from lit_bert.data.io.records import Record, read_records
+from lit_bert.data.io.source import BadRow, Source
+from lit_bert.data.io.spreadsheet import sheet_rows
+from lit_bert.data.io.table import read_table
+from lit_bert.data.offsets import Ends, OffsetUnit
+from lit_bert.errors import UserError
+from lit_bert.tasks.tag.readers.lines import column_rows, split_cells
+
+TagLayout = Literal[
+    "columns",
+    "word/tag",
+    "segmented",
+    "conllu",
+    "char_position",
+    "sentence_table",
+    "uer",
+    "json",
+    "cells",
+    "doccano",
+    "label_studio",
+    "brat",
+    "spacy",
+    "cmeee",
+    "text",
+]
+
+# The names of fields and columns, in order of preference, in the form that `plain_name` returns.
+WORD_NAMES = ("tokens", "words", "token", "word", "chars", "char", "字", "词", "詞", "字符", "词语")
+TAG_NAMES = (
+    *("tags", "nertags", "labels", "label", "tag", "nertag", "ner", "bio"),
+    *("标签", "標籤", "标注", "標註"),
+)
+SPAN_NAMES = ("entities", "spans", "label", "labels", "实体", "實體")
+
+_OTHER_NAMES = ("annotations", "annotator", "annotationid", "data", "id", "pos")
+_SAMPLED_RECORDS = 100
+_SAMPLED_LINES = 2000
+_SAMPLED_WORDS = 200  # For each line.
+
+
+@dataclass(frozen=True)
+class TagOptions:
+    """How to read a split's files. The fields that may be None are `--data.*` options."""
+
+    layout: TagLayout | None = None
+    text_column: str | None = None
+    tag_column: int | str | None = None
+    known_tags: Collection[str] = ()
+    of_words: bool = False  # True for word segmentation, whose training text needs no tags.
+    offsets: OffsetUnit | None = None
+    ends: Ends | None = None
+    paths: Collection[Path] = ()  # All the files of the split.
+
+    def __post_init__(self) -> None:
+        for name, choices in (("layout", TagLayout), ("offsets", OffsetUnit), ("ends", Ends)):
+            check_choice(f"--data.{name}", getattr(self, name), (*get_args(choices), None))
+        if isinstance(self.tag_column, int):
+            check_range("--data.tag_column", self.tag_column, at_least=2)
+
+
+@dataclass
+class TaggedFile:
+    source: Source
+    labelled: bool
+    options: TagOptions
+
+    @property
+    def tag_column(self) -> int | str | None:
+        return self.options.tag_column if self.labelled else None
+
+    def unknown_layout(self, problem: str) -> UserError:
+        layouts = ", ".join(name for name in get_args(TagLayout) if name != "text")
+        return UserError(f"{self.source} {problem}; --data.layout can name its layout: {layouts}")
+
+    # As lines of cells
+
+    @cached_property
+    def first_rows(self) -> list[TableRow]:
+        return list(islice(column_rows(self.source), _SAMPLED_LINES))
+
+    @cached_property
+    def first_lines(self) -> list[list[str]]:
+        """The first words of each of the first lines. A blank line has none."""
+        lines = (" ".join(cells) for _, cells in self.first_rows)
+        return [line.split(maxsplit=_SAMPLED_WORDS)[:_SAMPLED_WORDS] for line in lines]
+
+    # As records with named fields
+
+    def raw_records(self) -> Iterator[tuple[int, Record]]:
+        """Yield the records, or the rows below a table's header."""
+        self._check_tag_column()
+        if self.source.has_records:
+            return read_records(self.source)
+        table = read_table(self.source, self._is_name, to_predict=not self.labelled)
+        if (header := table.header) is None:
+            raise self.unknown_layout("is neither JSON nor a table with a header of known names")
+        return ((n, dict(zip(header, cells, strict=True))) for n, cells in table.rows())
+
+    def records(self) -> Iterator[tuple[int, Record]]:
+        """Yield the records, with the lists that were saved as text parsed."""
+        return self.source.parsed(self.raw_records(), lambda record, n: (n, _with_lists(record)))
+
+    @cached_property
+    def first_records(self) -> list[Record]:
+        if self.source.has_records:
+            first = [record for _, record in islice(read_records(self.source), _SAMPLED_RECORDS)]
+        else:
+            first = self._first_table_rows
+        records = []
+        for record in first:
+            with suppress(BadRow):  # It is reported when the file is read.
+                records.append(_with_lists(record))
+        return records
+
+    def key(
+        self, record: Record, names: Iterable[str], chosen: int | str | None = None
+    ) -> str | None:
+        """Return the key that an option chose by name or number, or the first of the usual ones."""
+        keys = {plain_name(key): key for key, value in record.items() if value is not None}
+        if not self.source.has_records:
+            keys = {str(number): key for number, key in enumerate(record, 1)} | keys
+        wanted = names if chosen is None else (plain_name(str(chosen)), *names)
+        return next((keys[name] for name in wanted if name in keys), None)
+
+    def field(self, record: Record, names: Iterable[str], chosen: int | str | None = None) -> Any:
+        key = self.key(record, names, chosen)
+        return None if key is None else record[key]
+
+    def _check_tag_column(self) -> None:
+        chosen, records = self.tag_column, self.first_records
+        if chosen is None or not records or (self.source.has_records and isinstance(chosen, int)):
+            return
+        if not any(self.key(record, (), chosen) for record in records):
+            raise UserError(
+                f"--data.tag_column: {self.source} has no column {chosen!r} (it has "
+                f"{', '.join(records[0])})"
+            )
+
+    def _is_name(self, cell: str) -> bool:
+        chosen = (plain_name(str(x or "")) for x in (self.options.text_column, self.tag_column))
+        usual = (*TEXT_NAMES, *WORD_NAMES, *TAG_NAMES, *SPAN_NAMES, *_OTHER_NAMES)
+        name = plain_name(cell)
+        return bool(name) and not name.isdigit() and name in (*usual, *chosen)
+
+    @cached_property
+    def _first_table_rows(self) -> list[Record]:
+        """The rows below a header. Unlike `read_table`, this rejects no line of other layouts."""
+        best: tuple[int, list[Record]] = 0, []
+        for rows in self._possible_tables():
+            for index, header in enumerate(rows[:HEADER_SEARCH]):
+                if (names := sum(map(self._is_name, header))) > best[0]:
+                    body = rows[index + 1 :]
+                    best = names, [dict(zip(header, cells, strict=False)) for cells in body]
+        return best[1]
+
+    def _possible_tables(self) -> Iterator[list[list[str]]]:
+        if self.source.options.header is False:
+            return
+        if self.source.kind == "xlsx":
+            sheet = (cells for _, cells in sheet_rows(self.source))
+            yield list(islice(filter(is_filled, sheet), _SAMPLED_RECORDS))
+            return
+        head = self.source.head()
+        chosen = self.source.options.delimiter
+        for delimiter in [chosen] if chosen else "\t,;":
+            rows = split_cells(io.StringIO(head, newline=""), delimiter)
+            yield list(islice(filter(is_filled, rows), _SAMPLED_RECORDS))
+
+
+def _with_lists(record: Record) -> Record:
+    """Parse the lists that were saved as text. A text stays a text, unless its tags are a list."""
+    texts = {key for key in record if plain_name(key) in (*TEXT_NAMES, "data", "word", "token")}
+    parsed = {key: _parsed(value) for key, value in record.items() if key not in texts}
+    tags = (value for key, value in parsed.items() if plain_name(key) in TAG_NAMES)
+    if any(is_string_list(each) for each in tags):
+        parsed |= {key: _parsed(record[key]) for key in texts}
+    return record | parsed
+
+
+def _parsed(value: Any) -> Any:
+    literal = parse_literal(value) if isinstance(value, str) else None
+    return value if literal is None else literal
+
+
+def is_string_list(items: Any) -> bool:
+    return isinstance(items, list) and bool(items) and all(isinstance(x, str) for x in items)
