@@ -242,6 +242,8 @@ class LitBertCLI(LightningCLI):
         trainer: Any = self.trainer
         if self.command == "fit" and self.folder and not trainer.fast_dev_run:
             self.reserved.enter_context(reserve_run_folder(self.folder))
+        if self.command == "sweep" and (root := self.config.trainer.default_root_dir):
+            self.reserved.enter_context(reserve_run_folder(Path(root).expanduser(), "sweep"))
         writers = (each for each in trainer.callbacks if isinstance(each, PredictionWriter))
         files: list[Path | None] = [file for writer in writers for file in writer.files]
         if self.command == "inspect" and self.config.output:

@@ -57,9 +57,10 @@ class TextRow(Row):
 
 def encode(texts: Sequence[Text], tokenizer: Tokenizer, max_length: int) -> TextRow:
     whole, offsets = zip(*(_tokens(text, tokenizer, max_length + 1) for text in texts), strict=True)
-    kept = truncate(whole, tokenizer.room(max_length, len(texts)))
+    room = tokenizer.room(max_length, len(texts))
+    kept = truncate(whole, room, tokenizer.settings)
     is_cut = sum(map(len, kept)) < sum(map(len, whole))
-    return _row(kept, offsets[-1][: len(kept[-1])], tokenizer, is_cut)
+    return _row(kept, truncate(offsets, room, tokenizer.settings)[-1], tokenizer, is_cut)
 
 
 def encode_windows(

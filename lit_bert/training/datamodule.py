@@ -35,8 +35,8 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import for_masked_lm
 from lit_bert.errors import ResourceError, UserError
 from lit_bert.model.architecture import Architecture
+from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, plain
-from lit_bert.runs.folder import STATE_KEY
 from lit_bert.storage import from_stored
 from lit_bert.training.saving import own_options
 from lit_bert.training.spec import Schema, Spec
@@ -60,7 +60,7 @@ def _seen_by(checkpoint: Mapping[str, Any]) -> SeenData | SeenValidation | None:
     ours = checkpoint[KEY]
     if ours.get("seen_data"):
         return from_stored(SeenData, ours["seen_data"])
-    digest = checkpoint.get("callbacks", {}).get(STATE_KEY, {}).get("scored_on")
+    digest = BestScore.in_checkpoint(checkpoint).scored_on
     return SeenValidation(digest, ours["blueprint"]["max_length"]) if digest else None
 
 
@@ -350,16 +350,13 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             elif self.seen:
                 self._warn_if_changed(self.seen)
 
-    def resume_split(self, stored: Mapping[str, Any]) -> None:
-        if self._resumed is None:
-            self.resume({"datamodule_hyper_parameters": stored, KEY: {}})
-
     def _divide_training_data(self) -> None:
         """The digest is taken now, because the files may be edited while the run goes on."""
-        examples = self.examples("train")
-        digest = resuming.training_digest(self.files("train"), map(self.summarize, examples))
-        self.seen = SeenData(digest, len(examples))
-        self._warn_if_changed(self.seen)
+        if self.seen is None:
+            examples = self.examples("train")
+            digest = resuming.training_digest(self.files("train"), map(self.summarize, examples))
+            self.seen = SeenData(digest, len(examples))
+            self._warn_if_changed(self.seen)
         self._hold_out()
         if self.has_validation and not self.splits["val"].is_given:
             self.seen = self.seen.holding_out(self.groups(self.examples("val")))

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from lit_bert.config.optimizer import Optimization
+from lit_bert.data.tokenization.settings import AS_IN_BERT, TokenizerSettings
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import from_stored
@@ -53,6 +54,7 @@ class Spec(Schema):
             "architecture": asdict(self.architecture),
             "vocab_size": self.vocab_size,
             "tokenizer": self.tokenizer.to_json(),
+            "tokenizer_settings": asdict(self.tokenizer.settings),
             "labels": list(self.labels),
             "paired": self.paired,
             "details": dict(self.details),
@@ -63,7 +65,10 @@ class Spec(Schema):
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Self:
         architecture = Architecture(**plain["architecture"])
-        tokenizer, labels = Tokenizer.from_json(plain["tokenizer"]), tuple(plain["labels"])
+        stored = plain.get("tokenizer_settings")
+        settings = from_stored(TokenizerSettings, stored) if stored else AS_IN_BERT
+        tokenizer = Tokenizer.from_json(plain["tokenizer"], settings)
+        labels = tuple(plain["labels"])
         converted = {"architecture": architecture, "tokenizer": tokenizer, "labels": labels}
         return from_stored(cls, {**plain, **converted})
 
