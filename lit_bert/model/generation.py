@@ -132,6 +132,7 @@ class Search:
     allowed: Tensor  # [vocabulary] bool
     end_id: int | None
     prompt_repeats: bool  # Whether the repetition rules also count the prompt's tokens.
+    unknown_id: int | None = None
 
     def run(self, numbers: Sequence[int]) -> list[list[int]]:
         """Return each prompt's new tokens, without the end token. `numbers` seed the sampling."""
@@ -148,7 +149,13 @@ class Search:
 
     def _constrain(self, logits: Tensor, alive: list[_Hypothesis]) -> Tensor:
         options = self.options
-        logits = logits.masked_fill(~self.allowed, -math.inf)
+        given, logits = logits, logits.masked_fill(~self.allowed, -math.inf)
+        if self.unknown_id is not None:
+            # Where the model expects a character that it cannot write, any other token would derail
+            # the text, and the end token would cut it short.
+            unknown = given[:, self.unknown_id]
+            is_expected = unknown > logits.amax(-1)
+            logits[:, self.unknown_id] = unknown.where(is_expected, logits[:, self.unknown_id])
         penalty = options.repetition_penalty
         n = options.no_repeat_ngram
         if self.end_id is not None and len(alive[0].tokens) < options.min_new_tokens:

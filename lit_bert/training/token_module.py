@@ -9,6 +9,7 @@ from torch import Tensor
 from lit_bert.classes import is_overridden
 from lit_bert.config.groups import check_range
 from lit_bert.data.batch import Batch, batch_of
+from lit_bert.data.tokenization.spelling import Spelling
 from lit_bert.data.tokenization.tokenizer import Ids
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.model.cache import KeyValueCache
@@ -43,12 +44,21 @@ class TokenTask(Task[Example]):
         check_range("--model.label_smoothing", label_smoothing, at_least=0, below=1)
         self.label_smoothing = label_smoothing
         self.head_options = {}
+        self._spelling: tuple[object, Spelling] = None, Spelling()
 
     def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
         return spec, set()
 
     def build(self) -> None:
         self.mlm = LMHead(self.spec.architecture, self.spec.vocab_size)
+
+    @property
+    def spelling(self) -> Spelling:
+        """How the training targets were spaced and cased. Its rules are unpacked only once."""
+        details = self.spec.details
+        if self._spelling[0] is not details:
+            self._spelling = details, Spelling.of(details)
+        return self._spelling[1]
 
     def forward(self, batch: Batch) -> Any:
         """The hidden state that predicts each of `batch.targets`."""
@@ -86,7 +96,8 @@ class TokenTask(Task[Example]):
         allowed = token_mask(tokenizer.ordinary_ids, self.spec.vocab_size, self.device)
         if tokenizer.end_id is not None:
             allowed[tokenizer.end_id] = True
-        search = Search(decoder, options, allowed, tokenizer.end_id, prompt_repeats)
+        unknown_id = tokenizer.special_ids.get("unk_token")
+        search = Search(decoder, options, allowed, tokenizer.end_id, prompt_repeats, unknown_id)
         return search.run(prompts.indices)
 
     def start_decoding(self, prompts: Packed, segment: int, limit: int, cached: bool) -> Decoder:

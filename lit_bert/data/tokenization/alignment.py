@@ -1,8 +1,9 @@
 """Ties tokens to the characters and words that they came from, and cuts texts to fit a row."""
 
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Self
 
 import numpy as np
@@ -30,6 +31,17 @@ class Passage:
         texts = list(dict.fromkeys(texts))
         encoded = zip(texts, tokenizer.encode_with_offsets(texts, limit), strict=True)
         return {text: cls(text, ids, offsets) for text, (ids, offsets) in encoded}
+
+    @classmethod
+    def by_units(cls, text: str, encoder: "UnitEncoder") -> Self:
+        """No token crosses the edge of a unit, and each has the offsets of its whole unit."""
+        edges = np.fromiter(chain.from_iterable(encoder.units.spans(text)), np.int32)
+        ids, lengths = array("i"), array("i")
+        for piece in encoder(text, encoder.units.spans(text)):
+            ids.frombytes(piece.tobytes())
+            lengths.append(len(piece))
+        offsets = np.repeat(edges.reshape(-1, 2), lengths, axis=0)
+        return cls(text, np.array(ids, np.int32), offsets)
 
     def tokens_of(self, span: Span) -> Span | None:
         """The first and the last token. In BPE one character may be several."""

@@ -18,7 +18,7 @@ from lit_bert.data.tokenization.settings import TokenizerSettings
 from lit_bert.errors import UserError
 
 Ids = NDArray[np.int32]
-Offsets = NDArray[np.int64]  # [tokens, 2]: where each token starts and ends in its text.
+Offsets = NDArray[np.int32]  # [tokens, 2]: where each token starts and ends in its text.
 
 _BATCH = 4096  # Texts per call. The library's results take far more memory than the ids.
 _BLOCK = 16_384  # A longer text is tokenized in blocks of this many characters,
@@ -45,7 +45,7 @@ def bert_normalizer(backend: tokenizers.Tokenizer) -> BertNormalizer | None:
 
 
 def _as_arrays(encoding: Encoding) -> tuple[Ids, Offsets]:
-    return np.array(encoding.ids, np.int32), np.array(encoding.offsets, np.int64).reshape(-1, 2)
+    return np.array(encoding.ids, np.int32), np.array(encoding.offsets, np.int32).reshape(-1, 2)
 
 
 class Tokenizer:

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,9 +16,11 @@ from lit_bert.data.objectives.rows import LMRows
 from lit_bert.data.splits import Split
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
+from lit_bert.hub.folder import ModelFolder
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.generation import Generation
 from lit_bert.tasks.pretrain.data import CorpusData, log_size
+from lit_bert.training import writing
 from lit_bert.training.module import Prediction
 from lit_bert.training.spec import Schema, Spec
 from lit_bert.training.token_module import DEFAULT_NEW_TOKENS, TokenTask
@@ -38,7 +41,16 @@ class LMData(CorpusData):
             )
         if options.masking.unit != "token" or options.pairs == "sop":
             log.info("task/lm takes the variant's architecture and optimizer, and masks nothing.")
-        return Schema()
+        return Schema(details=writing.spelling_details(self._sample(), tokenizer))
+
+    def extend_tokenizer(self, tokenizer: Tokenizer, training: bool) -> writing.Extension:
+        lines = (line for _, line in (self._sample() if training else ()))
+        return writing.add_characters(super().extend_tokenizer(tokenizer, training), lines)
+
+    def _sample(self) -> list[tuple[str, str]]:
+        documents = self.examples("train")
+        drawn = (documents[index] for index in writing.shuffled(len(documents)))
+        return writing.sample_of(("", line) for document in drawn for line in document)
 
     def make_rows(self, examples: Sequence[Document], spec: Spec, split: Split) -> Rows:
         if split == "predict":
@@ -57,7 +69,8 @@ class LMData(CorpusData):
                 f"{longest} positions"
             )
         rows = FixedRows()
-        for text in tokenizer.encode(texts):
+        limit = int(min(room + 1, sys.maxsize))
+        for text in (tokenizer.encode_end(each, limit) for each in texts):
             ids = np.array([*tokenizer.opener, *text] or [tokenizer.blank_id], np.int32)
             if len(ids) > room:
                 ids = ids[-int(room) :]
@@ -96,11 +109,21 @@ class LM(TokenTask[Document]):
         return list(map(self.decode, generated, batch.examples, batch.rows))
 
     def decode(self, tokens: list[int], example: Document, row: Row) -> Prediction:
-        continuation = self.spec.tokenizer.decode(tokens, after=row.ids.tolist())
+        tokenizer, prompt = self.spec.tokenizer, row.ids.tolist()
+        before = tokenizer.decode(prompt)
+        whole = before + tokenizer.decode(tokens, after=prompt)
+        continuation = self.spelling.apply(whole, start=len(before))
+        if example[0][-1:].isspace() and not tokenizer.keeps_spaces:
+            continuation = continuation.lstrip()  # The model has not seen the prompt's last space.
         return {"text": example[0] + continuation, "continuation": continuation}
 
     def adapt(self, architecture: Architecture) -> Architecture:
         return replace(architecture, causal=True)
+
+    def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
+        if not training and folder.notes.get("task") == self.name:
+            spec = replace(spec, details=folder.notes.get("details", {}))
+        return spec, set()
 
     def complete_spec(self, spec: Spec) -> Spec:
         return replace(spec, reserved_positions=self.generation.limit(DEFAULT_NEW_TOKENS))

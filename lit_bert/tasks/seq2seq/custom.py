@@ -13,6 +13,7 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.tasks.seq2seq.data import Seq2SeqData, pair_rows, target_details
 from lit_bert.tasks.seq2seq.module import Seq2Seq
+from lit_bert.training import writing
 from lit_bert.training.custom_data import CustomData, Item
 from lit_bert.training.datamodule import Example
 from lit_bert.training.loading import require_own_model
@@ -44,10 +45,16 @@ class GeneratorData(CustomData[Example]):
     def texts(self, item: Item[Example]) -> Sequence[str]:
         return *item.row.texts, item.row.label
 
+    def extend_tokenizer(self, tokenizer: Tokenizer, training: bool) -> writing.Extension:
+        targets = (item.row.label for item in (self.examples("train") if training else ()))
+        return writing.add_characters(super().extend_tokenizer(tokenizer, training), targets)
+
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         schema = super().find_schema(tokenizer)
         pairs = [item.row for item in self.examples("train")]
-        return replace(schema, details={**schema.details, **target_details(pairs, tokenizer)})
+        trained_on = [item.row for item in self.train_and_held_out()[0]]
+        details = target_details(pairs, trained_on, tokenizer)
+        return replace(schema, details={**schema.details, **details})
 
     def make_rows(self, examples: Sequence[Item[Example]], spec: Spec, split: Split) -> FixedRows:
         return pair_rows([item.row for item in examples], spec, split)

@@ -16,6 +16,7 @@ from lit_bert.data.tokenization.alignment import encode_to_truncate, truncate
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.tasks.seq2seq.readers import stream_pairs
+from lit_bert.training import writing
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Details, Schema, Spec
 from lit_bert.training.token_module import DEFAULT_NEW_TOKENS
@@ -29,14 +30,25 @@ class Seq2SeqDetails(Details):
 
 
 @dataclass(kw_only=True)
+class PromptRow(Row):
+    source_text: str
+
+
+@dataclass(kw_only=True)
 class PairRow(Row):
-    prompt: Row  # The row up to where its target begins.
+    prompt: PromptRow  # The row up to where its target begins.
     target_text: str
 
 
-def target_details(pairs: Sequence[LabelledText], tokenizer: Tokenizer) -> dict[str, int]:
+def target_details(
+    pairs: Sequence[LabelledText], trained_on: Sequence[LabelledText], tokenizer: Tokenizer
+) -> dict[str, Any]:
+    """The spelling of the held-out pairs is not learned, or it would raise their scores."""
     targets = tokenizer.encode([str(pair.label) for pair in pairs])
-    return {"longest_target": max(map(len, targets)) + 1}
+    drawn = (trained_on[index] for index in writing.shuffled(len(trained_on)))
+    sample = writing.sample_of((pair.texts[0], str(pair.label)) for pair in drawn)
+    spelling = writing.spelling_details(sample, tokenizer)
+    return {"longest_target": max(map(len, targets)) + 1, **spelling}
 
 
 def source_room(spec: Spec) -> int:
@@ -57,9 +69,10 @@ def pair_rows(pairs: Sequence[LabelledText], spec: Spec, split: Split) -> FixedR
     tokenizer, room, rows = spec.tokenizer, source_room(spec), FixedRows()
     sources = encode_to_truncate([pair.texts[:1] for pair in pairs], tokenizer, room)
     rows.truncated = sum(len(source) > room for (source,) in sources)
-    for source in sources:
+    for source, pair in zip(sources, pairs, strict=True):
         ids, segments = tokenizer.prompt(*truncate(source, room, tokenizer.settings))
-        rows.append(Row(ids, segments, prefix=0 if spec.architecture.causal else len(ids)))
+        prefix = 0 if spec.architecture.causal else len(ids)
+        rows.append(PromptRow(ids, segments, prefix=prefix, source_text=pair.texts[0]))
     if split == "predict":
         return rows
     if rows.truncated:
@@ -72,7 +85,7 @@ def pair_rows(pairs: Sequence[LabelledText], spec: Spec, split: Split) -> FixedR
     return rows
 
 
-def _with_target(prompt: Row, target: Ids, text: str, spec: Spec) -> PairRow:
+def _with_target(prompt: Any, target: Ids, text: str, spec: Spec) -> PairRow:
     start = len(prompt.ids)
     ids = np.append(prompt.ids, [*target, spec.tokenizer.end_id])[: spec.max_length]
     return PairRow(
@@ -95,6 +108,7 @@ class Seq2SeqData(TaskData[LabelledText]):
         *,
         source_column: str | int | None = None,
         target_column: str | int | None = None,
+        add_characters: bool = True,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -102,10 +116,12 @@ class Seq2SeqData(TaskData[LabelledText]):
         Args:
             source_column: The source column, by name or number from 1. By default it is detected.
             target_column: The target column, by name or number from 1. By default it is detected.
+            add_characters: Adds the targets' characters to a WordPiece vocabulary that lacks them.
         """
         super().__init__(**kwargs)
         self.source = None if source_column is None else str(source_column)
         self.target = None if target_column is None else str(target_column)
+        self.add_characters = add_characters
 
     def read(self, source: Source, split: Split) -> Iterator[LabelledText]:
         return stream_pairs(source, self.source, self.target, split != "predict")
@@ -121,8 +137,14 @@ class Seq2SeqData(TaskData[LabelledText]):
     def summarize(self, example: LabelledText) -> ExampleSummary:
         return ExampleSummary(example.texts)
 
+    def extend_tokenizer(self, tokenizer: Tokenizer, training: bool) -> writing.Extension:
+        pairs = self.examples("train") if training and self.add_characters else ()
+        extension = super().extend_tokenizer(tokenizer, training)
+        return writing.add_characters(extension, (str(pair.label) for pair in pairs))
+
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
-        return Schema(details=target_details(self.examples("train"), tokenizer))
+        trained_on, _ = self.train_and_held_out()
+        return Schema(details=target_details(self.examples("train"), trained_on, tokenizer))
 
     def make_rows(self, examples: Sequence[LabelledText], spec: Spec, split: Split) -> FixedRows:
         return pair_rows(examples, spec, split)

@@ -41,13 +41,16 @@ class Seq2Seq(TokenTask[Any]):
         return {"text": text}
 
     def predict_step(self, batch: Batch, batch_idx: int) -> list[Prediction]:
-        return list(map(self.decode, self._write(batch), batch.examples)) if batch.indices else []
+        if not batch.indices:
+            return []
+        return list(map(self.decode, self._write(batch, batch.rows), batch.examples))
 
     def collect_outcomes(self, hidden: Tensor, batch: Batch) -> list[Any]:
         """The batch holds the targets too, so the texts are generated from its prompts alone."""
         rows: list[Any] = batch.rows
-        prompts = collate([row.prompt for row in rows], batch.indices)
-        texts = self._write(self.transfer_batch_to_device(prompts, self.device, 0))
+        prompts = [row.prompt for row in rows]
+        on_device = self.transfer_batch_to_device(collate(prompts, batch.indices), self.device, 0)
+        texts = self._write(on_device, prompts)
         each = zip(texts, batch.examples, rows, strict=True)
         return [(self.decode(text, x), x, (text, row.target_text)) for text, x, row in each]
 
@@ -64,11 +67,12 @@ class Seq2Seq(TokenTask[Any]):
         usual = min(Seq2SeqDetails.of(self.spec).longest_target, spare_positions(self.spec))
         return self.generation.limit(int(usual))
 
-    def _write(self, prompts: Batch) -> list[str]:
+    def _write(self, prompts: Batch, rows: list[Any]) -> list[str]:
         tokenizer = self.spec.tokenizer
         options = replace(self.generation, max_new_tokens=self.target_limit)
         generated = self.generate(prompts, options, tokenizer.second_segment, prompt_repeats=False)
-        return [tokenizer.decode(ids).strip() for ids in generated]
+        each = zip((tokenizer.decode(ids).strip() for ids in generated), rows, strict=True)
+        return [self.spelling.apply(text, row.source_text) for text, row in each]
 
     def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
         return spec if training else replace(spec, details=folder.notes.get("details", {})), set()

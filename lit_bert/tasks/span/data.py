@@ -1,7 +1,8 @@
 """The DataModule of question answering. A row is a question with one window of its passage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from lit_bert.data.batch import Row
 from lit_bert.data.io.source import Source
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
-from lit_bert.data.tokenization.alignment import Passage
+from lit_bert.data.tokenization.alignment import Passage, UnitEncoder
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokenization.units import Units
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
+from lit_bert.storage import from_stored
 from lit_bert.tasks.span.readers import Question, as_question, stream_questions
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Details, Schema, Spec
@@ -27,24 +30,59 @@ START, END = 0, 1  # The values of `Row.targets`.
 _STRIDE = 128
 _LONGEST_QUESTION = 64
 _TRAINING_WINDOWS = 4  # Bounds a batch's memory, however long a passage is.
+_SECTION = 16_384  # Tokens. A longer passage is predicted section by section, for the same reason.
+_SAMPLED_ANSWERS = 1000
+_MISALIGNED = 0.05  # If more answers start or end inside a token, passages are cut into units.
 
 
 @dataclass(kw_only=True)
 class SpanRow(Row):
     passage: Passage
+    further_sections: Callable[[], Iterator[Row]]
+
+
+def _passages(
+    questions: Sequence[Question], tokenizer: Tokenizer, units: Units | None
+) -> dict[str, Passage]:
+    contexts = [question.context for question in questions]
+    if units is None:
+        return Passage.encode(contexts, tokenizer)
+    encoder = UnitEncoder(units, tokenizer)
+    return {text: Passage.by_units(text, encoder) for text in dict.fromkeys(contexts)}
+
+
+def _find_units(questions: Sequence[Question], tokenizer: Tokenizer) -> Units | None:
+    """The units that the answers need, if the tokenizer's own tokens are too coarse for them."""
+    answers = [(each.context, each.span) for each in questions if each.span]
+    sample = answers[:: 1 + len(answers) // _SAMPLED_ANSWERS]
+    passages, misaligned = Passage.encode([text for text, _ in sample], tokenizer), 0
+    for text, (start, end) in sample:
+        if tokens := passages[text].tokens_of((start, end)):
+            first, last = passages[text].characters_of(*tokens)
+            misaligned += first < start or end < last
+    if misaligned <= _MISALIGNED * len(sample):
+        return None
+    return Units().fitted_to((text, [span]) for text, span in answers)
 
 
 class SpanRows:
     def __init__(
-        self, questions: Sequence[Question], spec: Spec, stride: int, training: bool
+        self,
+        questions: Sequence[Question],
+        spec: Spec,
+        stride: int,
+        training: bool,
+        in_sections: bool = False,
     ) -> None:
+        self.in_sections = in_sections
         self.tokenizer = tokenizer = spec.tokenizer
         self.stride = stride
         self.training = training
         # GPT-2 closes a row with nothing, and "no answer" needs a token of its own.
         self.closer = np.array([] if tokenizer.opener else [tokenizer.blank_id], np.int32)
         self.room = tokenizer.room(spec.max_length - len(self.closer), 2)
-        passages = Passage.encode([question.context for question in questions], tokenizer)
+        self.units = SpanDetails.of(spec).passage_units
+        passages = _passages(questions, tokenizer, self.units)
         asked = tokenizer.encode([each.question for each in questions], _LONGEST_QUESTION + 1)
         self.items: list[tuple[Ids, Passage, Span | None, int]] = []
         self.longest_question = longest = min(_LONGEST_QUESTION, self.room // 2)
@@ -62,7 +100,7 @@ class SpanRows:
         return len(self.items)
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
-        question, passage, answer, label = self.items[index]
+        question, passage, answer, _ = self.items[index]
         size = self.room - len(question)
         step = min(self.stride, max(1, size // 2))
         starts = list(range(0, max(0, len(passage.ids) - size) + step, step))
@@ -71,8 +109,17 @@ class SpanRows:
             needed = {starts[min(at // step, len(starts) - 1)] for at in answer or ()}
             drawn = [int(start) for start in random.permutation(starts) if start not in needed]
             starts = sorted([*needed, *drawn][:_TRAINING_WINDOWS])
+        count = _SECTION // size + 1 if self.in_sections else len(starts)
+        first, *others = (starts[at : at + count] for at in range(0, len(starts), count))
+        section = partial(self._section, index, size)
+        further = partial(map, section, others)
+        return SpanRow(**vars(section(first)), passage=passage, further_sections=further)
+
+    def _section(self, index: int, size: int, starts: list[int]) -> Row:
+        """The first window's row, with the others in `more`."""
+        question, passage, answer, label = self.items[index]
         first, *others = (self._window(question, passage, answer, at, size) for at in starts)
-        return SpanRow(**vars(replace(first, more=others, label=label)), passage=passage)
+        return replace(first, more=others, label=label)
 
     def _window(
         self, question: Ids, passage: Passage, answer: Span | None, start: int, size: int
@@ -92,6 +139,11 @@ class SpanDetails(Details):
     stride: int | None = None
     unanswerable: bool = False  # Whether some training questions had no answer.
     longest_answer: int = 0  # In tokens. 99% of the training answers are no longer.
+    units: Mapping[str, Any] | None = None  # The fields of `Units`, if passages are cut into them.
+
+    @property
+    def passage_units(self) -> Units | None:
+        return None if self.units is None else from_stored(Units, self.units)
 
 
 class SpanData(TaskData[Question]):
@@ -128,11 +180,17 @@ class SpanData(TaskData[Question]):
 
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         questions = self.examples("train")
-        lengths = map(len, tokenizer.encode([q.answers[0] for q in questions if q.answers]))
+        answers = [question.answers[0] for question in questions if question.answers]
+        if units := _find_units(questions, tokenizer):
+            encoder = UnitEncoder(units, tokenizer)
+            lengths = [len(Passage.by_units(answer, encoder).ids) for answer in answers]
+        else:
+            lengths = list(map(len, tokenizer.encode(answers)))
         details = {
             "stride": self.stride,
             "unanswerable": any(question.answers == () for question in questions),
             "longest_answer": int(np.percentile([0, *lengths], 99, method="higher")),
+            "units": units and units.to_plain(),
         }
         return Schema(details=details)
 
@@ -141,7 +199,7 @@ class SpanData(TaskData[Question]):
 
     def make_rows(self, examples: Sequence[Question], spec: Spec, split: Split) -> SpanRows:
         stride = self.stride or SpanDetails.of(spec).stride or _STRIDE
-        return SpanRows(examples, spec, stride, training=split == "train")
+        return SpanRows(examples, spec, stride, split == "train", in_sections=split == "predict")
 
     def marked_spans(self, row: Row) -> list[tuple[int, int, str]]:
         at = row.target_positions.tolist()

@@ -4,19 +4,21 @@ One softmax covers the passage tokens of every window, so scores from different 
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_bert import ops
 from lit_bert.data.batch import Batch
 from lit_bert.model.heads import Head
 from lit_bert.model.layers import Linear
 from lit_bert.tasks.span.data import ANSWERABLE, UNANSWERABLE
 from lit_bert.training.spec import Spec
+
+_SEARCHED_AT_ONCE = 16_384  # Tokens. The search holds a score for each start and each length.
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,12 @@ class Windows:
     sources: Tensor  # [tokens]: the number of each in the passage, or -1
     null: Tensor | None  # [windows, 2]: for "no answer", if that is a choice
 
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        nulls = [part.null for part in parts if part.null is not None]
+        logits, sources = [part.logits for part in parts], [part.sources.int() for part in parts]
+        return cls(torch.cat(logits), torch.cat(sources), torch.cat(nulls) if nulls else None)
+
     def loss(self, positions: Tensor, edges: Tensor) -> Tensor:
         """The mean loss of the start and the end. With no positions, there is no answer."""
         logits, possible = self._choices()
@@ -45,33 +53,45 @@ class Windows:
 
     def best(self, longest: int, null_bias: float = 0.0) -> Answer:
         """The likeliest pair that lies in one window, in order, and within `longest` tokens."""
-        longest = min(longest, len(self.sources))
+        starts = range(0, len(self.sources), _SEARCHED_AT_ONCE)
+        pairs = (self._best_pair(start, longest) for start in starts)
+        score, first, last = max(pairs, key=lambda pair: pair[0])
+        null = self._null()[0] if self.null is not None else self.logits.new_full((2,), -math.inf)
+        parts = zip(*(x.split(_SEARCHED_AT_ONCE) for x in (self.logits, self.sources)), strict=True)
+        totals = [logits[sources >= 0].logsumexp(0) for logits, sources in parts]
+        total = torch.stack([*totals, null]).logsumexp(0)
+        if float(null.sum()) + null_bias >= score:
+            return Answer(-1, -1, float((null - total).exp().prod().nan_to_num()))
+        # Where windows overlap, a token's probability is spread over them.
+        start = (self.logits[self.sources == first, 0] - total[0]).exp().sum()
+        end = (self.logits[self.sources == last, 1] - total[1]).exp().sum()
+        return Answer(first, last, float(start * end))
+
+    def _best_pair(self, offset: int, longest: int) -> tuple[float, int, int]:
+        """The score and the tokens of the best answer that starts in one part of the windows."""
+        part = slice(offset, offset + _SEARCHED_AT_ONCE + longest)
+        logits, sources = self.logits[part], self.sources[part]
+        longest = min(longest, len(sources))
 
         def following(x: Tensor) -> Tensor:  # [tokens, longest]
             return F.pad(x, (0, longest - 1), value=-1).unfold(0, longest, 1)
 
-        steps = torch.arange(longest, device=self.sources.device)
-        runs_on = (following(self.sources) - self.sources[:, None] == steps).cummin(1).values
-        scores = self.logits[:, :1] + following(self.logits[:, 1])
-        scores = scores.masked_fill(~runs_on | (self.sources[:, None] < 0), -math.inf)
+        steps = torch.arange(longest, device=sources.device)
+        runs_on = (following(sources) - sources[:, None] == steps).cummin(1).values
+        scores = logits[:, :1] + following(logits[:, 1])
+        scores = scores.masked_fill(~runs_on | (sources[:, None] < 0), -math.inf)
         start, extra = divmod(int(scores.argmax()), longest)
-        logits, possible = self._choices()
-        probs = ops.masked_softmax(logits, possible)
-        null = -math.inf if self.null is None else float(logits[:, -1].sum()) + null_bias
-        if null >= scores[start, extra]:
-            return Answer(-1, -1, float(probs[:, -1].prod()))
-        first = int(self.sources[start])
-        # Where windows overlap, a token's probability is spread over them.
-        starts = probs[0, :-1][self.sources == first]
-        ends = probs[1, :-1][self.sources == first + extra]
-        return Answer(first, first + extra, float(starts.sum() * ends.sum()))
+        return float(scores[start, extra]), int(sources[start]), int(sources[start]) + extra
+
+    def _null(self) -> Tensor:
+        """`[1, 2]`: "no answer", from the window that scores it lowest."""
+        nulls = self.logits.new_zeros(1, 2) if self.null is None else self.null
+        return nulls[nulls.sum(1).argmin(0, keepdim=True)]
 
     def _choices(self) -> tuple[Tensor, Tensor]:
-        """`[2, tokens + 1]`. The last is "no answer", from the window that scores it lowest."""
-        nulls = self.logits.new_zeros(1, 2) if self.null is None else self.null
-        null = nulls[nulls.sum(1).argmin(0, keepdim=True)]
+        """`[2, tokens + 1]`. The last is "no answer"."""
         possible = F.pad(self.sources >= 0, (0, 1), value=self.null is not None)
-        return torch.cat([self.logits, null]).T, possible.expand(2, -1).clone()
+        return torch.cat([self.logits, self._null()]).T, possible.expand(2, -1).clone()
 
 
 class SpanHead(Head):

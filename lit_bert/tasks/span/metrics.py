@@ -1,25 +1,33 @@
 """Exact match and F1 of answers, by the rules of SQuAD and of CMRC 2018."""
 
-import re
 import string
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from functools import cache
 from typing import Any, Literal
 
+import regex
+
+from lit_bert.data.tokenization.scripts import CHARACTER, UNSPACED
 from lit_bert.metrics.scores import Counts, Mistake, Mistakes, Place, Scores, mean
 
 Rules = Literal["squad", "cmrc"]
 
 _ASCII_MARKS = str.maketrans("", "", string.punctuation)
 _CMRC_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
+# The official rules know only English and Chinese. These extend them to other scripts.
+_OTHER_MARKS = regex.compile(r"(?V1)[\p{P}--[\x00-\u024f\u2000-\u206f]]")
+_UNSPACED_CHARACTER = regex.compile(f"((?=[{UNSPACED}]){CHARACTER.pattern})")
+_ARTICLE = regex.compile(r"\b(a|an|the)\b")
 
 
 def _normalize(text: str, rules: Rules) -> str:
+    text = unicodedata.normalize("NFC", text).lower()
     if rules == "cmrc":
-        return text.lower().strip().translate(_CMRC_MARKS)
-    return " ".join(re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_ASCII_MARKS)).split())
+        return text.strip().translate(_CMRC_MARKS)
+    return " ".join(_ARTICLE.sub(" ", _OTHER_MARKS.sub("", text.translate(_ASCII_MARKS))).split())
 
 
 @cache
@@ -30,7 +38,7 @@ def _word_tokenizer() -> Any:
 
 
 def _cmrc_words(text: str) -> list[str]:
-    runs = re.split("([\u4e00-\u9fa5])", text)
+    runs = _UNSPACED_CHARACTER.split(text)
     return [word for run in runs for word in _word_tokenizer().tokenize(run)]
 
 
@@ -38,7 +46,7 @@ def _f1(ours: str, gold: str, rules: Rules) -> float:
     if not (ours and gold):
         return float(ours == gold)
     if rules == "squad":
-        a, b = ours.split(), gold.split()
+        a, b = (" ".join(_UNSPACED_CHARACTER.split(text)).split() for text in (ours, gold))
         return Counts((Counter(a) & Counter(b)).total(), len(a), len(b)).f1
     a, b = _cmrc_words(ours), _cmrc_words(gold)
     return Counts(SequenceMatcher(None, a, b, False).find_longest_match().size, len(a), len(b)).f1

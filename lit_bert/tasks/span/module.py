@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from lit_bert.config.groups import check_choice, check_range
-from lit_bert.data.batch import Batch
+from lit_bert.data.batch import Batch, collate
 from lit_bert.data.tokenization.chinese import is_chinese
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.scores import Scores
@@ -78,7 +78,18 @@ class SpanQA(Task[Question]):
 
     def unbatch(self, logits: Tensor, batch: Batch) -> list[tuple[Windows, int]]:
         """Each question's windows, and its index, which serves if it has no id."""
-        return list(zip(self.head.windows(logits, batch), batch.indices, strict=True))
+        firsts = self.head.windows(logits, batch)
+        whole = map(self._with_sections, firsts, batch.rows, batch.indices)
+        return list(zip(whole, batch.indices, strict=True))
+
+    def _with_sections(self, first: Windows, row: Any, index: int) -> Windows:
+        """Runs the further sections of a very long passage, in turn."""
+        parts = [first]
+        for section in row.further_sections():
+            batch = self.transfer_batch_to_device(collate([section], [index]), self.device, 0)
+            (part,) = self.head.windows(self(batch), batch)
+            parts.append(replace(part, sources=part.sources.int()))  # Half the memory.
+        return first if len(parts) == 1 else Windows.joined(parts)
 
     def decode(self, outputs: tuple[Windows, int], question: Question, row: SpanRow) -> Prediction:
         windows, index = outputs
