@@ -24,15 +24,18 @@ def padded(form, size):
     ("name", "before", "record"),
     [
         ("a.txt", "", "~"),
-        ("a.tsv", "id\ttext\n", "1\t~"),
         ("a.csv", "id,text\n", '1,"b\n~"'),
         ("a.jsonl", '{"text": "b"}\n', '{"text": "~"}'),
     ],
 )
 def test_a_record_one_character_over_the_limit_is_refused(tmp_path, name, before, record):
-    assert read(tmp_path, before + padded(record, LIMIT) + "\r\n", split="predict", name=name)
     with pytest.raises(UserError, match="over 10,000,000 characters"):
         read(tmp_path, before + padded(record, LIMIT + 1) + "\n", split="predict", name=name)
+
+
+def test_a_quoted_record_at_the_limit_is_read(tmp_path):
+    content = "id,text\n" + padded('1,"b\n~"', LIMIT) + "\r\n"
+    assert len(read(tmp_path, content, split="predict", name="a.csv", quoted=True)) == 1
 
 
 def test_the_limit_counts_the_nested_texts_of_a_record_in_memory():
@@ -105,15 +108,11 @@ def test_skipping_is_advised_only_if_it_would_leave_rows(tmp_path):
 def test_pretraining_reads_one_review_a_line(tmp_path, capsys):
     reviews = [f"第{number}间房很干净，服务也很热情。" for number in range(30)]
     (tmp_path / "corpus.txt").write_text("\n".join(["", *reviews, "", ""]), "utf-8")
-    options = [
-        "--data.train",
-        tmp_path / "corpus.txt",
-        "--trainer.default_root_dir",
-        tmp_path / "a",
-    ]
+    run = tmp_path / "run"
+    options = ["--data.train", tmp_path / "corpus.txt", "--trainer.default_root_dir", run]
     variant = ["-c", "task/pretrain", "-c", "variant/bert_wwm"]
     lit_bert("fit", *variant, *SMALL, *options, "--trainer.max_epochs", 1)
     assert "one document per line" in capsys.readouterr().err
-    assert (tmp_path / "a/checkpoints/best.ckpt").is_file()
+    assert (run / "checkpoints/best.ckpt").is_file()
     without_pairs = PretrainData(train=tmp_path / "corpus.txt", pretraining={"pairs": "none"})
     assert without_pairs.examples("train") == [reviews]

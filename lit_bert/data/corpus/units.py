@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
+import regex
 import rjieba
 from numpy.typing import NDArray
 
@@ -17,6 +18,7 @@ from lit_bert.data.corpus.documents import Annotated
 from lit_bert.data.objectives.masking import Marks, Unit
 from lit_bert.data.tokenization.chinese import HAN_CHARACTER, SPACE_IN_CHINESE, UNSPACED_CHARACTER
 from lit_bert.data.tokenization.lexicon import Lexicon, LexiconEntry, read_terms
+from lit_bert.data.tokenization.scripts import MARK, UNSPACED_LETTER
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.data.tokenization.tokens import Tokens, bounds_of, code_points
 
@@ -51,7 +53,8 @@ def mark_units(sentences: Sequence[SentenceUnits], tokens: Tokens) -> Marks:
     """Give each token its `Unit` mark.
 
     A token continues the previous one if both lie in one unit, or in one of the tokenizer's words.
-    In Chinese the tokenizer's words are ignored, because they are characters or whole clauses.
+    In Chinese, Japanese and Thai the tokenizer's words are ignored, because they are characters or
+    whole clauses. A combining mark still stays with its letter.
     """
     if tokens.bounds[-1] == 0:
         return np.empty(0, np.uint8)
@@ -70,8 +73,10 @@ def mark_units(sentences: Sequence[SentenceUnits], tokens: Tokens) -> Marks:
     )
     last = np.maximum(first, ends - 1)
 
-    units, spaced = np.cumsum(~continues), ~_matches(UNSPACED_CHARACTER, codes)
-    same_word = tokens.shares_word() & spaced[first[1:]] & spaced[last[:-1]]
+    units = np.cumsum(~continues)
+    spaced = ~(_matches(UNSPACED_CHARACTER, codes) | _matches(UNSPACED_LETTER, codes))
+    same_word = spaced[first[1:]] & spaced[last[:-1]] | _matches(MARK, codes)[first[1:]]
+    same_word &= tokens.shares_word()
     unit_starts = np.flatnonzero(np.r_[True, (units[first[1:]] > units[last[:-1]]) & ~same_word])
     marks = np.full(len(starts), Unit.CONTINUES, np.uint8)
     token_kinds = np.maximum(kinds[first], kinds[last]).clip(min=Unit.TOKEN)
@@ -79,7 +84,9 @@ def mark_units(sentences: Sequence[SentenceUnits], tokens: Tokens) -> Marks:
     return marks
 
 
-def _matches(character: re.Pattern[str], codes: NDArray[np.uint32]) -> NDArray[np.bool_]:
+def _matches(
+    character: re.Pattern[str] | regex.Pattern[str], codes: NDArray[np.uint32]
+) -> NDArray[np.bool_]:
     table = np.bincount(codes).astype(bool)
     distinct = np.flatnonzero(table)
     table[distinct] = [bool(character.match(chr(code))) for code in distinct.tolist()]
@@ -103,7 +110,8 @@ class UnitFinder:
         """Everything that affects the units that are found."""
         lists = (self.words, self.entity_terms, self.phrase_terms)
         terms = repr([[astuple(term) for term in each] for each in lists])
-        return [self.masking.unit == "entity", self.masking.segmented, terms, version("rjieba")]
+        versions = [version("rjieba"), version("regex"), UNSPACED_LETTER.pattern]
+        return [self.masking.unit == "entity", self.masking.segmented, terms, *versions]
 
     def __getstate__(self) -> dict[str, object]:
         lazy = ("segmenter", "entities", "phrases")

@@ -45,6 +45,10 @@ class ListCell(str):
         return cell
 
 
+class Choices(ListCell):
+    """The labels of a row, from a tool that writes a list even where a row can only have one."""
+
+
 def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return repair_text(value)
@@ -55,6 +59,9 @@ def as_cell(value: Any) -> str:
     if isinstance(value, list):
         items = list(map(as_cell, value))
         return ListCell.of(items) if all(type(item) is str for item in items) else NestedCell()
+    if isinstance(value, dict) and value.keys() == {"choices"}:  # As Label Studio writes them.
+        inner = as_cell(value["choices"])
+        return Choices.of(inner.items) if isinstance(inner, ListCell) else NestedCell()
     return NestedCell() if isinstance(value, Mapping | bytes) else str(value)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from lit_bert.data.io.cells import AbsentCell, ListCell, NestedCell, NullCell
+from lit_bert.data.io.options import as_typed
 from lit_bert.data.io.source import BadRow
 from lit_bert.data.io.table import Table
 from lit_bert.errors import UserError
@@ -31,7 +32,10 @@ _PAIR_NAMES = (
 _ID_NAMES = ("id", "idx", "index", "uid", "qid", "guid", "编号", "編號", "序号", "序號")
 _KNOWN_NAMES = {*_ID_NAMES, *_LABEL_NAMES, *TEXT_NAMES, *(n for pair in _PAIR_NAMES for n in pair)}
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
-_CODE = re.compile(r"[A-Za-z_-]*\d[\w:/-]*", re.ASCII)  # Such as user17.
+_TOKEN = re.compile(r"[!-~]+")  # ASCII without spaces.
+_ID_ENDING = re.compile(r"(?i:[\W_](?:id|uuid|url))$|[^\WA-Z]I[Dd]$|[^\0-\x7f]id$|[编編][号號]$")
+
+FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,11 @@ def first_named(table: Table, usual: Sequence[str]) -> int | None:
 
 def content_columns(table: Table) -> list[int]:
     header = table.header or [""] * table.width
-    columns = [index for index, name in enumerate(header) if plain_name(name) not in _ID_NAMES]
+    columns = [
+        index
+        for index, name in enumerate(header)
+        if plain_name(name) not in _ID_NAMES and name not in table.never_guessed
+    ]
     if len(columns) < 2:
         return columns
     return [index for index in columns if not _are_ids(table.first_values(index))] or columns
@@ -176,7 +184,21 @@ def _find_label(
     for candidates in (matching, repeating if texts else [], short, numeric, scores, shorter):
         if len(candidates) == 1:
             return candidates[0]
-    raise unclear(table, "the label", "--data.label_column")
+    error = unclear(table, "the label", "--data.label_column")
+    if len(flags := flag_columns(table)) > 1:
+        raise UserError(f"{error}; {flags_advice(table, flags)}")
+    raise error
+
+
+def flag_columns(table: Table) -> list[int]:
+    """Return the columns of 0 and 1, or of true and false."""
+    values = {i: {c.strip().lower() for c in table.column(i)} for i in content_columns(table)}
+    return [i for i in values if values[i] <= FLAGS.keys() and any(map(FLAGS.get, values[i]))]
+
+
+def flags_advice(table: Table, flags: Sequence[int]) -> str:
+    names: list[str | int] = [table.header[index] if table.header else index + 1 for index in flags]
+    return f"for a label in each 0/1 column, set --data.label_column {as_typed(names)}"
 
 
 def _looks_like_labels(column: list[str], longest: float) -> bool:
@@ -194,17 +216,37 @@ def _are_ids(column: list[str]) -> bool:
 
 
 def _guess_texts(table: Table, label: int | None) -> list[int]:
-    """Drop columns of numbers, then of codes, then of repeated values. The rest are texts."""
+    """Drop columns of numbers, then of ids, then of repeated values. The rest are texts."""
     others = [index for index in content_columns(table) if index != label]
     if len(others) > 1:
         others = [i for i in others if not _is_numeric(table.column(i))]
     if len(others) > 1:
-        others = [i for i in others if not all(map(_CODE.fullmatch, table.column(i)))] or others
+        names = table.header or [""] * table.width
+        worded = [i for i in others if has_words(table.column(i))] or others
+        others = [i for i in worded if not _ID_ENDING.search(names[i])] or worded
     if len(others) > 2:
         others = [i for i in others if len(set(table.column(i))) * 10 > len(table.sample)]
     if len(others) not in (1, 2):
         raise unclear(table, "text", "--data.text_columns")
     return others
+
+
+def has_words(column: list[str]) -> bool:
+    """Whether a column may be text, rather than numbers, dates or ids."""
+    filled = [cell for each in column if (cell := each.strip())]
+    are_dates = all(_DATE.match(cell) and len(cell) < 36 for cell in filled)
+    return not (_is_numeric(filled) or are_dates or are_codes(filled))
+
+
+def are_codes(column: list[str]) -> bool:
+    """Whether the values are ids: single words that mostly have digits, or all have one length."""
+    cells = [cell for each in column if (cell := each.strip())]
+    if _is_numeric(cells) or not all(map(_TOKEN.fullmatch, cells)):
+        return False
+    sizes = set(map(len, cells))
+    have_one_size = len(sizes) == 1 and min(sizes) >= 5 and len(set(cells)) >= 5
+    odd = sum(bool(re.search(r"\d|://|\w@\w", cell)) for cell in cells)
+    return have_one_size or odd * 2 > len(cells)
 
 
 def _mean_length(column: list[str]) -> float:

@@ -25,6 +25,7 @@ BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
 }
 _BLOCK = 1 << 16
+_SURE_BYTES = 100  # With fewer bytes that are not ASCII, chardet is often wrong.
 _LONGEST_WORD = 10_000_000
 _FROM_ZERO = bytes(range(ord("0"), 256))
 
@@ -47,6 +48,25 @@ def find_encoding(stream: IO[bytes]) -> str | None:
     encoding = _detect(b"".join(dict.fromkeys(words)))
     # chardet has one model for both kinds of Big5, which differ only in rare characters.
     return "cp950" if encoding == "big5hkscs" and _is_valid(stream, "cp950") else encoding
+
+
+def doubtful_readings(stream: IO[bytes], guess: str) -> dict[str, list[str]]:
+    """Return the file's first words in the guessed encoding and in each Chinese one that fits.
+
+    The result is empty unless the file has too few words for a sure guess, as when only its labels
+    are Chinese.
+    """
+    words = list(dict.fromkeys(_non_ascii_words(stream)))
+    runs = {run for word in words for run in re.findall(rb"[\x80-\xff]+", word)}
+    if sum(map(len, runs)) >= _SURE_BYTES:
+        return {}
+    readings: dict[str, list[str]] = {}
+    for encoding in (guess, "gb18030", "cp950"):
+        read = [word.decode(encoding, MARK_INVALID).strip() for word in words]
+        if encoding == guess or not (INVALID in "".join(read) or read in readings.values()):
+            readings[encoding] = read
+    shown = {name: [word[:20] for word in read[:5]] for name, read in readings.items()}
+    return shown if len(shown) > 1 else {}
 
 
 def _detect(sample: bytes) -> str:

@@ -27,6 +27,9 @@ _QUOTED = r'"(?:[^"]|"")*+"'
 _CELL = rf'(?>{_QUOTED}|[^"\t\r\n]*+)'  # A cell is fully quoted, or has no quotes.
 _SPREADSHEET_ROW = re.compile(rf"(?:{_CELL}\t)*+{_CELL}[\r\n]*")
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons"}
+# Delimiters that are rare in prose. Only the first kind shows that a file to predict is a table.
+_SURE_MARKS = ("_!_", "|||", "<sep>", "<SEP>", "\x01")
+_MARKS = (*_SURE_MARKS, "||", "::", "###", "@@@", "$$$")
 _CSV_FIELD = re.compile(rf"(?m)^{_QUOTED}(?=[,;])|(?<=[,;]){_QUOTED}(?=[,;]|\r?$)")
 _MOST_REREADS = 100_000  # In lines. Without a limit, skipping could take quadratic time.
 _HINT = "if quotes are plain text in this file, set --data.quoted false"
@@ -56,6 +59,8 @@ def find_dialect(source: Source, is_name: NameTest) -> Dialect:
     head = source.head()
     hint = re.match(r'sep=([^"\r\n])[\r\n]', head)
     delimiter = options.delimiter or (hint[1] if hint else _find_delimiter(source, head, is_name))
+    if len(delimiter) > 1:
+        return Dialect(delimiter, quoted=False)
     rows = _split(head, delimiter, quoted=True)
     spaced = sum(len(cells) > 1 and all(c[:1] == " " for c in cells[1:]) for cells in rows)
     if (quoted := options.quoted) is None:
@@ -76,13 +81,26 @@ def shows_columns(source: Source, is_name: NameTest) -> bool:
     if source.options.describe_a_table or source.suffix in (".csv", ".tsv"):
         return True
     head = source.head()
+    if _find_mark(head, _SURE_MARKS):
+        return True
     widths = set(map(len, _split(head, "\t", quoted=False)))
-    has_names = any(_has_header(_split(head, each, quoted=True), is_name) for each in _NAMES)
+    marks = (each for each in (*_NAMES, *_MARKS) if each in head)
+    has_names = any(_has_header(_split(head, each, quoted=True), is_name) for each in marks)
     return has_names or (len(widths) == 1 and widths != {1})
+
+
+def _find_mark(head: str, marks: Sequence[str]) -> str | None:
+    """Return a rare delimiter that nearly all lines have equally often, with any spaces around."""
+    for mark in marks:
+        if mark in head and _regularity(_split(head, mark, quoted=False)) >= 0.9:
+            return f" {mark} " if head.count(f" {mark} ") == head.count(mark) else mark
+    return None
 
 
 def _split(head: str, delimiter: str, quoted: bool) -> list[list[str]]:
     lines = [line for line in re.split("[\r\n]", head) if line.strip()]
+    if len(delimiter) > 1:
+        return [line.split(delimiter) for line in lines]
     quoting: Literal[0, 3] = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return list(csv.reader(lines, delimiter=delimiter, quoting=quoting))
 
@@ -110,6 +128,8 @@ def _find_delimiter(source: Source, head: str, is_name: NameTest) -> str:
     if not is_csv and _regularity(_split(_CSV_FIELD.sub("_", head), "\t", quoted=False)) >= 0.5:
         return "\t"
     best = max(splits, key=lambda each: _regularity(splits[each]))
+    if mark := _find_mark(head, _SURE_MARKS if _regularity(splits[best]) == 1 else _MARKS):
+        return mark
     first = splits[best][0] if splits[best] else []
     has_one_column = len(first) == 1 and (source.suffix == ".tsv" or is_name(first[0]))
     if _regularity(splits[best]) and not has_one_column:

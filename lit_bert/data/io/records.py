@@ -40,6 +40,11 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
     return source.parsed(enumerate(rows, 1), lambda row, n: (n, _with_class_names(*row)))
 
 
+def first_record(source: Source) -> Record:
+    """Return the first record, to tell the layout from. It is empty if there is none."""
+    return next((record for _, record in _records(source)), {})
+
+
 def _as_record(value: Any) -> Record:
     if isinstance(value, str):
         return {"text": value}

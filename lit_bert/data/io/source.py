@@ -143,8 +143,21 @@ class Source:
                 f"{self} looks like Japanese in EUC-JP or in GBK; set --data.encoding euc_jp or gbk"
             )
         if found not in decoding.BYTE_ORDER_MARKS.values():
-            self.note(f"Reading {self} as {found} (--data.encoding overrides this).")
+            self._report_guess(found)
         return found
+
+    def _report_guess(self, encoding: str) -> None:
+        with self.open() as stream:
+            is_wide = encoding.startswith("utf-16")
+            readings = {} if is_wide else decoding.doubtful_readings(stream, encoding)
+        if not readings:
+            self.note(f"Reading {self} as {encoding} (--data.encoding overrides this).")
+            return
+        guess, *others = (f"{name} gives {' '.join(x)!r}" for name, x in readings.items())
+        self.warn(
+            f"{self} has too few words to be sure of its encoding. It is read as {encoding}: "
+            f"{guess}, but {' and '.join(others)}. Set --data.encoding to choose."
+        )
 
     # Reading
 

@@ -3,16 +3,24 @@
 import random
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from statistics import median
 
 from lit_bert.data.io import delimited
-from lit_bert.data.io.cells import PLAIN_NUMBER, AbsentCell, TableRow, as_cell, is_filled, is_nested
+from lit_bert.data.io.cells import (
+    PLAIN_NUMBER,
+    AbsentCell,
+    Choices,
+    TableRow,
+    as_cell,
+    is_filled,
+    is_nested,
+)
 from lit_bert.data.io.delimited import HEADER_SEARCH, NameTest, shows_columns, usual_width
-from lit_bert.data.io.records import read_records, warn_of_unread_rows
+from lit_bert.data.io.records import Record, read_records, warn_of_unread_rows
 from lit_bert.data.io.source import COLUMNS, TOO_WIDE, BadRow, Source, every_row_is_bad
 from lit_bert.data.io.spreadsheet import sheet_rows
 from lit_bert.errors import UserError
@@ -29,6 +37,8 @@ class Table:
     width: int
     rows: Callable[[], Iterator[TableRow]]
     form: str = ""  # Describes the guessed format, for messages.
+    never_guessed: Collection[str] = ()  # The names of columns that are known to hold no text.
+    word_lists: Sequence[str] = ()  # The fields that are not columns, as they hold lists of words.
 
     @cached_property
     def sample(self) -> list[list[str]]:
@@ -54,8 +64,8 @@ class Table:
 def read_table(source: Source, is_name: NameTest, to_predict: bool = False) -> Table:
     """Read a table. With `to_predict`, it may be plain lines, and rows of empty cells are kept."""
     if source.has_records:
-        table = _table_from_records(source, is_name)
-    elif source.kind == "xlsx":
+        return table_of_records(source, is_name, partial(read_records, source))
+    if source.kind == "xlsx":
         raw = _RawTable(source, partial(sheet_rows, source), "a workbook", to_predict)
         table = raw.table(is_name)
     elif source.options.format == "lines" or (to_predict and not shows_columns(source, is_name)):
@@ -78,15 +88,29 @@ def _no_rows(source: Source, otherwise: str = "is empty") -> UserError:
 
 def _shortened(cells: list[str]) -> list[str]:
     """Shorten long texts for the sample. A list of labels must stay whole."""
-    return [c[:_SAMPLED_CHARACTERS] if type(c) is str and not c.endswith("]") else c for c in cells]
+    return [
+        cell[:_SAMPLED_CHARACTERS] if type(cell) is str and cell[-1:] not in "])}" else cell
+        for cell in cells
+    ]
 
 
-def _table_from_records(source: Source, is_name: NameTest) -> Table:
+def header_words(source: Source) -> set[str]:
+    """Return the cells of a text file's first lines, whatever its delimiter, to tell its layout."""
+    lines = re.split("[\r\n]+", source.head(), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
+    return {cell.strip('" ') for line in lines for cell in re.split("[\t,;]", line)}
+
+
+def table_of_records(
+    source: Source, is_name: NameTest, records: Callable[[], Iterator[tuple[int, Record]]]
+) -> Table:
     keys: dict[str, None] = {}
     nested: set[str] = set()
-    for number, record in islice(read_records(source), _SAMPLE_ROWS):
+    word_lists: set[str] = set()
+    for number, record in islice(records(), _SAMPLE_ROWS):
         keys |= dict.fromkeys(record)
-        nested |= {key for key in record if is_nested(as_cell(record[key]))}
+        cells = {key: cell for key in record if is_nested(cell := as_cell(record[key]))}
+        nested |= {key for key in cells if not isinstance(cells[key], Choices)}
+        word_lists |= {key for key in cells if any(map(str.isalpha, cells[key]))}
         if len(keys) > COLUMNS:
             raise UserError(f"{source.where(number)}: {TOO_WIDE}")
     if not keys:
@@ -95,17 +119,19 @@ def _table_from_records(source: Source, is_name: NameTest) -> Table:
     if not header:
         raise UserError(f"{source} has no field that holds plain text in every record")
 
-    (number, record), *others = islice(read_records(source), 2)
+    (number, record), *others = islice(records(), 2)
     if source.kind == "json" and not others:  # A single object may be a wrapper around the rows.
         for key in (key for key in record if key not in header):
             warn_of_unread_rows(source, number, key, record[key])
 
     def rows() -> Iterator[TableRow]:
-        for number, record in read_records(source):
+        for number, record in records():
+            source.set_row(record)
             cells = [as_cell(record[key]) if key in record else AbsentCell() for key in header]
             yield number, cells
 
-    return Table(source, header, len(header), rows)
+    unread = [key for key in keys if key in word_lists and key not in header]
+    return Table(source, header, len(header), rows, word_lists=unread)
 
 
 @dataclass

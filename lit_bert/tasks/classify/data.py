@@ -12,15 +12,26 @@ import numpy as np
 from lit_bert.config.groups import check_choice
 from lit_bert.data.batch import Row
 from lit_bert.data.io.columns import Columns
-from lit_bert.data.io.labelled import LabelledText, stream_examples
+from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
-from lit_bert.data.tokenization.alignment import truncate
+from lit_bert.data.tokenization.alignment import encode_to_truncate, truncate
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
-from lit_bert.tasks.classify.problems import Problem, find_labels, find_problem, labels_of, value_of
+from lit_bert.tasks.classify.problems import (
+    Problem,
+    as_whole_number,
+    find_labels,
+    find_problem,
+    labels_of,
+    value_of,
+    without_labels,
+)
+from lit_bert.tasks.classify.readers import ClassifyLayout, read_file
+from lit_bert.tasks.classify.readers.folders import ClassFolders, find_folders
+from lit_bert.tasks.classify.readers.request import ReadRequest
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Details, Schema, Spec, unknown_label
 
@@ -32,6 +43,7 @@ class ClassifyDetails(Details):
     problem: Problem = "single_label"
     mean: float = 0.0  # Of the training values, in regression.
     std: float = 1.0
+    whole_files: bool = False  # Whether each training text was a file.
 
 
 def problem_of(schema: Schema) -> Problem:
@@ -46,6 +58,8 @@ class LabelReader:
         self.problem = problem_of(schema)
         self.quiet = quiet
         self.numbers = {label: index for index, label in enumerate(schema.labels)}
+        self._labels = set(schema.labels)
+        self._spellings = {as_whole_number(label): label for label in schema.labels}
 
     def __call__(self, example: LabelledText) -> Sequence[float] | None:
         paired, texts = self.schema.paired, len(example.texts)
@@ -56,7 +70,14 @@ class LabelReader:
             return None
         if self.problem == "regression":
             return [value_of(example)]
-        return [self._number(name, example) for name in labels_of(example, self.problem)]
+        return [self._number(name, example) for name in self.names(example)]
+
+    def names(self, example: LabelledText) -> list[str]:
+        """The example's labels, with 1 and 1.0 spelled as the model spells them."""
+        return [
+            name if name in self._labels else self._spellings.get(as_whole_number(name), name)
+            for name in labels_of(example, self.problem)
+        ]
 
     def _number(self, name: str, example: LabelledText) -> int:
         """A model from the hub may have the label POSITIVE where its data has 1 or positive."""
@@ -81,8 +102,8 @@ class ClassifyRows:
         counts = {len(example.texts) for example in examples}
         self.room = {count: spec.tokenizer.room(spec.max_length, count) for count in counts}
         self.labels = list(map(read, examples))
-        encoded = iter(spec.tokenizer.encode([text for e in examples for text in e.texts]))
-        self.texts = [[next(encoded) for _ in example.texts] for example in examples]
+        texts = [example.texts for example in examples]
+        self.texts = encode_to_truncate(texts, spec.tokenizer, spec.max_length)
         self.truncated = sum(sum(map(len, each)) > self.room[len(each)] for each in self.texts)
 
     def __len__(self) -> int:
@@ -94,7 +115,9 @@ class ClassifyRows:
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
         texts, label = self.texts[index], self.labels[index]
-        ids, segments, _ = self.spec.tokenizer.join(*truncate(texts, self.room[len(texts)]))
+        tokenizer = self.spec.tokenizer
+        kept = truncate(texts, self.room[len(texts)], tokenizer.settings)
+        ids, segments, _ = tokenizer.join(*kept)
         if label is None or self.problem == "single_label":
             return Row(ids, segments, IGNORE if label is None else int(label[0]))
         if self.problem == "regression":
@@ -103,8 +126,8 @@ class ClassifyRows:
         return Row(ids, segments, 0, values=flags.astype(float))
 
 
-def _names(columns: str | int | list[str | int] | None) -> list[str]:
-    return [str(name) for name in ([columns] if isinstance(columns, str | int) else columns or [])]
+def _names(given: str | int | Sequence[str | float] | None) -> list[str]:
+    return [str(name) for name in ([given] if isinstance(given, str | int) else given or [])]
 
 
 class ClassifyData(TaskData[LabelledText]):
@@ -114,6 +137,8 @@ class ClassifyData(TaskData[LabelledText]):
         text_columns: str | int | list[str | int] | None = None,
         label_column: str | int | list[str | int] | None = None,
         problem: Problem | None = None,
+        layout: ClassifyLayout | None = None,
+        drop_labels: str | int | list[str | int | float] | None = None,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -124,20 +149,57 @@ class ClassifyData(TaskData[LabelledText]):
             label_column: The label column, by name or number. For multi-label data, a list of
                 0/1 columns.
             problem: The kind of labels. By default it is detected from the training data.
+            layout: The layout of the files. By default it is detected.
+            drop_labels: Leaves out the rows that have one of these labels, such as '["-", -1]'.
         """
         super().__init__(**kwargs)
         texts, labels = _names(text_columns), _names(label_column)
         if len(texts) > 2:
             raise UserError(f"--data.text_columns takes one or two columns, not {len(texts)}")
         check_choice("--data.problem", problem, (*get_args(Problem), None))
+        check_choice("--data.layout", layout, (*get_args(ClassifyLayout), None))
         self.columns = Columns(texts, next(iter(labels), None), labels if len(labels) > 1 else [])
         self.problem = problem
+        self.layout = layout
+        self.drop_labels = _names(drop_labels)
+        self._folders: dict[Split, ClassFolders | None] = {}
         self._label_reader = LabelReader(self.schema)
 
     def read(self, source: Source, split: Split) -> Iterator[LabelledText]:
         problem = self.problem or self.schema.details.get("problem")
         labelled = split != "predict"
-        return stream_examples(source, self.columns, self.schema.labels, labelled, problem)
+        if source.path and (folders := self._class_folders(split)):
+            return folders.read(source, labelled)
+        if self.layout == "folders":
+            raise UserError(f"--data.layout folders cannot be used for {source}")
+        request = ReadRequest(self.columns, self.schema.labels, labelled, problem)
+        return read_file(source, self.layout, request)
+
+    def _class_folders(self, split: Split) -> ClassFolders | None:
+        """This layout shows only in all of a split's files together."""
+        if split not in self._folders:
+            is_given = self.layout == "folders"
+            is_open = is_given or not (self.layout or self.columns.label or self.columns.texts)
+            whole_files = ClassifyDetails.of(self.schema).whole_files
+            inputs, known = self.splits[split], self.schema.labels
+            found = find_folders(inputs, split, known, is_given, whole_files) if is_open else None
+            self._folders[split] = found
+        return self._folders[split]
+
+    def load(self, split: Split) -> Sequence[LabelledText]:
+        examples = super().load(split)
+        if split == "predict" or not self.drop_labels:
+            return examples
+        if not (kept := without_labels(examples, self.drop_labels)):
+            raise UserError(f"--data.{split}: every row has a label in --data.drop_labels")
+        dropped = f"{len(examples) - len(kept):,} of {len(examples):,}"
+        log.info("--data.%s: leaving out %s rows (--data.drop_labels).", split, dropped)
+        return kept
+
+    def reset(self) -> None:
+        if self._spec is not None:
+            self._folders = {}
+        super().reset()
 
     def parse(self, item: Any) -> LabelledText:
         texts = (item,) if isinstance(item, str) else item
@@ -152,13 +214,16 @@ class ClassifyData(TaskData[LabelledText]):
     def summarize(self, example: LabelledText) -> ExampleSummary:
         if example.label is None:
             return ExampleSummary(example.texts)
-        if (problem := problem_of(self.schema)) == "regression":
+        if problem_of(self.schema) == "regression":
             return ExampleSummary(example.texts, value=value_of(example))
-        return ExampleSummary(example.texts, labels_of(example, problem))
+        return ExampleSummary(example.texts, self._labels_for(self.schema).names(example))
 
     def row_check(self, spec: Spec) -> LabelReader:
-        if self._label_reader.schema is not spec:
-            self._label_reader = LabelReader(spec)
+        return self._labels_for(spec)
+
+    def _labels_for(self, schema: Schema) -> LabelReader:
+        if self._label_reader.schema is not schema:
+            self._label_reader = LabelReader(schema)
         return self._label_reader
 
     def label_names(self) -> Sequence[str]:
@@ -169,18 +234,22 @@ class ClassifyData(TaskData[LabelledText]):
         problem, paired = self.problem or find_problem(examples), len(examples[0].texts) == 2
         if problem != (self.problem or "single_label"):
             log.info("Taking the labels as %s (--data.problem overrides this).", problem)
+        details: dict[str, Any] = {"problem": problem}
+        if self._folders.get("train"):
+            details["whole_files"] = True
         if problem == "regression":
             values = np.array([value_of(example) for example in self.filter("train", value_of)])
             if values.min() == values.max():
                 raise UserError(f"--data.train: every row has the value {values[0]:g}")
             scale = {"mean": float(values.mean()), "std": float(values.std())}
-            return Schema(labels=("value",), paired=paired, details={"problem": problem, **scale})
+            return Schema(labels=("value",), paired=paired, details=details | scale)
+        examples = self.filter("train", lambda example: labels_of(example, problem))
         labels = find_labels(examples, problem)
         if not labels:
             raise UserError("--data.train: no row has a label")
         if len(labels) < 2 and problem == "single_label":
             raise UserError(f"--data.train: every row has the label {labels[0]!r}; two are needed")
-        return Schema(labels=tuple(labels), paired=paired, details={"problem": problem})
+        return Schema(labels=tuple(labels), paired=paired, details=details)
 
     def make_rows(self, examples: Sequence[LabelledText], spec: Spec, split: Split) -> ClassifyRows:
         return ClassifyRows(examples, spec, self.row_check(spec))

@@ -8,8 +8,9 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from lit_bert.data.io.cells import ListCell
+from lit_bert.data.io.cells import Choices, ListCell
 from lit_bert.data.io.labelled import LabelledText
+from lit_bert.data.io.options import as_typed
 from lit_bert.data.io.source import BadRow
 from lit_bert.errors import UserError
 
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 Problem = Literal["single_label", "multi_label", "regression"]
 
 _SEPARATOR = re.compile("[,|;，；、]")
+_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 _MOST_NUMBERED_CLASSES = 12
 _MISSING = {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "\\n"}
 # These mean "missing" only in a column of numbers. Among names, they may be real classes.
@@ -25,11 +27,12 @@ _MISSING_NUMBER = {
     *("none", "nil", "missing", "undefined", "unknown", "-", "--", ".", "?"),
     *("#value!", "#ref!", "#div/0!", "无", "無", "空", "缺失", "未知"),
 }
+_MISSING_NAME = {"-", "--", "?", ".", "-1"}  # These mean "missing" among words.
 _BOOLEANS = {"true", "false", "yes", "no", "是", "否"}
 
 
 def find_problem(examples: Sequence[LabelledText]) -> Problem:
-    if any(isinstance(example.label, ListCell) for example in examples):
+    if any(_is_several(example.label) for example in examples):
         return "multi_label"
     cells = {str(example.label) for example in examples}
     numbers = [_number(cell) for cell in cells]
@@ -42,10 +45,15 @@ def find_problem(examples: Sequence[LabelledText]) -> Problem:
             "set --data.problem regression, or single_label if they are classes"
         )
     # "a,b" is two labels if both also occur in other cells. Otherwise it is one name with a comma.
-    lists = [names for cell in cells if len(names := split_labels(cell)) > 1]
+    whole = {str(example.label) for example in examples if isinstance(example.label, Choices)}
+    lists = [names for cell in cells - whole if len(names := split_labels(cell)) > 1]
     counts = Counter(name for cell in cells for name in split_labels(cell))
     recurring = sum(all(counts[name] > 1 for name in names) for names in lists)
     return "multi_label" if recurring * 2 > len(lists) else "single_label"
+
+
+def _is_several(label: str | None) -> bool:
+    return len(label.items) > 1 if isinstance(label, Choices) else isinstance(label, ListCell)
 
 
 def split_labels(cell: str | None) -> list[str]:
@@ -56,6 +64,10 @@ def split_labels(cell: str | None) -> list[str]:
 def labels_of(example: LabelledText, problem: Problem) -> list[str]:
     if problem == "multi_label":
         return split_labels(example.label)
+    if isinstance(example.label, Choices) and not example.label.items:
+        raise BadRow(
+            f"{example.where}: the row has no label, which only --data.problem multi_label allows"
+        )
     if isinstance(example.label, ListCell) and len(example.label.items) != 1:
         raise BadRow(f"{example.where}: found a list of labels, but the model takes one")
     return [str(example.label)]
@@ -65,6 +77,24 @@ def value_of(example: LabelledText) -> float:
     if (number := _number(str(example.label))) is None:
         raise BadRow(f"{example.where}: regression needs a number, not {example.label!r}")
     return number
+
+
+def as_whole_number(label: str) -> str:
+    """Rewrite 1.0 as 1. pandas writes the same class either way. Keep any other label."""
+    match = _WHOLE_NUMBER.fullmatch(label)
+    return match[1] if match else label
+
+
+def without_labels(
+    examples: Sequence[LabelledText], unwanted: Collection[str]
+) -> list[LabelledText]:
+    """Return the examples that have none of these labels."""
+    names = set(map(as_whole_number, unwanted))
+
+    def is_wanted(label: str | None) -> bool:
+        return names.isdisjoint(map(as_whole_number, [str(label), *split_labels(label)]))
+
+    return [example for example in examples if is_wanted(example.label)]
 
 
 def _number(cell: str) -> float | None:
@@ -83,12 +113,19 @@ def find_labels(examples: Sequence[LabelledText], problem: Problem = "single_lab
         log.warning("Warning: %s: %r %s.", where, label, doubt)
 
     counts = Counter(label for example in examples for label in labels_of(example, problem))
+    for label in [x for x in counts if x != as_whole_number(x) and as_whole_number(x) in counts]:
+        whole = as_whole_number(label)
+        warn(label, f"is taken as the class {whole!r}")
+        counts[whole] += counts.pop(label)
+    if empty := [e.where for e in examples if isinstance(e.label, Choices) and not e.label.items]:
+        doubt = "rows are read as having none of the labels; remove any that nobody annotated"
+        log.warning("Warning: %s %s. The first: %s.", f"{len(empty):,}", doubt, empty[0])
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
         if (spelling := usual.setdefault(_folded(label).rstrip(".。"), label)) != label:
             warn(label, f"and {spelling!r} will be separate classes")
     for label in _missing_value_marks(counts):
-        remedy = "remove them, or empty the label and set --data.skip_bad_rows true"
+        remedy = f"set --data.drop_labels {as_typed([label])}"
         size = f"will be a class of {counts[label]} rows"
         warn(label, f"looks like a missing label, but {size}. To drop those rows, {remedy}")
     return sorted(counts)
@@ -98,9 +135,22 @@ def _folded(label: str) -> str:
     return unicodedata.normalize("NFKC", label).casefold()
 
 
-def _missing_value_marks(labels: Collection[str]) -> list[str]:
-    plain = {label: _folded(label) for label in labels}
+def _missing_value_marks(counts: Counter[str]) -> list[str]:
+    plain = {label: as_whole_number(_folded(label)) for label in counts}
     others = set(plain.values()) - _MISSING - _MISSING_NUMBER
     are_values = bool(others) and all(n in _BOOLEANS or _number(n) is not None for n in others)
     marks = _MISSING | _MISSING_NUMBER if are_values else _MISSING
-    return [label for label in labels if plain[label] in marks]
+    names = others - _MISSING_NAME
+    if len(names) > 1 and all(any(map(str.isalpha, name)) for name in names):
+        marks = marks | _MISSING_NAME
+    if _is_minus_one_odd({plain[label]: count for label, count in counts.items()}):
+        marks = marks | {"-1"}
+    return [label for label in counts if plain[label] in marks]
+
+
+def _is_minus_one_odd(counts: dict[str, int]) -> bool:
+    """Data sets mark an unlabelled row with -1. But -1, 0 and 1 may be the three sentiments."""
+    others = {label: count for label, count in counts.items() if label != "-1"}
+    if "-1" not in counts or len(others) < 2 or not all(map(str.isdecimal, others)):
+        return False
+    return others.keys() != {"0", "1"} or counts["-1"] * 2 < min(others.values())

@@ -1,0 +1,47 @@
+"""Reads fastText's layout: a text on each line, with its labels as words that start `__label__`."""
+
+import re
+from collections.abc import Iterator
+
+from lit_bert.data.io.labelled import LabelledText
+from lit_bert.data.io.labels import FASTTEXT_PREFIX, fasttext_labels
+from lit_bert.data.io.source import BadRow, Source
+from lit_bert.errors import UserError
+from lit_bert.tasks.classify.readers.request import ReadRequest
+
+# fastText's own sample data has a comma after the label.
+_LABEL = re.compile(rf"(?<!\S)({FASTTEXT_PREFIX}[^\s,]++)(?: ?,)?(?:\s++|$)")
+
+
+def fits(source: Source, request: ReadRequest) -> bool:
+    """Whether most lines have a label. With a header or further columns, the file is a table."""
+    options, columns = source.options, request.columns
+    if source.kind != "text" or options.format or options.describe_a_table or columns.texts:
+        return False
+    if FASTTEXT_PREFIX not in (head := source.head()):
+        return False
+    lines = [line for line in re.split("[\r\n]", head) if line.strip()]
+    if sum(map(columns.is_name, re.split("[\t,;]", lines[0]))) > 1:
+        return False
+    texts = [_LABEL.sub("", line).strip() for line in lines if _LABEL.search(line)]
+    return len(texts) * 2 > len(lines) and not all("\t" in text for text in texts)
+
+
+def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:
+    if source.kind not in ("text", "json"):
+        raise UserError(f"--data.layout fasttext cannot be used for {source}")
+
+    def parse(line: str, number: int) -> LabelledText:
+        text = _LABEL.sub("", line).strip()
+        labels = fasttext_labels(_LABEL.findall(line), request.known_labels)
+        source.set_row({"text": text, "label": labels.items})
+        if not request.labelled:
+            return LabelledText((text,), None, source.where(number))
+        if not labels.items and request.problem != "multi_label":
+            raise BadRow(f"no word starts with {FASTTEXT_PREFIX}")
+        if not text:
+            raise BadRow("the text is missing")
+        return LabelledText((text,), labels, source.where(number))
+
+    lines = (each for each in source.lines() if each[1].strip() or not request.labelled)
+    return source.parsed(lines, parse)
