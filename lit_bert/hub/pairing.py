@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -66,7 +67,7 @@ def find_mismatch(tokenizer: Tokenizer, config: Mapping[str, Any], vocab_size: i
         pads_with_word = _is_word(tokenizer, config.get("pad_token_id"))
         wrong = ["pad_token_id"] if pads_with_word and ours["pad_token_id"] is not None else []
     if wrong:
-        return f"its {wrong[0]} is {ours[wrong[0]]}, and config.json has {config[wrong[0]]}"
+        return f"its {wrong[0]} is {ours[wrong[0]]}, but config.json has {config[wrong[0]]}"
     return None
 
 
@@ -80,5 +81,5 @@ def _could_be_padded(tokens: int, embeddings: int, slack: int) -> bool:
 def _is_word(tokenizer: Tokenizer, token_id: object) -> bool:
     if not isinstance(token_id, int) or not 0 <= token_id < tokenizer.size:
         return False
-    is_reserved = tokenizer.token(token_id).startswith(("[unused", "<"))
+    is_reserved = re.fullmatch(r"\[.+\]|<.+>", tokenizer.token(token_id))  # Such as [unused1].
     return token_id not in tokenizer.control_ids and not is_reserved

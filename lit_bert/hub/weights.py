@@ -55,6 +55,10 @@ class WeightMap:
 
     def _find(self, name: str, stored: Mapping[str, Tensor]) -> Tensor | None:
         """Looks under each prefix, under older spellings, and under the name of a tied copy."""
+        # transformers computes with the decoder's copy of the bias. ALBERT v2's was never trained.
+        copy = stored.get(_in_decoder(name)) if _in_decoder(name) != name else None
+        if copy is not None and copy.any():
+            return copy
         bare = name.removeprefix(self.family.prefixes[0])
         spellings = (
             _in_decoder(bare),
@@ -134,7 +138,7 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
     path = next((folder / name for name in WEIGHT_FILES if (folder / name).is_file()), None)
     if path is None:
         raise UserError(f"{folder} has no model.safetensors or pytorch_model.bin, whole or sharded")
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for shard in weight_files(path):
         if not (folder / shard).is_file():
             raise UserError(f"{path} lists the shard {shard}, which is missing")

@@ -94,9 +94,26 @@ def test_sst2_predictions(data, hub, tmp_path):
     assert score("classify", folder, file, tmp_path)["test/accuracy"] == sum(right) / len(right)
 
 
+@torch.no_grad()
+def test_a_cross_encoder_reads_a_long_passage(hub):
+    folder = hub("cross-encoder/ms-marco-MiniLM-L6-v2")
+    filler = "The shop sells bread and cheese on most days of the week. "
+    question, answer = "How tall is the old lighthouse?", "The old lighthouse is 41 metres tall."
+    pairs = [(question, filler * count + answer) for count in (1, 20, 60)]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    inputs = tokenizer(
+        *zip(*pairs, strict=True), truncation=True, padding=True, return_tensors="pt"
+    )
+    oracle = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    ours = [record["label"] for record in Classify(pretrained=folder).predict(pairs)]
+    print(ours, oracle(**inputs).logits[:, 0].tolist())
+    assert ours == pytest.approx(oracle(**inputs).logits[:, 0].tolist(), abs=1e-3)
+
+
 def test_squad_answers(data, hub, tmp_path):
     folder = hub("distilbert/distilbert-base-cased-distilled-squad")
-    scores = score("span", folder, data / "squad1/dev-v1.1.json", tmp_path)
+    file = data / "squad1/dev-v1.1.json"
+    scores = score("span", folder, file, tmp_path, "--data.max_length", 384)  # As it was trained.
     assert scores["test/examples"] == 10570
     assert scores["test/f1"] >= 0.865
 
