@@ -24,7 +24,7 @@ from lit_bert.training.datamodule import Example, TaskData
 from lit_bert.training.spec import Schema, Spec, unknown_label
 
 Text = str | Sequence[str]
-TokenOffsets = NDArray[np.int64]  # [tokens, 2]
+TokenOffsets = NDArray[Any]  # [tokens, 2]
 
 
 @dataclass(kw_only=True)

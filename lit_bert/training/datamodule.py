@@ -5,7 +5,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
@@ -16,18 +15,16 @@ from lightning import LightningDataModule, Trainer
 from lightning_utilities import apply_to_collection
 from numpy.typing import NDArray
 
-from lit_bert.classes import users_options
 from lit_bert.config.groups import check_range
 from lit_bert.config.optimizer import Optimization
 from lit_bert.data import resuming
 from lit_bert.data.batch import Batch, Row, Rows, collate
 from lit_bert.data.holdout import choose_held_out, held_out_count, split_options
 from lit_bert.data.io.files import Inputs, in_memory
-from lit_bert.data.io.frames import has_columns
 from lit_bert.data.io.options import DecimalMark, Format, ReadOptions
 from lit_bert.data.io.source import Source
-from lit_bert.data.kept_columns import Cells, ColumnChoice, choose_columns, with_cells
-from lit_bert.data.loader import Loader, Position, Shard, Stream, warn_of_truncation
+from lit_bert.data.kept_columns import ColumnChoice
+from lit_bert.data.loader import Loader, Position, Shard, Stream
 from lit_bert.data.resuming import Groups, SeenData, SeenValidation
 from lit_bert.data.splits import SPLITS, Split, SplitInputs
 from lit_bert.data.statistics import ExampleSummary, Statistics
@@ -38,6 +35,7 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, plain
 from lit_bert.storage import from_stored
+from lit_bert.training.prediction_inputs import Input, stream_of
 from lit_bert.training.saving import own_options
 from lit_bert.training.spec import Schema, Spec
 from lit_bert.training.tokenizers import TokenizerOptions
@@ -46,7 +44,6 @@ log = logging.getLogger(__name__)
 
 Example = TypeVar("Example")
 Division = tuple[Sequence[Example], Sequence[Example]]  # Those to train on, and those held out.
-Input = tuple[Example, Cells]  # An example to predict, and its row if any columns are kept.
 
 _READ_BY = dict(zip(("fit", "validate", "test", "predict"), SPLITS, strict=True))
 
@@ -62,16 +59,6 @@ def _seen_by(checkpoint: Mapping[str, Any]) -> SeenData | SeenValidation | None:
         return from_stored(SeenData, ours["seen_data"])
     digest = BestScore.in_checkpoint(checkpoint).scored_on
     return SeenValidation(digest, ours["blueprint"]["max_length"]) if digest else None
-
-
-def _trained_columns(spec: Spec, record: Mapping[str, Any]) -> dict[str, Any]:
-    """The column options of the training run, where the record has columns of those names."""
-    trained = spec.details.get("input_columns", {})
-    return {
-        option: names
-        for option, names in trained.items()
-        if all(name in record for name in (names if isinstance(names, list) else [names]))
-    }
 
 
 class TaskData(LightningDataModule, ABC, Generic[Example]):
@@ -182,12 +169,12 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
         self.position = Position()
 
-        self.seen: SeenData | None = None  # For checkpoints, once the training data is read.
+        self.seen_data: SeenData | None = None  # For checkpoints, once the training data is read.
         self._resumed: SeenData | SeenValidation | None = None
         self._spec: Spec | None = None
         self._examples: dict[Split, Sequence[Example]] = {}
         self._rows: dict[Split, Rows] = {}
-        self._predictions: Stream[Input[Example]] | None = None
+        self._predictions: Stream[Input] | None = None
 
     # What a task's DataModule writes
 
@@ -347,19 +334,19 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             self._resumed = resumed
             if not self.splits["val"].is_given:
                 self.reset()
-            elif self.seen:
-                self._warn_if_changed(self.seen)
+            elif self.seen_data:
+                self._warn_if_changed(self.seen_data)
 
     def _divide_training_data(self) -> None:
         """The digest is taken now, because the files may be edited while the run goes on."""
-        if self.seen is None:
+        if self.seen_data is None:
             examples = self.examples("train")
             digest = resuming.training_digest(self.files("train"), map(self.summarize, examples))
-            self.seen = SeenData(digest, len(examples))
-            self._warn_if_changed(self.seen)
+            self.seen_data = SeenData(digest, len(examples))
+            self._warn_if_changed(self.seen_data)
         self._hold_out()
         if self.has_validation and not self.splits["val"].is_given:
-            self.seen = self.seen.holding_out(self.groups(self.examples("val")))
+            self.seen_data = self.seen_data.holding_out(self.groups(self.examples("val")))
 
     def _warn_if_changed(self, seen: SeenData) -> None:
         if isinstance(self._resumed, SeenData) and (change := self._resumed.change_to(seen)):
@@ -463,8 +450,13 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def reset(self) -> None:
         """Forgets all that depends on a spec, which includes the examples that were kept."""
         if self._spec is not None:
-            self._spec, self._predictions, self.seen = None, None, None
+            self._spec, self._predictions, self.seen_data = None, None, None
             self._examples, self._rows = {}, {}
+
+    def adopt_spec(self, spec: Spec) -> None:
+        if spec != self._spec:
+            self.reset()
+            self._spec = spec
 
     def use(self, spec: Spec, stage: str) -> None:
         """Builds a stage's rows now, so that bad data fails before any training."""
@@ -472,11 +464,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         for name, trained in spec.details.get("options", {}).items():
             if options.get(name, trained) != trained:
                 raise UserError(f"--data.{name} cannot change: the model has {trained!r}")
-        if spec != self._spec:
-            self.reset()
-            self._spec = spec
+        self.adopt_spec(spec)
         if stage == "predict":
-            self._predictions = self._predictions or self._stream_rows()
+            self._predictions = self._predictions or stream_of(self)
             return
         unread = [split for split in self.splits_for(stage) if split not in self._rows]
         for split in unread:
@@ -489,17 +479,17 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         used: list[Split] = ["train", "val"] if validates else [_READ_BY[stage]]
         for split in used:
             if split not in self._rows:
-                self._rows[split] = self._make_rows(self.examples(split), split)
+                self._rows[split] = self.split_rows(self.examples(split), split)
                 for warning in self.statistics(split).warnings():
                     log.warning("Warning: --data.%s: %s.", split, warning)
 
     def rows(self, split: Split) -> Rows:
         if split not in self._rows:
             examples = self.filter(split, self.row_check(self.spec))
-            self._rows[split] = self._make_rows(examples, split)
+            self._rows[split] = self.split_rows(examples, split)
         return self._rows[split]
 
-    def _make_rows(self, examples: Sequence[Example], split: Split) -> Rows:
+    def split_rows(self, examples: Sequence[Example], split: Split) -> Rows:
         try:
             return self.make_rows(examples, self.spec, split)
         except UserError as error:
@@ -516,71 +506,13 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """The examples that an evaluation split should not repeat, if they have been read."""
         return self._examples.get("train") if split in ("val", "test") else None
 
-    # Inputs to predict
-
-    def _stream_rows(self) -> Stream[Input[Example]]:
-        """The input is read through once first, so that a bad row stops it before any output."""
-        read = partial(self.splits["predict"].stream, self._inputs_of)
-        count, columns = self._survey(read())
-        return Stream(read, count, partial(self._prediction_loader, columns))
-
-    def _inputs_of(self, source: Source) -> Iterator[Input[Example]]:
-        examples = self.read(source, "predict")
-        if self.keep_columns:
-            return with_cells(source, examples)
-        return ((example, {}) for example in examples)
-
-    def _survey(self, inputs: Iterable[Input[Example]]) -> tuple[int, list[str]]:
-        """Checks the inputs, and returns their number and the names of the columns to keep."""
-        check, count, present = self.row_check(self.spec), 0, dict[str, Any]()
-        for example, cells in inputs:
-            check(example)
-            count += 1
-            present |= cells
-        keeps = self.keep_columns and count
-        return count, choose_columns(self.keep_columns, list(present)) if keeps else []
-
-    def _prediction_loader(
-        self, columns: list[str], inputs: Sequence[Input[Example]]
-    ) -> tuple[Loader, int]:
-        """Also returns the number of examples that were truncated."""
-        examples = [example for example, _ in inputs]
-        kept = [{name: cells.get(name) for name in columns} for _, cells in inputs if columns]
-        rows = self._make_rows(examples, "predict")
-        decoded = self.for_decoding(examples, "predict")
-        loader = Loader(rows, self._shard(training=False), examples=decoded, kept=kept)
-        return loader, self.truncated(rows)
-
-    @classmethod
-    def batches_of(
-        cls, inputs: Iterable[Any], spec: Spec, batch_size: int, **options: Any
-    ) -> Loader:
-        """The batches for `Task.predict`. Records are read as they would be from a file."""
-        check_range("batch_size", batch_size, at_least=1)
-        items = list(Source(inputs).records) if has_columns(inputs) else inputs
-        items = items if in_memory(items) else list(items)
-        are_records = in_memory(items) and all(isinstance(item, Mapping) for item in items)
-        first: Cells = next(iter(items), {}) if are_records else {}
-        trained = spec.details.get("options", {})
-        own = {name: trained[name] for name in trained.keys() & users_options(cls)}
-        data = cls(**{**own, **_trained_columns(spec, first), **options})
-        data.batch_size = batch_size
-        data._spec = spec
-        if first:
-            read = list(data._inputs_of(Source(items, data.splits["predict"].options)))
-        else:
-            read = [(data.parse(item), {}) for item in items]
-        loader, truncated = data._prediction_loader(data._survey(read)[1], read)
-        warn_of_truncation(truncated)
-        return loader
-
     # Batches
 
     def train_dataloader(self) -> Loader:
         return self.training_loader(self.trainer)
 
     def training_loader(self, trainer: Trainer | None) -> Loader:
-        rows, shard = self.rows("train"), self._shard(training=True, trainer=trainer)
+        rows, shard = self.rows("train"), self.batch_shard(training=True, trainer=trainer)
         return Loader(rows, shard, self.workers, self.seed, self._start, self.mask_copies)
 
     def val_dataloader(self) -> Loader | list[Loader]:
@@ -589,9 +521,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def test_dataloader(self) -> Loader:
         return self._evaluation_loader("test")
 
-    def predict_dataloader(self) -> Stream[Input[Example]]:
-        self._predictions = self._predictions or self._stream_rows()
-        self._predictions.shard = self._shard(training=False)
+    def predict_dataloader(self) -> Stream[Input]:
+        self._predictions = self._predictions or stream_of(self)
+        self._predictions.shard = self.batch_shard(training=False)
         return self._predictions
 
     def set_epoch(self, epoch: int) -> None:
@@ -614,9 +546,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def _evaluation_loader(self, split: Split) -> Loader:
         rows, examples = self.rows(split), self.for_decoding(self.examples(split), split)
-        return Loader(rows, self._shard(training=False), self.workers, examples=examples)
+        return Loader(rows, self.batch_shard(training=False), self.workers, examples=examples)
 
-    def _shard(self, training: bool, trainer: Trainer | None = None) -> Shard:
+    def batch_shard(self, training: bool, trainer: Trainer | None = None) -> Shard:
         shard = Shard(self.batch_size, batch_tokens=self.batch_tokens if training else None)
         if (trainer := trainer or self.trainer) is None:
             return shard

@@ -416,4 +416,4 @@ class Task(LightningModule, ABC, Generic[Example]):
             max_length: The most tokens in a sequence, for this call. By default the model's own.
             options: Other `--data.*` options, such as `keep_columns` or `text_columns`.
         """
-        return prediction.predict(self, inputs, max_length, {"batch_size": batch_size, **options})
+        return prediction.predict(self, inputs, batch_size, max_length, options)

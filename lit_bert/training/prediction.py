@@ -19,20 +19,27 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.ops.backend import has_bf16
 from lit_bert.training.loading import load_pretrained
+from lit_bert.training.prediction_inputs import batches_of
 
 if TYPE_CHECKING:
     from lit_bert.training.module import Prediction, Task
 
 
 def predict(
-    task: "Task[Any]", inputs: Iterable[Any], max_length: int | None, options: dict[str, Any]
+    task: "Task[Any]",
+    inputs: Iterable[Any],
+    batch_size: int,
+    max_length: int | None,
+    options: dict[str, Any],
 ) -> list["Prediction"]:
     if isinstance(inputs, str):
         raise UserError("predict takes a list of inputs; put a single text in a list")
+    check_range("batch_size", batch_size, at_least=1)
     with _ready(task):
         if max_length is not None:
             task = _with_max_length(task, max_length)
-        batches = task.data_class.batches_of(inputs, task.complete_spec(task.spec), **options)
+        spec = task.complete_spec(task.spec)
+        batches = batches_of(task.data_class, inputs, spec, batch_size, options)
         device = task.device
         bf16 = task.trained_precision == "bf16-mixed" and task.dtype == torch.float32
         bf16 = bf16 and has_bf16(device.type)

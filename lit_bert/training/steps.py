@@ -66,7 +66,7 @@ class StepTracker(Callback):
         checkpoint.setdefault(KEY, {}).update(
             seed=data.seed,
             position=asdict(data.position),
-            seen_data=data.seen and asdict(data.seen),
+            seen_data=data.seen_data and asdict(data.seen_data),
             optimizers=[type(optimizer).__name__ for optimizer in trainer.optimizers],
         )
 
