@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
-from lit_bert.config.groups import check_range
+from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Row
 from lit_bert.data.io.source import Source
 from lit_bert.data.splits import Split
@@ -19,7 +19,7 @@ from lit_bert.data.tokenization.units import Units
 from lit_bert.errors import UserError
 from lit_bert.packed import IGNORE
 from lit_bert.storage import from_stored
-from lit_bert.tasks.span.readers import Question, as_question, stream_questions
+from lit_bert.tasks.span.readers import Question, QuestionLayout, as_question, stream_questions
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Details, Schema, Spec
 
@@ -150,19 +150,24 @@ class SpanData(TaskData[Question]):
     default_max_length = 384
     input_names = ("question", "context")
 
-    def __init__(self, *, stride: int | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *, stride: int | None = None, layout: QuestionLayout | None = None, **kwargs: Any
+    ) -> None:
         """The input files, and how they become batches.
 
         Args:
             stride: The number of tokens that a passage's windows advance by, up to half a window.
                 By default the stride that the model was trained with, or else 128.
+            layout: The layout of the files. By default it is detected.
         """
         super().__init__(**kwargs)
         check_range("--data.stride", stride, at_least=1)
+        check_choice("--data.layout", layout, (*get_args(QuestionLayout), None))
         self.stride = stride
+        self.layout = layout
 
     def read(self, source: Source, split: Split) -> Iterator[Question]:
-        return stream_questions(source, labelled=split != "predict")
+        return stream_questions(source, labelled=split != "predict", layout=self.layout)
 
     def parse(self, item: Any) -> Question:
         if isinstance(item, list | tuple) and len(item) == 2:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, get_args
+from typing import Any, ClassVar
 
-from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Row
 from lit_bert.data.io.source import BadRow, Source
+from lit_bert.data.offsets import Ends, OffsetUnit
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
 from lit_bert.data.tokenization.chinese import is_chinese
@@ -50,7 +50,9 @@ class TagData(TaskData[Tagged]):
         *,
         layout: TagLayout | None = None,
         text_column: str | int | None = None,
-        tag_column: int | None = None,
+        tag_column: int | str | None = None,
+        offsets: OffsetUnit | None = None,
+        ends: Ends | None = None,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -58,19 +60,18 @@ class TagData(TaskData[Tagged]):
         Args:
             layout: The layout of the files. By default it is detected.
             text_column: The column of words, or of texts to predict. By default it is detected.
-            tag_column: The number of the column with the tags, from 2. By default the last.
+            tag_column: The column of tags, by number from 2 or by name. By default it is detected.
+            offsets: What the offsets of spans count. By default this is detected.
+            ends: Whether a span's end is after its last character, or is that character. By
+                default this is detected.
         """
         super().__init__(**kwargs)
-        check_choice("--data.layout", layout, (*get_args(TagLayout), None))
-        check_range("--data.tag_column", tag_column, at_least=2)
-        self.layout = layout
-        self.tag_column = tag_column
-        self.text_column = None if text_column is None else str(text_column)
+        text_column = None if text_column is None else str(text_column)
+        self.reader = TaggedReader(layout, text_column, tag_column, offsets=offsets, ends=ends)
 
     def read(self, source: Source, split: Split) -> Iterator[Tagged]:
-        column = None if split == "predict" else self.tag_column
-        known = self.schema.labels
-        reader = TaggedReader(self.layout, self.text_column, column, known, self.of_words)
+        known, paths = self.schema.labels, self.splits[split].paths
+        reader = replace(self.reader, known_tags=known, of_words=self.of_words, paths=paths)
         return reader.stream(source, labelled=split != "predict")
 
     def parse(self, item: Any) -> Tagged:
