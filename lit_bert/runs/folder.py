@@ -18,8 +18,7 @@ from lit_bert import storage
 from lit_bert.errors import DamagedFileError, UserError
 from lit_bert.metrics.scores import Evaluation
 from lit_bert.runs import results
-from lit_bert.runs.best import STATE_KEY as STATE_KEY
-from lit_bert.runs.best import BestScore, read_monitor, signed_score
+from lit_bert.runs.best import STATE_KEY, BestScore, read_monitor, signed_score
 from lit_bert.runs.checkpoint import (
     CheckedIO,
     Weights,

@@ -186,3 +186,10 @@ def test_the_same_weights_try_the_patience_once():
     best = BestScore()
     noted = [best.update(step, 0.5, {}, ties_win=False) for step in (0, 0, 1, 1, 2)]
     assert (noted, best.since_best) == ([True, False, False, False, False], 2)
+
+
+def test_a_spawned_ranks_full_disk_is_one_line(tmp_path, capsys):
+    command = fit_command(tmp_path, "--trainer.strategy", "ddp_fork", "--trainer.devices", 1)
+    assert run(command, prepare=partial(limit_files_to, 100_000)) == [2]
+    errors = capsys.readouterr().err
+    assert "last.ckpt: File too large" in errors and "Traceback" not in errors
