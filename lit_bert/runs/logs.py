@@ -46,8 +46,8 @@ def explain_trainer_errors(trainer: Trainer) -> Iterator[None]:
     except OSError as error:
         if error.filename or not is_write_failure(error):
             raise
-        places = [x.log_dir or x.save_dir for x in trainer.loggers if not isinstance(x, RunLog)]
+        loggers = (x for x in trainer.loggers if not isinstance(x, RunLog))
         savers = (x for x in trainer.checkpoint_callbacks if isinstance(x, ModelCheckpoint))
-        places += [saver.dirpath for saver in savers]
+        places = [*(x.log_dir or x.save_dir for x in loggers), *(x.dirpath for x in savers)]
         named = " or ".join(dict.fromkeys(str(place) for place in places if place))
         raise write_error(f"in {named or trainer.default_root_dir}", error) from None
