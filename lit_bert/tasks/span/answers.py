@@ -22,13 +22,12 @@ def answers_in(answers: Any, starts: Any, context: str) -> list[tuple[str, int |
     items = answers if isinstance(answers, list) else [answers]
     starts = starts[: len(items)] if isinstance(starts, list) else [starts] * len(items)
     found = []
-    for text, start in zip_longest(items, starts):
-        if isinstance(text, dict):
-            text, start = text.get("text"), text.get("answer_start")
+    for item, start in zip_longest(items, starts):
+        answer = item if isinstance(item, dict) else {"text": item, "answer_start": start}
+        text, offset = answer.get("text"), as_offset(answer.get("answer_start"))
         if not isinstance(text, str | int | float):
             raise BadRow("the answer is missing; give an empty answer if the question has none")
         if str(text).strip():
-            offset = as_offset(start)
             found.append((str(text), offset if isinstance(offset, int) else None))
     return found
 

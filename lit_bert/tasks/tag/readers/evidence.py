@@ -187,5 +187,5 @@ def _fit(text: str, span: Span) -> _Fit:
     if any(edge and _INSIDE_WORD.match(text, edge - 1) for edge in span):
         return _Fit.CUTS_A_WORD
     held = text[start:end]
-    is_unbalanced = any(held.count(left) != held.count(right) for left, right in _BRACKETS)
+    is_unbalanced = any(held.count(pair[0]) != held.count(pair[1]) for pair in _BRACKETS)
     return _Fit.ODD_EDGE if is_unbalanced or _ODD.search(held) else _Fit.POSSIBLE

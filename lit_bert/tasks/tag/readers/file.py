@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeGuard, get_args
 
 from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.io.cells import TableRow, is_filled
@@ -198,5 +198,5 @@ def _parsed(value: Any) -> Any:
     return value if literal is None else literal
 
 
-def is_string_list(items: Any) -> bool:
+def is_string_list(items: Any) -> TypeGuard[list[str]]:
     return isinstance(items, list) and bool(items) and all(isinstance(x, str) for x in items)
