@@ -5,6 +5,7 @@ Either file stands for the document. If both are among the inputs, it is read wi
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from lit_bert.data.io.source import RECORD_SIZE, TOO_LARGE, BadRow, Source
@@ -25,23 +26,35 @@ _OTHER = re.compile(r"[REAMN#*]\S*\s")
 def fits(file: TaggedFile) -> bool:
     if (path := file.source.path) is None:
         return False
-    if path.suffix == ".txt":
-        is_beside_others = len(file.options.paths) > 1 and _has_annotations(path.parent)
-        return path.with_suffix(".ann").is_file() or is_beside_others
-    return path.suffix == ".ann" or path.name in _SETTINGS
+    if path.suffix.lower() == ".txt":
+        return _is_annotated(path) or path.parent in _annotated_folders(file.options.paths)
+    return path.suffix.lower() == ".ann" or path.name in _SETTINGS
 
 
-def _has_annotations(folder: Path) -> bool:
-    return any(path.with_suffix(".txt").is_file() for path in folder.glob("*.ann"))
+def _partner(path: Path, suffix: str) -> Path:
+    """Return the document's file with this suffix, which may be in capitals."""
+    if path.suffix.lower() == suffix:
+        return path
+    usual, capital = path.with_suffix(suffix), path.with_suffix(suffix.upper())
+    return capital if capital.is_file() and not usual.is_file() else usual
+
+
+def _is_annotated(path: Path) -> bool:
+    return path.suffix.lower() == ".txt" and _partner(path, ".ann").is_file()
+
+
+@lru_cache(1)  # Each of thousands of files may ask.
+def _annotated_folders(paths: frozenset[Path]) -> set[Path]:
+    return {path.parent for path in paths if _is_annotated(path)}
 
 
 def read(file: TaggedFile) -> Iterator[Annotated]:
     source, path = file.source, file.source.path
     if path is not None and path.name in _SETTINGS:
         return
-    if path is None or path.suffix not in (".ann", ".txt"):
+    if path is None or path.suffix.lower() not in (".ann", ".txt"):
         raise file.unknown_layout("is not a .txt or an .ann file of brat")
-    texts, annotations = path.with_suffix(".txt"), path.with_suffix(".ann")
+    texts, annotations = _partner(path, ".txt"), _partner(path, ".ann")
     if path == texts and annotations in file.options.paths:
         return
     if not texts.is_file():

@@ -18,15 +18,16 @@ _LONG_WORD = 10  # If the first cells average more characters, the file is texts
 
 def fits(file: TaggedFile) -> bool:
     rows = list(filter(None, file.first_lines))
-    tags = [cells[-1] for cells in rows]
+    word, tag = (-1, 0) if _has_tags_first(rows) else (0, -1)
+    tags = [cells[tag] for cells in rows]
     widths = [len(cells) for cells in rows]
     regular = (
         len(rows) >= (1 if file.labelled else 2)
         and widths[0] > 1
         and widths.count(widths[0]) > 0.9 * len(rows)
-        and sum(len(cells[0]) for cells in rows) <= _LONG_WORD * len(rows)
+        and sum(len(cells[word]) for cells in rows) <= _LONG_WORD * len(rows)
     )
-    are_tags = sum(is_prefixed(tag) or tag in file.options.known_tags for tag in tags)
+    are_tags = sum(is_prefixed(each) or each in file.options.known_tags for each in tags)
     if regular and (are_tags > 0.9 * len(rows) or file.tag_column):
         return True
     if word_tag.fits(file):
@@ -38,6 +39,13 @@ def fits(file: TaggedFile) -> bool:
     are_words = all(len(cells[0]) == 1 or not HAN_CHARACTER.search(cells[0]) for cells in rows)
     sentences = sum(filled for filled, _ in groupby(file.first_lines, bool))
     return are_words and set(widths) == {1} and len(rows) > 2 * sentences > 2
+
+
+def _has_tags_first(rows: list[list[str]]) -> bool:
+    """Whether each line is a tag and then its word, as in MIT's movie and restaurant corpora."""
+    are_tags = all(len(cells) == 2 and is_prefixed(cells[0]) for cells in rows)
+    has_entities = any(cells[0].startswith("B-") for cells in rows)
+    return are_tags and has_entities and not all(is_prefixed(cells[1]) for cells in rows)
 
 
 def read(file: TaggedFile) -> Iterator[Sentence]:
@@ -54,6 +62,8 @@ def sentences_in(file: TaggedFile, rows: Iterable[TableRow]) -> Iterator[Sentenc
     word = int(chosen) - 1 if chosen.isdecimal() and int(chosen) else int(is_numbered)
     tag = file.tag_column - 1 if file.tag_column else -1
     width = max(usual_width(sample), tag + 1, word + 2) if labelled else word + 1
+    if not (chosen or file.tag_column) and _has_tags_first(sample):
+        word, tag, width = 1, 0, 2
 
     for block in blocks(source, rows):
         try:

@@ -1,13 +1,13 @@
 """One input of a tagging task: its options, and the samples from which its layout is detected."""
 
 import io
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, TypeGuard, get_args
+from typing import Any, Literal, TypeGuard, TypeVar, get_args
 
 from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.io.cells import TableRow, is_filled
@@ -15,13 +15,14 @@ from lit_bert.data.io.columns import TEXT_NAMES, plain_name
 from lit_bert.data.io.delimited import HEADER_SEARCH
 from lit_bert.data.io.literals import parse_literal
 from lit_bert.data.io.records import Record, read_records
-from lit_bert.data.io.source import BadRow, Source
+from lit_bert.data.io.source import RECORD_SIZE, BadRow, Source
 from lit_bert.data.io.spreadsheet import sheet_rows
 from lit_bert.data.io.table import read_table
 from lit_bert.data.offsets import Ends, OffsetUnit
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.readers.lines import column_rows, split_cells
 
+Item = TypeVar("Item")
 TagLayout = Literal[
     "columns",
     "word/tag",
@@ -65,7 +66,7 @@ class TagOptions:
     of_words: bool = False  # True for word segmentation, whose training text needs no tags.
     offsets: OffsetUnit | None = None
     ends: Ends | None = None
-    paths: Collection[Path] = ()  # All the files of the split.
+    paths: frozenset[Path] = frozenset()  # All the files of the split.
 
     def __post_init__(self) -> None:
         for name, choices in (("layout", TagLayout), ("offsets", OffsetUnit), ("ends", Ends)):
@@ -92,7 +93,8 @@ class TaggedFile:
 
     @cached_property
     def first_rows(self) -> list[TableRow]:
-        return list(islice(column_rows(self.source), _SAMPLED_LINES))
+        rows = ((line, cells[:_SAMPLED_WORDS]) for line, cells in column_rows(self.source))
+        return _sample(rows, _SAMPLED_LINES, lambda row: row[1])
 
     @cached_property
     def first_lines(self) -> list[list[str]]:
@@ -108,8 +110,9 @@ class TaggedFile:
         if self.source.has_records:
             return read_records(self.source)
         table = read_table(self.source, self._is_name, to_predict=not self.labelled)
-        if (header := table.header) is None:
+        if table.header is None:
             raise self.unknown_layout("is neither JSON nor a table with a header of known names")
+        header = [name.strip() for name in table.header]
         return ((n, dict(zip(header, cells, strict=True))) for n, cells in table.rows())
 
     def records(self) -> Iterator[tuple[int, Record]]:
@@ -119,7 +122,8 @@ class TaggedFile:
     @cached_property
     def first_records(self) -> list[Record]:
         if self.source.has_records:
-            first = [record for _, record in islice(read_records(self.source), _SAMPLED_RECORDS)]
+            found = (record for _, record in read_records(self.source))
+            first = _sample(found, _SAMPLED_RECORDS, dict.values)
         else:
             first = self._first_table_rows
         records = []
@@ -163,7 +167,8 @@ class TaggedFile:
         """The rows below a header. Unlike `read_table`, this rejects no line of other layouts."""
         best: tuple[int, list[Record]] = 0, []
         for rows in self._possible_tables():
-            for index, header in enumerate(rows[:HEADER_SEARCH]):
+            for index, row in enumerate(rows[:HEADER_SEARCH]):
+                header = [name.strip() for name in row]
                 if (names := sum(map(self._is_name, header))) > best[0]:
                     body = rows[index + 1 :]
                     best = names, [dict(zip(header, cells, strict=False)) for cells in body]
@@ -181,6 +186,18 @@ class TaggedFile:
         for delimiter in [chosen] if chosen else "\t,;":
             rows = split_cells(io.StringIO(head, newline=""), delimiter)
             yield list(islice(filter(is_filled, rows), _SAMPLED_RECORDS))
+
+
+def _sample(
+    items: Iterable[Item], count: int, values: Callable[[Item], Iterable[Any]]
+) -> list[Item]:
+    """Return the first items, and fewer of them if their texts are long."""
+    sample, size = [], 0
+    for item in islice(items, count):
+        sample.append(item)
+        if (size := size + sum(len(x) for x in values(item) if isinstance(x, str))) > RECORD_SIZE:
+            break
+    return sample
 
 
 def _with_lists(record: Record) -> Record:

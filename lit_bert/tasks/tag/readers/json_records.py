@@ -56,6 +56,8 @@ def _check_fields(file: TaggedFile) -> None:
 
 def _parse(file: TaggedFile, record: Record, line: int) -> Annotated:
     body = file.field(record, BODY_NAMES, file.options.text_column)
+    if body == "" and not file.labelled:  # A blank cell gets its prediction too.
+        return Tagged("")
     tags = file.field(record, TAG_NAMES, file.tag_column) if file.labelled else None
     spans = file.field(record, SPAN_NAMES, file.tag_column)
     if isinstance(body, list) and not (

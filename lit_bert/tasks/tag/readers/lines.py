@@ -12,6 +12,7 @@ from lit_bert.errors import UserError
 
 _WORD_NAMES = "(word|token|char)s?|[字词詞]符?"
 _TAG_NAMES = "(tag|label|ner)s?|[标標][签籤注註]"
+_QUOTED_CELLS = re.compile(r'"[^\t]*"(\t"[^\t]*")+')
 _HEADING = re.compile(rf"-DOCSTART-|# \w+ = |(?i:({_WORD_NAMES})\s(.*\s)?({_TAG_NAMES})\s*$)")
 
 
@@ -64,14 +65,16 @@ def split_cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _find_splitter(source: Source) -> Callable[[str], list[str]]:
-    """Split at spaces or tabs, unless nearly every line is a word and a tag in CSV."""
+    """Split at spaces or tabs, unless nearly every line is in CSV, or has all its cells quoted."""
     lines = [line.strip() for line in source.head().splitlines() if line.strip(" \t,;")]
 
     def fits(mark: str) -> bool:
         row = re.compile(rf'\S+{mark}("?[A-Za-z][\w-]{{0,30}}"?)', re.ASCII)
         return sum(bool(row.fullmatch(line)) for line in lines) > max(2, 0.9 * len(lines) - 1)
 
-    if delimiter := source.options.delimiter or next(filter(fits, ",;"), None):
+    are_quoted = bool(lines) and all(map(_QUOTED_CELLS.fullmatch, lines))
+    detected = "\t" if are_quoted else next(filter(fits, ",;"), None)
+    if delimiter := source.options.delimiter or detected:
         return lambda line: next(split_cells([line], delimiter), [])
     return _split_at_spaces
 
