@@ -117,6 +117,11 @@ def test_chinese_spans_that_stop_one_short_are_not_trained_on(marked):
         read(records(marked, ends="inclusive"), skip_bad_rows=True)
 
 
+def test_one_span_that_may_count_bytes_is_warned_of(messages):
+    read(records(["Déjà vu in [Bergen] today"], "bytes"))
+    assert "'Bergen' for 'rgen t'; set --data.offsets bytes" in messages.text
+
+
 def test_offsets_from_one_are_warned_of(messages):
     data = [{"text": "We met Noah there", "entities": [[8, 12, "X"], [1, 3, "X"]]}]
     read(data)

@@ -156,6 +156,11 @@ class OffsetEvidence:
                 f"{evidence.example()}."
             )
             return unit
+        if utf8.favours_other(0.5):
+            self.source.warn(
+                f"Offsets may count bytes, with which {utf8.example()}; set --data.offsets bytes "
+                "or characters."
+            )
         if utf16.pairs and len(utf16.worse) < max(1, _MARGIN * len(utf16.better)):
             doubt = (
                 "offsets after an emoji or a rare character may count UTF-16 units, as in doccano, "
