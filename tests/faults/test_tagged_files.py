@@ -195,6 +195,15 @@ def test_the_commands_take_these_files(tmp_path):
     assert found == [["张三", "杭州"], ["李四", "苏州"]]
 
 
+@pytest.mark.parametrize("column", ["3", "POS"])
+def test_the_command_line_chooses_the_tags_by_number_or_name(tmp_path, capsys, column):
+    path = write(tmp_path, FILES["sentence_table first"])
+    lit_bert("inspect", "-c", "task/tag", *SMALL, "--data.train", path, "--data.tag_column", column)
+    assert "杭 → n" in capsys.readouterr().out
+    path = write(tmp_path, {"a.txt": "杭州 ns B-LOC\n下雨 v O\n"})
+    assert entities(path, tag_column="2") == [[("杭州", "ns"), ("下雨", "v")]]
+
+
 def test_a_data_frame_with_a_word_in_each_row():
     frame = pd.DataFrame(words(True), columns=["sentence_id", "words", "pos", "labels"])
     records = frame.replace("", None).to_dict("records")

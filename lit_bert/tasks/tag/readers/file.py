@@ -14,7 +14,7 @@ from lit_bert.data.io.cells import TableRow, is_filled
 from lit_bert.data.io.columns import TEXT_NAMES, plain_name
 from lit_bert.data.io.delimited import HEADER_SEARCH
 from lit_bert.data.io.literals import parse_literal
-from lit_bert.data.io.records import Record, read_records
+from lit_bert.data.io.records import Record, as_offset, read_records
 from lit_bert.data.io.source import RECORD_SIZE, BadRow, Source
 from lit_bert.data.io.spreadsheet import sheet_rows
 from lit_bert.data.io.table import read_table
@@ -71,8 +71,8 @@ class TagOptions:
     def __post_init__(self) -> None:
         for name, choices in (("layout", TagLayout), ("offsets", OffsetUnit), ("ends", Ends)):
             check_choice(f"--data.{name}", getattr(self, name), (*get_args(choices), None))
-        if isinstance(self.tag_column, int):
-            check_range("--data.tag_column", self.tag_column, at_least=2)
+        if isinstance(number := as_offset(self.tag_column), int):
+            check_range("--data.tag_column", number, at_least=2)
 
 
 @dataclass
@@ -83,7 +83,8 @@ class TaggedFile:
 
     @property
     def tag_column(self) -> int | str | None:
-        return self.options.tag_column if self.labelled else None
+        """A number or a name. The command line gives both as text."""
+        return as_offset(self.options.tag_column) if self.labelled else None
 
     def unknown_layout(self, problem: str) -> UserError:
         layouts = ", ".join(name for name in get_args(TagLayout) if name != "text")
