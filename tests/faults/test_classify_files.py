@@ -135,6 +135,16 @@ def test_fasttext(write, rows, form):
     assert to_predict(path) == [(text,) for text, _ in rows]
 
 
+def test_fasttext_with_tabs_in_its_texts_or_between_a_pair(write):
+    rows = [
+        (f"stay number {i}\twe liked room {i} a lot", labels)
+        for i, (_, labels) in enumerate(SINGLE)
+    ]
+    assert_read(write("".join(f"__label__{y} {x}\n" for x, (y,) in rows)), rows)
+    pairs = [(*text.split("\t"), labels) for text, labels in rows]
+    assert_read(write("".join(f"__label__{y}\t{x}\n" for x, (y,) in rows)), pairs)
+
+
 def test_a_line_of_fasttext_without_a_label_is_a_bad_row(write):
     with pytest.raises(UserError, match="line 2: no word starts with __label__"):
         prepared(write("__label__a one\ntwo\n__label__b three\n"))
@@ -159,6 +169,11 @@ def test_a_delimiter_of_several_characters(write, mark, options, header):
     assert_read(path, SINGLE, **options)
     pairs = Seq2SeqData(train=write(f"a, b{mark}c\nd{mark}e\n"), **options).examples("train")
     assert [(*each.texts, each.label) for each in pairs] == [("a, b", "c"), ("d", "e")]
+
+    # Such a mark may also be a part of every text.
+    rows = [(f"who {i} <sep> me {i}", labels) for i, (_, labels) in enumerate(SINGLE)]
+    assert_read(write(as_csv((x, *y) for x, y in rows)), rows)
+    assert to_predict(write("".join(f"{x}\n" for x, _ in rows))) == [(x,) for x, _ in rows]
 
 
 def label_studio_task(number, text, *answers):
@@ -209,7 +224,7 @@ EXPORTS = {
     ),
     "doccano, csv": lambda rows: as_csv(
         [
-            ("id", "data", "label", "Comments"),
+            ("ID", " Data", "label", "comments"),
             *((i, x, "#".join(y), f"see {i}" * (i % 2)) for i, (x, y) in enumerate(rows)),
         ]
     ),

@@ -78,7 +78,7 @@ def test_a_file_that_is_read_differently_is_still_named(tmp_path, capsys):
     [
         (ClassifyData, {"text": "a", "label": {"x": 1}}),
         (Seq2SeqData, {"source": "a", "target": ""}),
-        (TagData, {"words of it": "a"}),
+        (TagData, {"text": "a", "entities": [[3, 9, "X"]]}),
         (SpanData, {"asked": "who", "about": "him"}),
         (PretrainData, {"body": "a"}),
     ],

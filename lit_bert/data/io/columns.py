@@ -106,11 +106,8 @@ def first_named(table: Table, usual: Sequence[str]) -> int | None:
 
 def content_columns(table: Table) -> list[int]:
     header = table.header or [""] * table.width
-    columns = [
-        index
-        for index, name in enumerate(header)
-        if plain_name(name) not in _ID_NAMES and name not in table.never_guessed
-    ]
+    others = {*_ID_NAMES, *map(plain_name, table.never_guessed)}
+    columns = [index for index, name in enumerate(header) if plain_name(name) not in others]
     if len(columns) < 2:
         return columns
     return [index for index in columns if not _are_ids(table.first_values(index))] or columns

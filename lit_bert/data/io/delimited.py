@@ -27,9 +27,8 @@ _QUOTED = r'"(?:[^"]|"")*+"'
 _CELL = rf'(?>{_QUOTED}|[^"\t\r\n]*+)'  # A cell is fully quoted, or has no quotes.
 _SPREADSHEET_ROW = re.compile(rf"(?:{_CELL}\t)*+{_CELL}[\r\n]*")
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons"}
-# Delimiters that are rare in prose. Only the first kind shows that a file to predict is a table.
-_SURE_MARKS = ("_!_", "|||", "<sep>", "<SEP>", "\x01")
-_MARKS = (*_SURE_MARKS, "||", "::", "###", "@@@", "$$$")
+_SURE_MARKS = ("_!_", "\x01")  # These are never part of a text.
+_MARKS = ("|||", "||", "<sep>", "<SEP>", "::", "###", "@@@", "$$$")  # These may be.
 _CSV_FIELD = re.compile(rf"(?m)^{_QUOTED}(?=[,;])|(?<=[,;]){_QUOTED}(?=[,;]|\r?$)")
 _MOST_REREADS = 100_000  # In lines. Without a limit, skipping could take quadratic time.
 _HINT = "if quotes are plain text in this file, set --data.quoted false"
@@ -124,17 +123,25 @@ def _find_delimiter(source: Source, head: str, is_name: NameTest) -> str:
     for delimiter, rows in splits.items():
         if _has_header(rows, is_name):
             return delimiter
+    if mark := _find_mark(head, _SURE_MARKS):
+        return mark
     # Prose is full of commas and has few tabs, so choose tabs if most lines have them.
     if not is_csv and _regularity(_split(_CSV_FIELD.sub("_", head), "\t", quoted=False)) >= 0.5:
         return "\t"
     best = max(splits, key=lambda each: _regularity(splits[each]))
-    if mark := _find_mark(head, _SURE_MARKS if _regularity(splits[best]) == 1 else _MARKS):
+    mark = _find_mark(head, _MARKS)
+    if mark and (_regularity(splits[best]) < 1 or _ends_in_labels(_split(head, mark, False))):
         return mark
     first = splits[best][0] if splits[best] else []
     has_one_column = len(first) == 1 and (source.suffix == ".tsv" or is_name(first[0]))
     if _regularity(splits[best]) and not has_one_column:
         return best
     return "," if is_csv or source.suffix == ".csv" else "\t"
+
+
+def _ends_in_labels(rows: list[list[str]]) -> bool:
+    """Whether the values of the first or the last column repeat."""
+    return any(len({cells[index] for cells in rows}) * 2 <= len(rows) for index in (0, -1))
 
 
 def _has_stray_quotes(source: Source, delimiter: str) -> bool:

@@ -95,9 +95,9 @@ def _shortened(cells: list[str]) -> list[str]:
 
 
 def header_words(source: Source) -> set[str]:
-    """Return the cells of a text file's first lines, whatever its delimiter, to tell its layout."""
+    """Return the cells of a text file's first lines in lower case, to tell its layout from."""
     lines = re.split("[\r\n]+", source.head(), maxsplit=HEADER_SEARCH)[:HEADER_SEARCH]
-    return {cell.strip('" ') for line in lines for cell in re.split("[\t,;]", line)}
+    return {cell.strip('" ').lower() for line in lines for cell in re.split("[\t,;]", line)}
 
 
 def table_of_records(

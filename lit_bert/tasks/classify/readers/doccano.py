@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from lit_bert.data.io.columns import plain_name
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.labels import split_at_hashes
 from lit_bert.data.io.records import Record, first_record, read_records
@@ -17,7 +18,7 @@ def fits(source: Source, request: ReadRequest) -> bool:
     """A CSV file of only `id,text,label` may be any table, and its reader finds `a#b` too."""
     if source.kind == "text":
         names = header_words(source)
-        return {"id", "label", "Comments"} <= names and bool(names & {"text", "data"})
+        return {"id", "label", "comments"} <= names and bool(names & {"text", "data"})
     record = first_record(source) if source.kind == "json" else {}
     has_text = any(isinstance(record.get(key), str) for key in ("text", "data"))
     has_list = isinstance(record.get("label"), list) or _is_early_export(record)
@@ -30,7 +31,7 @@ def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:
         table = table_of_records(source, chosen.is_name, lambda: _records(source))
     else:
         table = read_table(source, chosen.is_name, to_predict=not request.labelled)
-    header = table.header or []
+    header = list(map(plain_name, table.header or []))
     if "data" in header and "text" not in header and not chosen.texts:
         request = replace(request, columns=replace(chosen, texts=["data"]))
     return request.examples_in(replace(table, never_guessed=_NOT_CONTENT), split_at_hashes)

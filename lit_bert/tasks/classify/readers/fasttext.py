@@ -23,8 +23,14 @@ def fits(source: Source, request: ReadRequest) -> bool:
     lines = [line for line in re.split("[\r\n]", head) if line.strip()]
     if sum(map(columns.is_name, re.split("[\t,;]", lines[0]))) > 1:
         return False
-    texts = [_LABEL.sub("", line).strip() for line in lines if _LABEL.search(line)]
-    return len(texts) * 2 > len(lines) and not all("\t" in text for text in texts)
+    labelled = list(filter(_LABEL.search, lines))
+    return len(labelled) * 2 > len(lines) and not all(map(_has_columns, labelled))
+
+
+def _has_columns(line: str) -> bool:
+    """Whether the labels are one of three or more columns, as beside a pair of texts."""
+    cells = line.strip().split("\t")
+    return len(cells) > 2 and any(cell and not _LABEL.sub("", cell) for cell in cells)
 
 
 def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:

@@ -13,6 +13,7 @@ from lit_bert.errors import UserError
 from lit_bert.tasks.classify.readers.request import ReadRequest
 
 _FLAT_MARKS = {"annotator", "annotation_id"}  # JSON-MIN, CSV and TSV add these to each row.
+_OWN_COLUMNS = {*_FLAT_MARKS, "id", "created_at", "updated_at", "lead_time", "agreement"}
 _SAMPLED_TASKS = 1000
 _FEW_VALUES = 50
 
@@ -61,11 +62,18 @@ def _is_flat(source: Source) -> bool:
 def _tasks(source: Source, request: ReadRequest) -> Iterator[tuple[int, LabelledTask]]:
     if source.has_records:
         return labelled_tasks(source, read_records(source), request.labelled)
-    table = read_table(source, lambda cell: cell in _FLAT_MARKS or request.columns.is_name(cell))
-    if not (header := table.header):
+    is_name = request.columns.is_name
+    table = read_table(source, lambda cell: _as_exported(cell) in _FLAT_MARKS or is_name(cell))
+    if not (header := list(map(_as_exported, table.header or ()))):
         raise UserError(f"{source} has no header, which --data.layout label_studio needs")
     rows = ((line, dict(zip(header, cells, strict=True))) for line, cells in table.rows())
     return labelled_tasks(source, rows, request.labelled)
+
+
+def _as_exported(name: str) -> str:
+    """Undo a change of case or spacing in the name of one of Label Studio's own columns."""
+    plain = name.strip().lower()
+    return plain if plain in _OWN_COLUMNS else name
 
 
 def _fields(task: LabelledTask, questions: list[str]) -> Record:

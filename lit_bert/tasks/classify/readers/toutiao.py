@@ -10,13 +10,13 @@ from lit_bert.data.io.table import read_table
 from lit_bert.errors import UserError
 from lit_bert.tasks.classify.readers.request import ReadRequest
 
-_FIRST_LINE = re.compile(r"\s*\d+_!_\d+_!_(?:(?:(?!_!_).)*_!_){2}")
+_ROW = re.compile(r"(?m)^\d+_!_\d+_!_(?:(?:(?!_!_).)*+_!_){2}")
 _CLASS_NAME, _TITLE, _KEYWORDS = "3", "4", "5"
 
 
 def fits(source: Source, request: ReadRequest) -> bool:
     is_open = source.options.format != "lines" and source.options.delimiter in (None, "_!_")
-    return source.kind == "text" and is_open and bool(_FIRST_LINE.match(source.head()))
+    return source.kind == "text" and is_open and bool(_ROW.search(source.head()))
 
 
 def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:
