@@ -10,11 +10,14 @@ from lit_bert import storage
 from lit_bert.data.io.files import read_json_object
 from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.errors import UserError
+from lit_bert.export.answers import check_answers
 from lit_bert.export.card import model_card
+from lit_bert.export.graph import is_built_in
 from lit_bert.export.history import History
-from lit_bert.export.onnx_files import write_onnx
+from lit_bert.export.onnx_files import write_crf, write_onnx
+from lit_bert.export.snippets import runs_in_transformers
 from lit_bert.training.module import Task
-from lit_bert.training.saving import save_folder
+from lit_bert.training.saving import save_folder, stored_settings
 
 log = logging.getLogger(__name__)
 
@@ -45,22 +48,28 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
         save_folder(task, folder, without_details=task.private_details)
     else:
         folder.mkdir()
-        architecture = spec.architecture
-        save_tokenizer(spec.tokenizer, folder, architecture.longest_row, architecture.segments > 1)
+        has_segments = spec.architecture.segments > 1
+        fills_masks = task.hub_use() in ("masked_lm", "pretrain")
+        save_tokenizer(spec.tokenizer, folder, spec.max_length, has_segments, fills_masks)
     if onnx:
         log.info("Tracing the model for ONNX.")
         facts = write_onnx(task, folder)
         log.info("ONNX Runtime agrees with the model to within %.1e.", facts.largest_difference)
-    (folder / "README.md").write_text(model_card(task, source.history, hf, facts), "utf-8")
+    write_crf(task, folder)
     manifest = {
         "format_version": storage.FORMAT_VERSION,
         "task": task.name,
         "labels": spec.labels,
         "max_length": spec.max_length,
+        "settings": stored_settings(task, task.private_details),
         "onnx": asdict(facts) if facts else None,
-        "sha256": {path.name: _digest(path) for path in sorted(folder.iterdir())},
     }
-    storage.write_json(folder / MANIFEST, manifest)
+    storage.write_json(folder / MANIFEST, manifest)  # The card's code reads it.
+    has_code = is_built_in(task) and (onnx or runs_in_transformers(task))
+    check = check_answers(task, folder, onnx) if has_code else None
+    (folder / "README.md").write_text(model_card(task, source.history, hf, facts, check), "utf-8")
+    digests = {x.name: _digest(x) for x in sorted(folder.iterdir()) if x.name != MANIFEST}
+    storage.write_json(folder / MANIFEST, manifest | {"sha256": digests})
 
 
 def refuse_to_replace(folder: Path) -> None:

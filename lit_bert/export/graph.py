@@ -1,7 +1,11 @@
 """A task as a function of transformers' padded inputs, which is what ONNX gets."""
 
-from collections.abc import Callable
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass, replace
+from io import StringIO
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +17,8 @@ from lit_bert.classes import is_users_class
 from lit_bert.data.batch import Batch, Row, batch_of, collate
 from lit_bert.model.padded import Padded
 from lit_bert.training.module import Task
+
+TOLERANCE = 1e-3  # Of an output's largest value. In albert-base-v2, rounding alone nears 1e-4.
 
 GraphOutputs = Callable[[Task[Any], Batch], dict[str, Tensor]]
 
@@ -28,6 +34,18 @@ def is_built_in(task: Task[Any]) -> bool:
 
 def hidden_states(task: Task[Any], batch: Batch) -> dict[str, Tensor]:
     return {"last_hidden_state": task.encoder(batch.packed)}
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Tracing and checking warn, log and print about themselves. What matters is an exception."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+            yield
+    finally:
+        logging.disable(before)
 
 
 class Graph(nn.Module):

@@ -6,11 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.errors import HFValidationError
 from jsonargparse import Namespace, dict_to_namespace
 
 from lit_bert.errors import DamagedFileError
+from lit_bert.hub.locate import hub_name
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
 from lit_bert.runs.files import read_model_metrics, read_run_config
@@ -71,15 +70,6 @@ def run_of(path: Path) -> Path | None:
     if path.is_file():
         return path.parents[1] if path.parent.name == "checkpoints" else None
     return path.parent if path.name == "model" and (path.parent / "metrics.json").exists() else None
-
-
-def hub_name(name: str) -> str | None:
-    """A folder such as `runs/tiny` looks like a hub name, so the hub's cache must know it."""
-    try:
-        is_cached = isinstance(try_to_load_from_cache(name, "config.json"), str)
-    except HFValidationError:
-        return None
-    return name if is_cached and not Path(name).exists() else None
 
 
 def _checkpoint_of(task: Task[Any], run: Path | None) -> dict[str, Any]:

@@ -46,6 +46,19 @@ def write_onnx(task: Task[Any], folder: Path) -> OnnxFacts:
     return facts
 
 
+def write_crf(task: Task[Any], folder: Path) -> None:
+    """Neither the graph nor transformers runs a CRF, so the card's code reads it from a file."""
+    if name := _crf_name(task):
+        crf: Any = task.get_submodule(name)
+        weights = {key: x.tolist() for key, x in crf.legal_weights().items()}
+        header = {"format_version": FORMAT_VERSION, "labels": task.spec.labels}
+        write_json(folder / CRF_FILE, header | weights)
+
+
+def _crf_name(task: Task[Any]) -> str | None:
+    return next((name for name, part in task.named_modules() if isinstance(part, CRF)), None)
+
+
 def _write(task: Task[Any], head: GraphOutputs, folder: Path) -> OnnxFacts:
     # Imported late, as a Hugging Face folder needs none of their packages.
     from lit_bert.export.tracing import largest_difference, open_session, write_graph
@@ -54,13 +67,8 @@ def _write(task: Task[Any], head: GraphOutputs, folder: Path) -> OnnxFacts:
     read = write_graph(graph, folder / GRAPH_FILE)
     session = open_session(folder / GRAPH_FILE)
     difference = largest_difference(session, graph)
-    for name, part in task.named_modules():
-        if isinstance(part, CRF) and head is own_outputs:
-            weights = {key: x.tolist() for key, x in part.legal_weights().items()}
-            header = {"format_version": FORMAT_VERSION, "labels": task.spec.labels}
-            write_json(folder / CRF_FILE, header | weights)
-            read |= {f"{name}.{key}" for key in weights}
-            break
+    if head is own_outputs and (name := _crf_name(task)):
+        read |= {f"{name}.{key}" for key, _ in task.get_submodule(name).named_parameters()}
     names = dict(task.named_parameters()).keys() - read
     unread = {stored_name(task, name).split(".")[0] for name in names}
     left_out = sorted(unread - {"encoder"})  # Its layers above those that the head reads.

@@ -1,12 +1,9 @@
 """Writes a graph as an ONNX file, and checks it in ONNX Runtime against the unpadded model."""
 
-import logging
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr
-from io import StringIO
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +13,16 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch.export import Dim, ExportedProgram
 
 from lit_bert.errors import UserError
-from lit_bert.export.graph import Graph, Probe
+from lit_bert.export.graph import TOLERANCE, Graph, Probe, quiet
 
 OPSET = 18  # The exporter's own, and so the oldest that needs no conversion.
-TOLERANCE = 1e-3  # Of an output's largest value. In albert-base-v2, rounding alone nears 1e-4.
 _LONGEST = 512  # An LM's logits for a longer row would take gigabytes.
 
 
 def write_graph(graph: Graph, path: Path) -> set[str]:
     """Returns the names of the task's parameters that the graph reads."""
     inputs = tuple(map(torch.from_numpy, Probe.draw(graph, 7, 4, 2).inputs().values()))
-    with _plain_ops(), _quiet(), torch.no_grad():
+    with _plain_ops(), quiet(), torch.no_grad():
         try:
             names = list(graph(*inputs))
             # Strict, or each `len(tensor)` would become a constant.
@@ -66,18 +62,6 @@ def _plain_ops() -> Iterator[None]:
         yield
     finally:
         os.environ["LIT_BERT_BACKEND"] = before
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """The exporter warns, logs and prints, about itself. What matters comes as an exception."""
-    before = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
-            yield
-    finally:
-        logging.disable(before)
 
 
 class Mismatch(UserError):

@@ -7,15 +7,11 @@ from lit_bert.cli.main import main
 from tests.helpers import SAMPLES, SMALL, lit_bert
 
 # What a Chinese model's card runs on.
-TEXT, QUESTION = "张伟在北京工作。", "张伟在哪里工作？"
+TEXT = "张伟在北京工作。"
 _FILES = {
     "classify": "reviews_val.tsv",
     "tag": "entities_val.txt",
     "segment": "words_val.txt",
-    "span": "questions_val.jsonl",
-    "seq2seq": "titles_val.tsv",
-    "pretrain": "corpus.txt",
-    "lm": "corpus.txt",
 }
 
 
@@ -34,12 +30,16 @@ def export(*options):
     main(["export", *map(str, options)])
 
 
-def results_of_card(folder):
-    """The `result` of each piece of Python, by the name in its heading."""
-    card, results = (folder / "README.md").read_text("utf-8"), {}
+def snippets_of_card(folder):
+    """Runs each piece of Python. Gives the name in its heading, and the names that it defined."""
+    card, snippets = (folder / "README.md").read_text("utf-8"), []
     with chdir(folder):
         for name, section in re.findall(r"## With (.+)\n((?:(?!\n## )[\s\S])*)", card):
             for code in re.findall(r"```python\n(.*?)```", section, re.DOTALL):
                 exec(code, names := {})
-                results[name] = names["result"]
-    return results
+                snippets.append((name, names))
+    return snippets
+
+
+def results_of_card(folder):
+    return {library: names["result"] for library, names in snippets_of_card(folder)}

@@ -1,11 +1,14 @@
 """The card, the check, and that an export loses nothing."""
 
+import ast
 import shutil
 
 import pytest
 from huggingface_hub import ModelCard
 
+from lit_bert import load
 from lit_bert.export import onnx_files
+from lit_bert.export.snippets import snippet_for
 from lit_bert.model.padded import Padded
 from tests.export.exports import export, fit
 from tests.helpers import SAMPLES, metrics, python
@@ -45,6 +48,28 @@ def test_a_wrong_graph_is_not_written(tmp_path, capsys, monkeypatch):
     before = set(run.iterdir())
     assert "failed its check: logits differs" in refusal(capsys, run)
     assert set(run.iterdir()) == before
+
+
+def test_the_card_promises_nothing_if_its_code_gives_other_answers(tmp_path, capsys, monkeypatch):
+    def cut_from_the_left(texts, room, *settings):
+        return [text[-room:] for text in texts]
+
+    run = fit(tmp_path / "run", "classify")
+    monkeypatch.setattr("lit_bert.tasks.classify.data.truncate", cut_from_the_left)
+    export(run, "--format", "hf")
+    assert "another answer than lit_bert for 1 of 8 inputs" in capsys.readouterr().err
+    card = ModelCard.load(run / "export-hf/README.md")
+    assert card.data.pipeline_tag is None
+    assert "For 1 of them its answer was not lit_bert's" in card.text
+    assert "same as lit_bert's" not in card.text
+
+
+def test_a_stored_setting_is_a_value_in_the_cards_code_and_never_code(run):
+    task = load(run)
+    task.head.hub_problem = "multi_label_classification"
+    task.threshold = setting = '0.5 and print("run")'
+    tree = ast.parse(snippet_for(task, "onnx").code)
+    assert setting in [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)]
 
 
 def test_a_checkpoint_alone_gives_the_same_weights(run, tmp_path, monkeypatch):

@@ -5,8 +5,9 @@ from typing import Any
 
 from lit_bert.errors import UserError
 from lit_bert.export.folder import ExportSource
-from lit_bert.export.history import History, hub_name
+from lit_bert.export.history import History
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.hub.locate import hub_name
 from lit_bert.registry import import_task, load_as, task_for_foreign_model
 from lit_bert.training.loading import load_pretrained
 
