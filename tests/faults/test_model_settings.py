@@ -3,6 +3,7 @@
 import pytest
 import torch
 import transformers
+from lightning.pytorch.callbacks import LambdaCallback
 
 from lit_bert import load
 from lit_bert.errors import UserError
@@ -42,19 +43,20 @@ TASKS = {
 )
 def test_the_heads_dropout(tmp_path, model_type, key, name):
     save_model(tmp_path, model_type)
-    rates = (k for k in read_json(tmp_path / "config.json") if "dropout" in k or "pdrop" in k)
-    update_json(tmp_path / "config.json", **dict.fromkeys(rates, 0.0) | {key: 0.5})
+    rates = [k for k in read_json(tmp_path / "config.json") if "dropout" in k or "pdrop" in k]
     task_class, data_class, file = TASKS[name]
-    for dropout in (0.0, None):
-        task, data = (
-            task_class(pretrained=tmp_path, dropout=dropout),
-            data_class(train=SAMPLES / file),
-        )
-        task.prepare(data, "fit")
-        batch = next(iter(data.train_dataloader()))
-        assert torch.equal(task.train()(batch), task(batch)) == (dropout == 0)
-    task.save_folder(tmp_path / "saved")
-    assert read_json(tmp_path / "saved/config.json")[key] == 0.5
+
+    def first_loss(run, rate, **options):
+        update_json(tmp_path / "config.json", **dict.fromkeys(rates, 0.0) | {key: rate})
+        torch.manual_seed(0)
+        fitter, losses = trainer(tmp_path / run, max_steps=1), []
+        fitter.callbacks.append(LambdaCallback(on_before_backward=lambda *x: losses.append(x[-1])))
+        data = data_class(train=SAMPLES / file, val_share=0, batch_size=2)
+        fitter.fit(task_class(pretrained=tmp_path, **options), data)
+        return losses[0].item()
+
+    assert first_loss("without", 0.0) == first_loss("off", 0.5, dropout=0) != first_loss("on", 0.5)
+    assert read_json(tmp_path / "on/model/config.json")[key] == 0.5
 
 
 def assert_same_logits(task, model):

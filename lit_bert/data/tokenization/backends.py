@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
@@ -130,8 +131,9 @@ def _follow_splitting(backend: tokenizers.Tokenizer, config: TokenizerConfig) ->
                 config.refuse(key, "its tokenizer.json does the opposite")
 
     if (adds_space := values.get("add_prefix_space")) is not None:
-        splitter = backend.pre_tokenizer
-        for step in splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]:
+        splitter: Any = backend.pre_tokenizer
+        steps: Any = splitter if isinstance(splitter, pre_tokenizers.Sequence) else [splitter]
+        for step in steps:
             if isinstance(step, pre_tokenizers.ByteLevel):
                 step.add_prefix_space = adds_space
             elif isinstance(step, pre_tokenizers.Metaspace):
@@ -140,12 +142,14 @@ def _follow_splitting(backend: tokenizers.Tokenizer, config: TokenizerConfig) ->
 
 def _split_as_japanese(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> None:
     """Unlike BERT, BertJapaneseTokenizer does not make each kanji a word."""
-    get, steps = config.values.get, []
+    get = config.values.get
+    steps: list[normalizers.Normalizer] = []
     finds_words = get("do_word_tokenize", True)
     if finds_words:
         lowercase = bool(get("do_lower_case"))
         steps.append(normalizers.BertNormalizer(handle_chinese_chars=False, lowercase=lowercase))
-        steps += [] if lowercase else [normalizers.NFC()]
+        if not lowercase:
+            steps.append(normalizers.NFC())
     if get("subword_tokenizer_type") == "character":
         splitters = [pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")]
         if finds_words:
@@ -178,7 +182,7 @@ def _follow_special_tokens(backend: tokenizers.Tokenizer, config: TokenizerConfi
     if is_wordpiece:
         _use_bert_template(backend, opener, closer)
     else:
-        sep, cls = ((name, backend.token_to_id(name)) for name in (closer, opener))
+        sep, cls = ((name, backend.get_vocab()[name]) for name in (closer, opener))
         backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=False)
 
 
