@@ -28,9 +28,13 @@ class Passage:
     def encode(
         cls, texts: Sequence[str], tokenizer: Tokenizer, limit: int | None = None
     ) -> dict[str, Self]:
-        texts = list(dict.fromkeys(texts))
+        """With a limit, only that many tokens are kept, on the side that truncation keeps."""
+        texts, kept = list(dict.fromkeys(texts)), slice(None)
+        if limit and tokenizer.settings.truncation_side == "left":
+            kept = slice(-limit, None)
+            limit = None
         encoded = zip(texts, tokenizer.encode_with_offsets(texts, limit), strict=True)
-        return {text: cls(text, ids, offsets) for text, (ids, offsets) in encoded}
+        return {text: cls(text, ids[kept], offsets[kept]) for text, (ids, offsets) in encoded}
 
     @classmethod
     def by_units(cls, text: str, encoder: "UnitEncoder") -> Self:

@@ -63,7 +63,7 @@ class _Words:
         self.words = [text[start:end] for start, end in self.spans]
         ends = [0, *(end for _, end in self.spans)]
         self.gaps = [text[end:start] for end, (start, _) in zip(ends, self.spans, strict=False)]
-        in_source = WORD.findall(source[:SOURCE_CHARACTERS])
+        in_source: list[str] = WORD.findall(source[:SOURCE_CHARACTERS])
         self.copies = {word.lower(): word for word in in_source}
         for word in self.copies.keys() & in_source:  # Its capital only began a sentence.
             del self.copies[word]
@@ -129,11 +129,13 @@ def _learn_rules(cases: list[_Case], of_gap: bool) -> dict[str, str]:
         for key, group in groups.items():
             values = (value for case in group for value in case.right)
             votes = Counter(x for x in values if knows_word or not x.startswith(_LITERAL))
-            for value, count in votes.most_common(1):
-                if count > sum(case.is_restored for case in group):
-                    rules[_digest(key)] = value
-                    for case in group:
-                        case.is_restored = value in case.right
+            # On a tie, a word of any spelling is best copied, and a known word best spelled out.
+            ranks = {value: (n, (value == _COPIED) != knows_word) for value, n in votes.items()}
+            best = max(ranks, key=ranks.__getitem__, default="")
+            if votes[best] > sum(case.is_restored for case in group):
+                rules[_digest(key)] = best
+                for case in group:
+                    case.is_restored = best in case.right
     return rules
 
 

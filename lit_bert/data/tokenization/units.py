@@ -49,7 +49,7 @@ class Units:
     def with_space(self, text: str, start: int, end: int) -> str:
         """A unit as the tokenizer gets it. In byte-level BPE the space before it is part of it."""
         if self.presplit:
-            is_spaced = start and not self.by_character and _SPACED_LETTER.match(text, start)
+            is_spaced = bool(start and not self.by_character and _SPACED_LETTER.match(text, start))
         else:
             is_spaced = text[start - 1 : start].isspace()
         return f" {text[start:end]}" if is_spaced else text[start:end]

@@ -57,8 +57,8 @@ class Windows:
         pairs = (self._best_pair(start, longest) for start in starts)
         score, first, last = max(pairs, key=lambda pair: pair[0])
         null = self._null()[0] if self.null is not None else self.logits.new_full((2,), -math.inf)
-        parts = zip(*(x.split(_SEARCHED_AT_ONCE) for x in (self.logits, self.sources)), strict=True)
-        totals = [logits[sources >= 0].logsumexp(0) for logits, sources in parts]
+        parts = (slice(start, start + _SEARCHED_AT_ONCE) for start in starts)
+        totals = [self.logits[part][self.sources[part] >= 0].logsumexp(0) for part in parts]
         total = torch.stack([*totals, null]).logsumexp(0)
         if float(null.sum()) + null_bias >= score:
             return Answer(-1, -1, float((null - total).exp().prod().nan_to_num()))

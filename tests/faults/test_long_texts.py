@@ -1,0 +1,36 @@
+"""One very long text is predicted in bounded memory."""
+
+import json
+
+from tests.helpers import SAMPLES, needs_linux, python
+
+MEASURE = """
+import json, re, sys
+from pathlib import Path
+from lit_bert.tasks import LM, Classify, Seq2Seq, SpanQA
+
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1]) // 1024
+
+sentence, shape = "这家酒店离车站很近，", {"layers": 1, "hidden_size": 8, "heads": 1, "ffn_size": 8}
+cases = [
+    (Classify, "reviews_train.tsv", sentence * 170_000),
+    (Seq2Seq, "titles_train.tsv", sentence * 170_000),
+    (LM, "corpus.txt", sentence * 170_000),
+    (SpanQA, "questions_train.jsonl", ("哪里", sentence * 15_000)),
+]
+start, growth = peak(), {}
+for kind, file, item in cases:
+    task = kind(architecture=shape)
+    task.prepare(kind.data_class(train=Path(sys.argv[1], file)))
+    assert len(task.predict([item])) == 1
+    growth[kind.name] = peak() - start
+print(json.dumps(growth))
+"""
+
+
+@needs_linux
+def test_a_long_text_needs_little_more_memory_than_a_short_one():
+    megabytes = json.loads(python("-c", MEASURE, SAMPLES).stdout)
+    assert len(megabytes) == 4
+    assert max(megabytes.values()) < 250, megabytes
