@@ -131,7 +131,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             split_seed: The seed that chooses the held-out examples.
             skip_bad_rows: Skips and counts the rows that cannot be used. `predict` never skips.
             format: The format of text files. By default it is detected.
-            delimiter: The character between a table's columns. By default it is detected.
+            delimiter: The character or mark between a table's columns. By default it is detected.
             quoted: Whether a table's quotes enclose fields. By default this is detected.
             header: Whether a table has a header, or its line number. By default it is detected.
             sheet: The sheet of a workbook, by name or by number from 1.
