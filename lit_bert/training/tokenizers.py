@@ -19,6 +19,13 @@ from lit_bert.hub.pairing import find_mismatch
 log = logging.getLogger(__name__)
 
 
+def _may_have_been_trained_together(folder: ModelFolder, source: str) -> bool:
+    """Whether the files are of one commit on the hub, or as an earlier release wrote them."""
+    if not folder.notes:
+        return hub_name(source) is not None
+    return "tokenizer" not in folder.notes and (folder.path / "tokenizer.json").is_file()
+
+
 @dataclass(frozen=True)
 class TokenizerOptions:
     """The `--data.*` options that concern the tokenizer. `TaskData` describes each."""
@@ -52,9 +59,8 @@ class TokenizerOptions:
             mismatch = find_mismatch(read_tokenizer(path), folder.config, folder.vocab_size)
         if mismatch:
             problem = f"{subject} does not belong to the weights: {mismatch}"
-            if folder.notes or path != folder.path or not hub_name(source):
+            if path != folder.path or not _may_have_been_trained_together(folder, source):
                 raise UserError(problem)
-            # One commit on the hub has both, so its author may have trained them like this.
             log.warning("Warning: it seems that %s.", problem)
         if folder.notes and not training:
             trained = folder.notes.get("tokenizer", {}).get("favours_first_text", True)

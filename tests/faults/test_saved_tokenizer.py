@@ -6,6 +6,7 @@ import pytest
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers import models, normalizers, pre_tokenizers, processors
 
 from lit_bert import load
@@ -145,6 +146,17 @@ def test_a_model_of_an_earlier_release_refuses_another_tokenizer(model, words, e
     write_vocabulary(model, words)
     with pytest.raises(UserError, match=f"does not belong to the weights: .*{evidence}"):
         load(model)
+
+
+def test_a_model_of_an_earlier_release_with_spare_embeddings_opens(trained, model, messages):
+    config, weights = read_json(model / "config.json"), load_file(model / "model.safetensors")
+    config["lit_bert"].pop("tokenizer", None)
+    name = next(name for name in weights if "word_embeddings" in name)
+    weights[name] = torch.cat([weights[name]] * 11)
+    save_file(weights, model / "model.safetensors")
+    update_json(model / "config.json", lit_bert=config["lit_bert"], vocab_size=len(weights[name]))
+    assert load(model).predict([("a b", "c")]) == load(trained).predict([("a b", "c")])
+    assert "it seems that the tokenizer" in messages.text
 
 
 @pytest.mark.parametrize(("tokens", "embeddings"), [(21128, 30522), (28996, 30522), (8021, 30000)])
