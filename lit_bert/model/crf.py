@@ -1,5 +1,6 @@
 """A linear-chain CRF for unpadded sequences, built on pytorch-crf."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -72,8 +73,11 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
 
         mask = pad(emissions.new_ones(len(emissions), dtype=torch.bool))
         inputs = (pad(emissions.float()), None if tags is None else pad(tags), mask)
+        # Other threads may be using this layer, so only a copy gets the legal weights.
+        legal = copy.copy(self)
+        vars(legal)["_parameters"] = self.legal_weights()
         with torch.autocast(emissions.device.type, enabled=False):
-            return torch.func.functional_call(self, self.legal_weights(), inputs)
+            return legal(*inputs)
 
 
 def _look_up(table: Tensor, index: Tensor) -> Tensor:
