@@ -19,6 +19,7 @@ from lit_bert.registry import TASKS, TaskClass, import_task, stored_task
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
 from lit_bert.runs.files import read_yaml
 from lit_bert.storage import FORMAT_VERSION, check_format
+from lit_bert.terminal import printable_json
 
 CONFIGS = shipped("configs")
 
@@ -105,7 +106,8 @@ class Composition:
                 raise UserError(f"task {task.name} has no {part}/{file.stem}; see lit-bert info")
 
     def inherited_arguments(self) -> list[str]:
-        text = json.dumps(self.inherited, ensure_ascii=False)
+        # The parser reads this as YAML, which refuses raw control characters.
+        text = printable_json(json.dumps(self.inherited, ensure_ascii=False))
         return [f"--config={text}"] if self.inherited else []
 
     def arguments(self) -> list[str]:

@@ -15,6 +15,7 @@ from lit_bert.cli import shipped
 from lit_bert.cli.commands import CommandParser
 from lit_bert.errors import UserError
 from lit_bert.storage import replacing
+from lit_bert.terminal import printable
 from lit_bert.write_errors import explain_write_errors
 
 TEMPLATE = shipped("templates") / "task"
@@ -30,8 +31,8 @@ def main(options: list[str]) -> None:
                 raise UserError(f"{folder} exists already; choose another name or --output")
             shutil.copytree(project, draft, copy_function=partial(_copy, folder))
     code = folder / given.name / "task.py"
-    print(f"Wrote {folder}. The code to change is {code}. To train it as it is:")
-    print(f"  cd {shlex.quote(str(folder))} && lit-bert fit -c config.yaml")
+    print(printable(f"Wrote {folder}. The code to change is {code}. To train it as it is:"))
+    print(printable(f"  cd {shlex.quote(str(folder))} && lit-bert fit -c config.yaml"))
 
 
 def _generate(name: str, start: str, scratch: Path) -> Path:
