@@ -92,6 +92,7 @@ def npy_array(path: Path) -> Iterator[Write]:
     with ExitStack() as stack:
         stream = stack.enter_context(opened(path, "wb"))
         rows, width, write_rest = 0, 0, None
+        second: Path | None = None
 
         def write_header() -> None:
             # NumPy pads the header, so that its length does not depend on the number of rows.
@@ -100,7 +101,7 @@ def npy_array(path: Path) -> Iterator[Write]:
             np.lib.format.write_array_header_1_0(stream, header)
 
         def write(record: dict[str, Any]) -> None:
-            nonlocal rows, width, write_rest
+            nonlocal rows, width, write_rest, second
             has_tokens = isinstance(record.get("vectors"), np.ndarray)
             rest = dict(record)
             block = rest.pop("vectors") if has_tokens else rest.pop("vector")[None]
@@ -118,3 +119,5 @@ def npy_array(path: Path) -> Iterator[Write]:
 
         yield write
         write_header()
+        for earlier in {rows_file(path, has_tokens) for has_tokens in (True, False)} - {second}:
+            earlier.unlink(missing_ok=True)  # It describes the array that this one replaces.

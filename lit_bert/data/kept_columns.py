@@ -16,7 +16,10 @@ def with_cells(source: Source, examples: Iterable[Example]) -> Iterator[tuple[Ex
     first, rows_differ, examples_differ = None, False, False
     for example in examples:
         if (cells := source.current_row) is None:
-            raise UserError(f"--data.keep_columns: {source} has no columns")
+            raise UserError(
+                f"--data.keep_columns: {source} is read as text with no columns; if it is a table, "
+                "give the option that names its column of text"
+            )
         first = first or (repr(example), repr(cells))
         if not rows_differ:
             rows_differ = repr(cells) != first[1]
@@ -29,6 +32,13 @@ def with_cells(source: Source, examples: Iterable[Example]) -> Iterator[tuple[Ex
         )
 
 
+def names_in(wanted: ColumnChoice) -> list[str]:
+    """The columns that the user chose by name, and not by number."""
+    items = wanted if isinstance(wanted, list | tuple) else str(wanted).split(",")
+    names = (str(item).strip() for item in items)
+    return [] if wanted == "all" else [name for name in names if name and not name.isdecimal()]
+
+
 def choose_columns(wanted: ColumnChoice, present: Sequence[str]) -> list[str]:
     """The names of the wanted columns. `present` are those that any row has."""
     if wanted == "all":
@@ -36,7 +46,7 @@ def choose_columns(wanted: ColumnChoice, present: Sequence[str]) -> list[str]:
     if isinstance(wanted, str) and wanted not in present:
         wanted = [name.strip() for name in wanted.split(",")]
     known = {str(number): name for number, name in enumerate(present, 1)}
-    known |= {name: name for name in present}
+    known |= {name.strip(): name for name in present} | {name: name for name in present}
     names = [str(name) for name in (wanted if isinstance(wanted, list | tuple) else [wanted])]
     for name in names:
         if name not in known:

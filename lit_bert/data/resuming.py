@@ -38,12 +38,14 @@ class SeenData:
     def holds_out(self, groups: Groups) -> NDArray[np.bool_]:
         return np.isin(groups, np.frombuffer(bytes.fromhex(self.held_out), "<u8"))
 
-    def change_to(self, new: Self) -> str | None:
+    def change_to(self, new: Self, has_val_data: bool) -> str | None:
         """A sentence for the user, if the data has changed."""
         if (self.digest, self.examples) == (new.digest, new.examples):
             return None
         counts = f"it had {self.examples:,} examples, and has {new.examples:,}"
         change = f"the training data has changed since the checkpoint: {counts}."
+        if has_val_data:
+            return f"{change} Any that moved to --data.val may have been trained on."
         return f"{change} No new example is held out." if self.held_out else change
 
 

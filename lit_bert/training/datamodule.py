@@ -163,7 +163,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         self.workers = workers
         self.val_share = val_share
         self.split_seed = split_seed
-        self.keep_columns = keep_columns
+        # A DataFrame may have a column named 0.
+        self.keep_columns: ColumnChoice = [0] if keep_columns == 0 else keep_columns
 
         # These two decide the order and the masks of the training rows. `StepTracker` sets them.
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
@@ -349,7 +350,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             self.seen_data = self.seen_data.holding_out(self.groups(self.examples("val")))
 
     def _warn_if_changed(self, seen: SeenData) -> None:
-        if isinstance(self._resumed, SeenData) and (change := self._resumed.change_to(seen)):
+        resumed, has_val_data = self._resumed, self.splits["val"].is_given
+        if isinstance(resumed, SeenData) and (change := resumed.change_to(seen, has_val_data)):
             log.warning("Warning: %s", change)
 
     def validation_digest(self) -> str:

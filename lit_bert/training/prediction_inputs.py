@@ -8,7 +8,7 @@ from lit_bert.classes import users_options
 from lit_bert.data.io.files import in_memory
 from lit_bert.data.io.frames import has_columns
 from lit_bert.data.io.source import Source
-from lit_bert.data.kept_columns import Cells, choose_columns, with_cells
+from lit_bert.data.kept_columns import Cells, choose_columns, names_in, with_cells
 from lit_bert.data.loader import Loader, Stream, warn_of_truncation
 from lit_bert.training.spec import Spec
 
@@ -62,10 +62,10 @@ def _trained_columns(spec: Spec, record: Cells) -> dict[str, Any]:
 
 
 def _read(data: "TaskData[Any]", source: Source) -> Iterator[Input]:
-    examples = data.read(source, "predict")
-    if data.keep_columns:
-        return with_cells(source, examples)
-    return ((example, {}) for example in examples)
+    if not data.keep_columns:
+        return ((example, {}) for example in data.read(source, "predict"))
+    source.kept_columns = names_in(data.keep_columns)
+    return with_cells(source, data.read(source, "predict"))
 
 
 def _survey(data: "TaskData[Any]", inputs: Iterable[Input]) -> tuple[int, list[str]]:

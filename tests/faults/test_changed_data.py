@@ -122,3 +122,13 @@ def test_a_change_is_reported_when_there_is_a_validation_file_too(tmp_path, caps
     write(train, [(ROWS[0][0], "y" if ROWS[0][1] == "x" else "x"), *ROWS[1:80]])
     lit_bert("fit", "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.max_epochs", 2)
     assert "the training data has changed" in capsys.readouterr().err
+
+
+def test_moving_trained_rows_into_a_validation_file_is_warned_of(folder, messages):
+    train, val = write(folder / "train.tsv", ROWS[30:]), write(folder / "val.tsv", ROWS[:30])
+    trainer(folder / "run", max_epochs=2).fit(
+        Classify(architecture=ARCHITECTURE),
+        ClassifyData(train=train, val=val),
+        ckpt_path=folder / "run/checkpoints/last.ckpt",
+    )
+    assert "moved to --data.val may have been trained on" in messages.text

@@ -105,13 +105,16 @@ def test_every_task_keeps_columns(tmp_path, task):
 
 
 def test_vectors_have_their_columns_in_a_second_file(tmp_path, pretrain_run):
-    lit_bert(
+    command = (
         *("predict", "-c", "task/embed", "--model.pretrained", pretrain_run),
-        *("--data.predict", write_csv(tmp_path / "in.csv", ORDERS), "--data.keep_columns", "id"),
+        *("--data.predict", write_csv(tmp_path / "in.csv", ORDERS)),
         *("--output", tmp_path / "vectors.npy"),
     )
+    lit_bert(*command, "--data.keep_columns", "id")
     assert len(np.load(tmp_path / "vectors.npy")) == len(IDS)
     assert json_lines(tmp_path / "vectors.rows.jsonl") == [{"id": key} for key in IDS]
+    lit_bert(*command)
+    assert not (tmp_path / "vectors.rows.jsonl").exists()
 
 
 def test_the_trainer_returns_kept_columns(tmp_path, model):
@@ -230,3 +233,16 @@ def test_control_characters_never_reach_the_terminal(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert not RAW.search(printed)
     assert set(json.loads(printed.split("\n")[0])["scores"]) == set(labels)
+
+
+@pytest.mark.parametrize("key", ["订单号", " url "])
+def test_the_name_of_a_kept_column_shows_which_row_is_the_header(tmp_path, classify_run, key):
+    given = [{key: f"A{n}x", "客户留言": text} for n, text in enumerate(TEXTS)]
+    path, keep = write_csv(tmp_path / "in.csv", given), ("--data.keep_columns", key.strip())
+    records = json_lines(predict(classify_run, path, tmp_path / "out.jsonl", *keep))
+    assert [record[key] for record in records] == [row[key] for row in given]
+
+
+def test_a_column_named_zero_is_kept(model):
+    records = model.predict(pd.DataFrame({0: IDS, "text": TEXTS}), keep_columns=0)
+    assert [record["0"] for record in records] == IDS
