@@ -89,7 +89,7 @@ def labelled_tasks(
 def _unwrapped(record: Record) -> Record:
     """Cloud storage has a file for each annotation, with its task inside."""
     if "result" in record and isinstance(record.get("task"), dict):
-        return record["task"] | {"annotations": [record]}
+        return {**record["task"], "annotations": [record]}
     return record
 
 

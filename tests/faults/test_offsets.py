@@ -131,3 +131,24 @@ def test_offsets_from_one_are_warned_of(messages):
 def test_an_option_is_not_overruled():
     with pytest.raises(UserError, match="outside the text, if offsets count characters"):
         read(records(CHINESE, "bytes", own_text=True), offsets="characters")
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        ["[王芳]常住[苏州]城外", "[陈明]喜欢[武汉]小吃", "今天下雨", "[刘洋]离开[长沙]多年"],
+        ["[欧阳明]在[浙江大学]读书", "[司马青]是[苏州市]居民", "[海风公司]的新产品"],
+    ],
+)
+def test_inclusive_ends_show_in_chinese_with_no_punctuation(messages, marked):
+    assert read(records(marked)) == entities(marked)
+    assert "Warning" not in messages.text
+    with pytest.raises(UserError, match=r"may be inclusive.*--data\.ends inclusive"):
+        read(records(marked, ends="inclusive"))
+
+
+def test_names_of_one_character_are_not_taken_for_inclusive_ends(messages):
+    marked = ["[中][美]两国举行会谈", "[晋][豫][陕]三地降温", "代表团访[日]归来", "[沪]上多雨"]
+    assert read(records(marked)) == entities(marked)
+    assert "Warning" not in messages.text
+    assert read(records(marked, ends="inclusive")) == entities(marked)

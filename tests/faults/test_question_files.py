@@ -75,3 +75,8 @@ def test_a_start_in_other_units_finds_the_right_occurrence(encoding, size):
     record = {"question": "去哪", "context": before + "杭州，杭州很美", "answer": "杭州"}
     start = len(before.encode(encoding)) // size
     assert answers([record | {"answer_start": start}]) == [(("杭州",), (6, 8))]
+
+
+def test_a_flattened_answer_keeps_its_text_in_a_column_named_text(tmp_path):
+    pd.DataFrame([ASKED | {"text": "杭州", "answer_start": 12}]).to_csv(tmp_path / "a.csv")
+    assert answers(tmp_path / "a.csv") == [(("杭州",), (12, 14))]

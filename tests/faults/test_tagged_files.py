@@ -194,6 +194,12 @@ def test_the_commands_take_these_files(tmp_path):
     found = [[each["text"] for each in record["entities"]] for record in json_lines(output)]
     assert found == [["张三", "杭州"], ["李四", "苏州"]]
 
+    pairs = [[text, {"entities": [], "id": 7 + i}] for i, text in enumerate(TEXTS)]
+    new, output = write(tmp_path, {"pairs.json": pairs}), tmp_path / "kept.jsonl"
+    keep = ("--data.keep_columns", "id")
+    lit_bert("predict", *checkpoint, "--data.predict", new, *keep, "--output", output)
+    assert [record["id"] for record in json_lines(output)] == [7, 8]
+
 
 @pytest.mark.parametrize("column", ["3", "POS"])
 def test_the_command_line_chooses_the_tags_by_number_or_name(tmp_path, capsys, column):
@@ -347,3 +353,82 @@ def test_a_file_of_no_known_layout_gets_their_list(tmp_path, content):
     with pytest.raises(UserError, match=r"--data\.layout .*doccano, label_studio, brat") as caught:
         entities(write(tmp_path, {"a": content}))
     assert "skip_bad_rows" not in str(caught.value)
+
+
+FOUND = [[("张三", "PER"), ("杭州", "LOC")], [("李四", "PER"), ("苏州", "LOC")]]
+
+
+def columns(line, header=""):
+    """`line` takes a word, its tag, a remark, its sentence's number, and its own number."""
+    return header + "\n".join(
+        "".join(
+            line.format(word, tag, "请核对" if tag == "B-LOC" else "", number, i)
+            for i, (word, tag) in enumerate(zip(text, tags, strict=True))
+        )
+        for number, (text, _, tags) in enumerate(ROWS)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        columns("{0}\t{1}\t{2}\n"),
+        columns("{0},{1},{2}\n", "字,标签,备注\n"),
+        columns("{4}\t{0}\t{1}\t-\t-\n", "# sent_id = 1\n"),
+    ],
+)
+def test_remarks_after_the_tags_are_not_the_tags(tmp_path, messages, text):
+    path = write(tmp_path, {"a.txt": text})
+    assert entities(path) == FOUND
+    assert "the cells after it are not read" in messages.text
+    assert [x.text for x in TagData(predict=path).examples("predict")] == TEXTS
+
+
+def test_entity_tags_before_other_tags_are_pointed_out(tmp_path, messages):
+    path = write(tmp_path, {"a.txt": "杭州 B-LOC ns\n下雨 O v\n"})
+    assert entities(path) == [[("杭州", "ns"), ("下雨", "v")]]
+    assert "set --data.tag_column 2 or 3" in messages.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            columns("{3},{0},{1}\n", f"{header}\n").replace("\n\n", "\n")
+            for header in ("序号,字,实体标签", "review_id,token,slot", "sentence,text,label")
+        ),
+        columns("{3}\t{4}\t{0}\t{1}\n").replace("\n\n", "\n"),
+        columns("{0} _ _ {1}\n", "# id 3f2a-77\tdomain=zh\n"),
+        columns("{1}\t{0}0\n"),
+        lines([t, {"entities": s}] for t, s, _ in ROWS),
+        lines({"text": t, "entities": [], "label": s} for t, s, _ in ROWS),
+    ],
+)
+def test_variants_of_the_layouts(tmp_path, text):
+    name = "a.jsonl" if text[0] in "[{" else "a.txt"
+    assert entities(write(tmp_path, {name: text})) == FOUND
+
+
+def test_two_fields_of_spans_are_pointed_out(messages):
+    records = [{"text": t, "entities": s[:1], "label": s} for t, s, _ in ROWS]
+    assert entities(records, tag_column="label") == FOUND
+    assert "Warning" not in messages.text
+    assert entities(records) == [spans[:1] for spans in FOUND]
+    assert "spans in 'entities' and in 'label'" in messages.text
+
+
+@pytest.mark.parametrize("kind", [TagData, SegmentData])
+@pytest.mark.parametrize("header", ["Sentence #,Word,POS,Tag\n", "text_a\tlabel\n"])
+def test_a_header_alone_is_no_sentence(tmp_path, kind, header):
+    with pytest.raises(UserError, match="has a header and no rows"):
+        entities(write(tmp_path, {"a.txt": header}), kind)
+
+
+def test_a_type_is_the_same_however_its_accent_is_written(tmp_path):
+    path = write(tmp_path, {"a.txt": "Oslo B-Cite\u0301\nis O\n\nLima B-Cit\xe9\nis O\n"})
+    assert entities(path) == [[("Oslo", "Cit\xe9")], [("Lima", "Cit\xe9")]]
+
+
+def test_a_readme_among_brat_documents_is_not_data(tmp_path):
+    files = FILES["brat folder"] | {"README.md": "# Places\nSecond batch\n"}
+    assert entities(write(tmp_path, files)) == FOUND

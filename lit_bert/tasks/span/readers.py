@@ -168,6 +168,8 @@ def as_question(
         return Question(*given), False
     if str(fields.get("is_impossible")).lower() in ("true", "1"):
         return Question(*given, ()), False
+    if "answer_start" in fields:  # Flattening SQuAD's answers leaves their text in `text`.
+        fields.setdefault("answers", record.get("text"))
     answers = answers_in(fields.get("answers"), fields.get("answer_start"), context)
     texts = tuple(text for text, _ in answers)
     for text, start in answers:

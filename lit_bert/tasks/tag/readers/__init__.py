@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from lit_bert.data.io.source import Source
+from lit_bert.errors import UserError
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.readers import (
     brat,
@@ -60,6 +61,8 @@ class TaggedReader(TagOptions):
     def stream(self, source: Source, labelled: bool) -> Iterator[Tagged]:
         file = TaggedFile(source, labelled, self)
         layout = self.layout or _detect(file)
+        if labelled and layout != "brat" and file.has_only_a_header:
+            raise UserError(f"{source} has a header and no rows")
         count = 0
         for example in examples_of(file, LAYOUTS[layout].read):
             count += 1

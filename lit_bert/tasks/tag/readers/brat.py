@@ -17,6 +17,7 @@ from lit_bert.tasks.tag.readers.documents import Document
 from lit_bert.tasks.tag.readers.file import TaggedFile
 
 _SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
+_NOTES = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?|.*\.md")
 _FRAGMENT = "[0-9]{1,18} [0-9]{1,18}"
 _TEXT_BOUND = re.compile(rf"T\S*\s+(\S+) ({_FRAGMENT}(?:; ?{_FRAGMENT})*)(?:\s([^\t]*).*)?")
 # Relations, events, attributes, normalizations, notes and equivalences have no spans of their own.
@@ -26,7 +27,7 @@ _OTHER = re.compile(r"[REAMN#*]\S*\s")
 def fits(file: TaggedFile) -> bool:
     if (path := file.source.path) is None:
         return False
-    if path.suffix.lower() == ".txt":
+    if path.suffix.lower() == ".txt" or _NOTES.fullmatch(path.name):
         return _is_annotated(path) or path.parent in _annotated_folders(file.options.paths)
     return path.suffix.lower() == ".ann" or path.name in _SETTINGS
 
@@ -43,6 +44,11 @@ def _is_annotated(path: Path) -> bool:
     return path.suffix.lower() == ".txt" and _partner(path, ".ann").is_file()
 
 
+def _is_no_document(path: Path) -> bool:
+    is_note = _NOTES.fullmatch(path.name) is not None and not _partner(path, ".ann").is_file()
+    return is_note or path.name in _SETTINGS
+
+
 @lru_cache(1)  # Each of thousands of files may ask.
 def _annotated_folders(paths: frozenset[Path]) -> set[Path]:
     return {path.parent for path in paths if _is_annotated(path)}
@@ -50,7 +56,7 @@ def _annotated_folders(paths: frozenset[Path]) -> set[Path]:
 
 def read(file: TaggedFile) -> Iterator[Annotated]:
     source, path = file.source, file.source.path
-    if path is not None and path.name in _SETTINGS:
+    if path is not None and _is_no_document(path):
         return
     if path is None or path.suffix.lower() not in (".ann", ".txt"):
         raise file.unknown_layout("is not a .txt or an .ann file of brat")

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lit_bert.data.io.source import BadRow
 from lit_bert.tasks.tag.readers import columns
+from lit_bert.tasks.tag.readers.column_choice import has_tags_first
 from lit_bert.tasks.tag.readers.file import TaggedFile
 from lit_bert.tasks.tag.readers.sentences import Sentence
 
@@ -14,7 +15,9 @@ _CHARACTER_AND_POSITION = re.compile(r"(.[^0-9]*)([0-9]+)")
 
 def fits(file: TaggedFile) -> bool:
     """Each position must be 0, or follow the one before it."""
-    words = [cells[0] for _, cells in file.first_rows if cells]
+    rows = [cells for _, cells in file.first_rows if cells]
+    column = 1 if has_tags_first(rows) else 0
+    words = [cells[column] for cells in rows]
     in_order, previous = 0, -1
     for word in words:
         position = int(word[1:]) if re.fullmatch(r".[0-9]{1,3}", word) else -1

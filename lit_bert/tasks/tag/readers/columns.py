@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 from lit_bert.data.io.cells import TableRow
-from lit_bert.data.io.delimited import usual_width
 from lit_bert.data.io.source import BadRow
 from lit_bert.data.tokenization.chinese import HAN_CHARACTER
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.readers import word_tag
+from lit_bert.tasks.tag.readers.column_choice import (
+    choose_columns,
+    has_tags_first,
+    inner_tag_column,
+)
 from lit_bert.tasks.tag.readers.file import TaggedFile
 from lit_bert.tasks.tag.readers.lines import blocks, column_rows
 from lit_bert.tasks.tag.readers.sentences import Sentence, is_prefixed
@@ -17,8 +21,10 @@ _LONG_WORD = 10  # If the first cells average more characters, the file is texts
 
 
 def fits(file: TaggedFile) -> bool:
+    if inner_tag_column([cells for _, cells in file.first_rows if cells]) is not None:
+        return True
     rows = list(filter(None, file.first_lines))
-    word, tag = (-1, 0) if _has_tags_first(rows) else (0, -1)
+    word, tag = (-1, 0) if has_tags_first(rows) else (0, -1)
     tags = [cells[tag] for cells in rows]
     widths = [len(cells) for cells in rows]
     regular = (
@@ -41,13 +47,6 @@ def fits(file: TaggedFile) -> bool:
     return are_words and set(widths) == {1} and len(rows) > 2 * sentences > 2
 
 
-def _has_tags_first(rows: list[list[str]]) -> bool:
-    """Whether each line is a tag and then its word, as in MIT's movie and restaurant corpora."""
-    are_tags = all(len(cells) == 2 and is_prefixed(cells[0]) for cells in rows)
-    has_entities = any(cells[0].startswith("B-") for cells in rows)
-    return are_tags and has_entities and not all(is_prefixed(cells[1]) for cells in rows)
-
-
 def read(file: TaggedFile) -> Iterator[Sentence]:
     return sentences_in(file, column_rows(file.source))
 
@@ -56,21 +55,20 @@ def sentences_in(file: TaggedFile, rows: Iterable[TableRow]) -> Iterator[Sentenc
     source, labelled = file.source, file.labelled
     if isinstance(file.tag_column, str):
         raise UserError(f"--data.tag_column must be a number for {source}, not {file.tag_column!r}")
-    sample = [cells for _, cells in file.first_rows if cells]
-    is_numbered = all(len(cells) > 2 and cells[0][:1].isdigit() for cells in sample)
-    chosen = file.options.text_column or ""
-    word = int(chosen) - 1 if chosen.isdecimal() and int(chosen) else int(is_numbered)
-    tag = file.tag_column - 1 if file.tag_column else -1
-    width = max(usual_width(sample), tag + 1, word + 2) if labelled else word + 1
-    if not (chosen or file.tag_column) and _has_tags_first(sample):
-        word, tag, width = 1, 0, 2
+    choice = choose_columns(file)
+    word, tag, width = choice.word, choice.tag, choice.width
+    if labelled and choice.has_remarks and not file.tag_column:
+        source.warn(
+            f"{source}: the tags are taken from column {tag + 1} (--data.tag_column), and the "
+            "cells after it are not read."
+        )
 
     for block in blocks(source, rows):
         try:
             for number, cells in block:
                 where = source.where(number)
                 source.check_text("".join(cells))
-                if len(cells) < width or (labelled and len(cells) > width):
+                if len(cells) < width or (len(cells) > width and not choice.has_remarks):
                     raise BadRow(f"expected {width} columns, found {len(cells)}")
                 if labelled and not cells[tag].strip():
                     raise BadRow("the tag is empty")

@@ -1,6 +1,8 @@
 """Makes examples of what a layout's reader yields."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from unicodedata import is_normalized, normalize
 
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.readers.documents import Document, SpanLocator
@@ -23,10 +25,21 @@ def examples_of(
         elif isinstance(each, Document):
             evidence.add(each)
     tagging, locator = Tagging.of(tags), SpanLocator(source, evidence.counting(), unit, ends)
+    # A model that was trained with decomposed types keeps them.
+    composes = all(is_normalized("NFC", tag) for tag in file.options.known_tags)
     for each in read(file):
         if isinstance(each, Tagged):
             yield each
-        elif isinstance(each, Sentence):
-            yield from filter(None, [tagging.example(each, source)])
-        else:
-            yield from filter(None, [locator.example(each)])
+            continue
+        example = (
+            tagging.example(each, source) if isinstance(each, Sentence) else locator.example(each)
+        )
+        if example is not None:
+            yield _with_composed_types(example) if composes else example
+
+
+def _with_composed_types(example: Tagged) -> Tagged:
+    """macOS writes an accent as a separate character, which would make a second type."""
+    if not example.spans or all(is_normalized("NFC", kind) for _, _, kind in example.spans):
+        return example
+    return replace(example, spans=[(a, b, normalize("NFC", kind)) for a, b, kind in example.spans])

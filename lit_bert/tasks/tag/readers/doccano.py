@@ -7,15 +7,14 @@ from lit_bert.data.io.columns import TEXT_NAMES
 from lit_bert.data.io.records import Record
 from lit_bert.tasks.tag.readers import json_records
 from lit_bert.tasks.tag.readers.conversion import Annotated
-from lit_bert.tasks.tag.readers.file import SPAN_NAMES, TaggedFile
+from lit_bert.tasks.tag.readers.file import TaggedFile
 
 _TEXT_NAMES = (*TEXT_NAMES, "data")
-_SPAN_NAMES = (*SPAN_NAMES, "annotations")
 
 
 def fits(file: TaggedFile) -> bool:
     def is_export(record: Record) -> bool:
-        key = file.key(record, _SPAN_NAMES)
+        key = file.key(record, _span_names(file))
         if not isinstance(spans := record.get(key or ""), list):
             return False
         has_triples = key in ("label", "labels") and any(isinstance(x, list) for x in spans)
@@ -31,12 +30,16 @@ def fits(file: TaggedFile) -> bool:
 def read(file: TaggedFile) -> Iterator[Annotated]:
     def parse(record: Record, line: int) -> Annotated:
         text = json_records.text_in(file, record, _TEXT_NAMES)
-        spans = file.field(record, _SPAN_NAMES, file.tag_column)
+        spans = file.field(record, _span_names(file), file.tag_column)
         if file.labelled and isinstance(spans, list):
             spans = [_with_label_name(file, span) for span in spans]
         return json_records.document(file, text, spans, line, from_browser=True)
 
     return file.source.parsed(file.records(), parse)
+
+
+def _span_names(file: TaggedFile) -> tuple[str, ...]:
+    return (*file.span_names, "annotations")
 
 
 def _with_label_name(file: TaggedFile, span: Any) -> Any:

@@ -13,17 +13,19 @@ import regex
 
 from lit_bert.data.io.source import Source
 from lit_bert.data.offsets import UNIT_NAMES, Counting, Ends, OffsetUnit, countings
-from lit_bert.data.tokenization.chinese import HAN_CHARACTER
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.errors import UserError
+from lit_bert.tasks.tag.readers.chinese_ends import weight_of_inclusive_ends
 from lit_bert.tasks.tag.readers.documents import Document
 
 _SAMPLED_SPANS = 2000  # And as many again from texts that are longer in UTF-16.
 _MARGIN = 4  # A counting needs this many spans for it, for each one against it.
-_VARIED = 8  # A sentence pattern may end all spans before the same word, but not before so many.
+# These are on the scale of `weight_of_inclusive_ends`.
+_CLEAR_SIGN = 3.5  # A span that fits better with an inclusive end.
+_WARNING_WEIGHT = 2
+_STOPPING_WEIGHT = 6
 
 _WIDE = regex.compile(r"[\U00010000-\U0010ffff]")
-_LETTER = regex.compile(r"[\p{L}\p{M}\p{N}]")
 # A name may well begin or end with other marks, as `@ida`, `5%` and `《红楼梦》` do.
 _EDGE = r"[\s,.;:!?、；：\p{Emoji_Presentation}]"
 _ODD = regex.compile(rf"^{_EDGE}|{_EDGE}\Z|[，。！？]")
@@ -52,10 +54,6 @@ class _Reading:
     @property
     def text(self) -> str:
         return self.document.text[slice(*self.span)] if self.span else ""
-
-    @property
-    def ends_a_phrase(self) -> bool:
-        return self.span is not None and not _LETTER.match(self.document.text, self.span[1])
 
 
 class _Comparison:
@@ -126,19 +124,16 @@ class OffsetEvidence:
         if evidence.favours_other(max(2, len(evidence.pairs) // 2 + 1)):
             self.source.warn(f"The ends of spans are read as inclusive (--data.ends): {found}.")
             return "inclusive"
-        # In Chinese, the sign of inclusive ends is that spans stop one short of a phrase's end.
-        short = [
-            (a, b) for a, b in evidence.pairs if a.fit == b.fit >= _Fit.POSSIBLE and b.ends_a_phrase
-        ]
-        added = {b.text[-1] for _, b in short if HAN_CHARACTER.match(b.text[-1])}
-        signs = len(added) + len(evidence.better)
-        if signs < 2 or signs < _MARGIN * len(evidence.worse):
+        others = (a for a, b in evidence.pairs if b.fit <= a.fit)
+        weight = _CLEAR_SIGN * len(evidence.better) + weight_of_inclusive_ends(
+            (each.document, each.span) for each in others if each.span
+        )
+        if weight < _WARNING_WEIGHT or len(evidence.pairs) < 2:
             return "exclusive"
         doubt = (
             f"the ends of spans may be inclusive: {found}; set --data.ends inclusive or exclusive"
         )
-        are_single = sum(len(a.text) == 1 for a, _ in evidence.pairs) * 2 > len(evidence.pairs)
-        if signs >= _VARIED or are_single or (added and evidence.better):
+        if weight >= _STOPPING_WEIGHT:
             raise UserError(f"{self.source}: {doubt}")
         self.source.warn(f"{self.source}: {doubt}.")
         return "exclusive"

@@ -147,6 +147,28 @@ class TaggedFile:
         key = self.key(record, names, chosen)
         return None if key is None else record[key]
 
+    @cached_property
+    def span_names(self) -> tuple[str, ...]:
+        """The usual names of spans, first the one that has any in this file.
+
+        doccano writes its own `label` beside the fields that it was given, such as `entities`.
+        """
+        records = self.first_records
+        filled = [x for x in SPAN_NAMES if any(_are_spans(self.field(r, [x])) for r in records)]
+        if len(filled) > 1 and self.labelled and self.tag_column is None:
+            self.source.warn(
+                f"{self.source} has spans in {filled[0]!r} and in {filled[1]!r}. Only the first "
+                "are read; --data.tag_column chooses."
+            )
+        return (*filled[:1], *SPAN_NAMES)
+
+    @property
+    def has_only_a_header(self) -> bool:
+        if self.source.has_records or sum(bool(cells) for _, cells in self.first_rows) != 1:
+            return False
+        tables = (rows for rows in self._possible_tables() if len(rows) == 1)
+        return any(sum(map(self._is_name, rows[0])) > 1 for rows in tables)
+
     def _check_tag_column(self) -> None:
         chosen, records = self.tag_column, self.first_records
         if chosen is None or not records or (self.source.has_records and isinstance(chosen, int)):
@@ -214,6 +236,10 @@ def _with_lists(record: Record) -> Record:
 def _parsed(value: Any) -> Any:
     literal = parse_literal(value) if isinstance(value, str) else None
     return value if literal is None else literal
+
+
+def _are_spans(items: Any) -> bool:
+    return isinstance(items, list) and any(isinstance(item, list | dict) for item in items)
 
 
 def is_string_list(items: Any) -> TypeGuard[list[str]]:

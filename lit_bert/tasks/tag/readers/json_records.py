@@ -59,10 +59,9 @@ def _parse(file: TaggedFile, record: Record, line: int) -> Annotated:
     if body == "" and not file.labelled:  # A blank cell gets its prediction too.
         return Tagged("")
     tags = file.field(record, TAG_NAMES, file.tag_column) if file.labelled else None
-    spans = file.field(record, SPAN_NAMES, file.tag_column)
-    if isinstance(body, list) and not (
-        body and isinstance(body[0], dict)
-    ):  # Prodigy's are objects.
+    spans = file.field(record, file.span_names, file.tag_column)
+    # Prodigy's tokens are objects, and stand beside a text with spans.
+    if isinstance(body, list) and not any(isinstance(token, dict) for token in body[:1]):
         return _sentence(file, _strings(body), tags, line)
     text = text_in(file, record, TEXT_NAMES)
     if is_string_list(tags) and spans in (None, tags):

@@ -10,15 +10,23 @@ from lit_bert.data.io.source import RECORD_SIZE, TOO_LARGE, NumberedLine, Source
 from lit_bert.data.io.spreadsheet import sheet_rows
 from lit_bert.errors import UserError
 
-_WORD_NAMES = "(word|token|char)s?|[字词詞]符?"
-_TAG_NAMES = "(tag|label|ner)s?|[标標][签籤注註]"
+_WORD_NAME = re.compile("(?i)(word|token|char)s?|[字词詞]符?")
+_TAG_NAME = re.compile("(?i)(tag|label|ner)s?|[标標][签籤注註]")
 _QUOTED_CELLS = re.compile(r'"[^\t]*"(\t"[^\t]*")+')
-_HEADING = re.compile(rf"-DOCSTART-|# \w+ = |(?i:({_WORD_NAMES})\s(.*\s)?({_TAG_NAMES})\s*$)")
+_COMMENT = re.compile(r"-DOCSTART-|# \w+ = |# id \S")
 
 
 def column_rows(source: Source) -> Iterator[TableRow]:
     """Yield the cells of each line, except headers and comments. A blank line has no cells."""
-    return (row for row in all_rows(source) if not _HEADING.match(" ".join(row[1])))
+    for number, cells in all_rows(source):
+        if not (_COMMENT.match(" ".join(cells)) or _is_header(cells)):
+            yield number, cells
+
+
+def _is_header(cells: list[str]) -> bool:
+    if not cells or not _WORD_NAME.fullmatch(cells[0].strip()):
+        return False
+    return any(_TAG_NAME.fullmatch(cell.strip()) for cell in cells[1:])
 
 
 def all_rows(source: Source) -> Iterator[TableRow]:
@@ -65,10 +73,12 @@ def split_cells(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _find_splitter(source: Source) -> Callable[[str], list[str]]:
-    """Split at spaces or tabs, unless nearly every line is in CSV, or has all its cells quoted."""
+    """Split at spaces or tabs, unless the header or most lines are CSV, or all cells are quoted."""
     lines = [line.strip() for line in source.head().splitlines() if line.strip(" \t,;")]
 
     def fits(mark: str) -> bool:
+        if lines and _is_header(lines[0].split(mark)):
+            return True
         row = re.compile(rf'\S+{mark}("?[A-Za-z][\w-]{{0,30}}"?)', re.ASCII)
         return sum(bool(row.fullmatch(line)) for line in lines) > max(2, 0.9 * len(lines) - 1)
 

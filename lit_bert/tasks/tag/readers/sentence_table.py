@@ -5,13 +5,14 @@ The number is in every row, or only in the first row of each sentence, as in Kag
 
 import re
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from lit_bert.data.io.cells import TableRow, as_cell
 from lit_bert.data.io.columns import plain_name
 from lit_bert.data.io.records import Record
 from lit_bert.tasks.tag.readers import columns
+from lit_bert.tasks.tag.readers.column_choice import are_entity_tags
 from lit_bert.tasks.tag.readers.file import TAG_NAMES, WORD_NAMES, TaggedFile
 from lit_bert.tasks.tag.readers.lines import blocks, column_rows
 from lit_bert.tasks.tag.readers.sentences import Sentence, is_prefixed
@@ -36,26 +37,60 @@ def read(file: TaggedFile) -> Iterator[Sentence]:
 
 def _find_keys(file: TaggedFile) -> tuple[list[str], str, str | None] | None:
     """Return the names of the columns that tell sentences apart, of the words, and of the tags."""
-    if not (records := file.first_records):
+    records = file.first_records
+    header = dict.fromkeys((key for record in records for key in record), "")
+    cells = {key: [_cell(record.get(key)) for record in records] for key in header}
+    entity_tags = next((key for key in reversed(header) if _has_entity_tags(key, cells[key])), None)
+    word_names = (*WORD_NAMES, "text") if entity_tags else WORD_NAMES
+    word = file.key(header, word_names, file.options.text_column)
+    if word is None or any(isinstance(record.get(word), list) for record in records):
         return None
-    first = dict.fromkeys((key for record in records for key in record), "")
-    word = file.key(first, WORD_NAMES, file.options.text_column)
-    tag = file.key(first, (*TAG_NAMES, "pos", "upos"), file.tag_column)
-    if word is None or isinstance(records[0].get(word), list):
+    tag = (
+        file.key(header, TAG_NAMES, file.tag_column)
+        or entity_tags
+        or file.key(header, ("pos", "upos"))
+    )
+    if not _has_words(records, word) or (file.labelled and not (tag or file.options.of_words)):
         return None
-    for pattern in _SENTENCE_NAMES:
-        for key in first:
-            if key != word and re.fullmatch(pattern, plain_name(key)) and _repeats(records, key):
-                documents = [each for each in first if _DOCUMENT_NAME.fullmatch(plain_name(each))]
-                is_table = _has_words(records, word) and (
-                    tag or file.options.of_words or not file.labelled
-                )
-                return ([key, *documents], word, tag) if is_table else None
-    return None
+    others = {key: column for key, column in cells.items() if key not in (word, tag)}
+    sentence = _named_sentence_column(others)
+    if sentence is None and entity_tags and not _has_blank_lines(file):
+        sentence = _numbering_column(others)
+    if sentence is None:
+        return None
+    documents = [key for key in others if _DOCUMENT_NAME.fullmatch(plain_name(key))]
+    return [sentence, *documents], word, tag
 
 
-def _repeats(records: list[Record], key: str) -> bool:
-    cells = [_cell(record.get(key)) for record in records]
+def _has_entity_tags(name: str, column: list[str]) -> bool:
+    """If the name is a tag too, the row that was taken for a header is data."""
+    return are_entity_tags(set(column)) and not is_prefixed(name)
+
+
+def _named_sentence_column(cells: dict[str, list[str]]) -> str | None:
+    named = (
+        key for name in _SENTENCE_NAMES for key in cells if re.fullmatch(name, plain_name(key))
+    )
+    return next((key for key in named if _repeats(cells[key])), None)
+
+
+def _numbering_column(cells: dict[str, list[str]]) -> str | None:
+    """Return the column with the most numbers, each of which fills one run of rows."""
+    counts = {}
+    for key, column in cells.items():
+        runs = [cell for cell, _ in groupby(filter(None, column))]
+        are_numbers = all(re.search("[0-9]", cell) for cell in runs)
+        if are_numbers and len(set(runs)) == len(runs) <= len(column) / 2 and _repeats(column):
+            counts[key] = len(runs)
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def _has_blank_lines(file: TaggedFile) -> bool:
+    rows = [] if file.source.has_records else file.first_rows
+    return any(after and not before for (_, before), (_, after) in pairwise(rows))
+
+
+def _repeats(cells: list[str]) -> bool:
     return bool(cells[0]) and any(cell in ("", before) for before, cell in pairwise(cells))
 
 
@@ -72,17 +107,14 @@ def _cell(value: Any) -> str:
 
 def _read_named(file: TaggedFile, ids: list[str], word: str, tag: str | None) -> Iterator[Sentence]:
     source = file.source
-    rows = (
-        (
-            line,
-            [
-                *(_cell(record.get(key)) for key in (*ids, word)),
-                _cell(record.get(tag)) if tag else "S",
-            ],
-        )
-        for line, record in file.raw_records()
-        if any(map(_cell, record.values()))
-    )
+
+    def cells_of(record: Record) -> list[str]:
+        return [
+            *(_cell(record.get(key)) for key in (*ids, word)),
+            _cell(record.get(tag)) if tag else "S",
+        ]
+
+    rows = ((line, cells_of(x)) for line, x in file.raw_records() if any(map(_cell, x.values())))
     for block in blocks(source, _with_breaks(rows, len(ids))):
         lines, words = [line for line, _ in block], [cells[-2] or " " for _, cells in block]
         tags = [cells[-1] for _, cells in block] if file.labelled else None
@@ -114,5 +146,4 @@ def _is_numbered_without_header(file: TaggedFile) -> bool:
     if file.source.has_records or not all(numbers := _numbers(file)):
         return False
     repeats = sum(a == b for a, b in pairwise(numbers))
-    has_blank_lines = any(b and not a for (_, a), (_, b) in pairwise(file.first_rows))
-    return repeats * 2 >= len(numbers) > 0 and not has_blank_lines and columns.fits(file)
+    return repeats * 2 >= len(numbers) > 0 and not _has_blank_lines(file) and columns.fits(file)
