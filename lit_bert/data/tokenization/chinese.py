@@ -28,8 +28,9 @@ def is_chinese(texts: Iterable[str]) -> bool:
     """Whether Chinese characters outnumber the words of other scripts."""
     ideographs = others = 0
     for text in texts:
-        ideographs += len(HAN_CHARACTER.findall(text))
-        others += len(OTHER_WORD.findall(text))
+        # A list of the matches would take 80 bytes for each.
+        ideographs += sum(1 for _ in HAN_CHARACTER.finditer(text))
+        others += sum(1 for _ in OTHER_WORD.finditer(text))
     return ideographs > others
 
 
