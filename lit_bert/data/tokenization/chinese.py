@@ -15,8 +15,6 @@ HAN_CHARACTER = re.compile(f"[{HAN}]")
 OTHER_WORD = re.compile(rf"[^\W\d{HAN}]{{2,}}")
 UNSPACED_CHARACTER = re.compile(_UNSPACED)
 SPACE_IN_CHINESE = re.compile(rf"(?<={_UNSPACED})\s+|(?<!\s)\s+(?={_UNSPACED})")
-# Matches one Chinese character, a run of other letters and digits, or one punctuation mark.
-WORD_OR_MARK = re.compile(rf"(?:[^\W_{HAN}]|[\u0300-\u036f])+|\S")
 
 
 def is_spaced(word: str) -> bool:
