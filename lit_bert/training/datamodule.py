@@ -475,6 +475,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             self.filter(split, self.row_check(spec))
         if "train" in unread:
             self._divide_training_data()
+        if stage == "fit" and not self.examples("train"):
+            raise UserError("--data.train has only the examples that the checkpoint held out")
         if stage == "validate" and not self.has_validation:
             raise UserError("validate needs --data.val")
         validates = stage == "fit" and self.has_validation

@@ -7,6 +7,7 @@ import shutil
 import pytest
 import torch
 
+from lit_bert.errors import UserError
 from lit_bert.tasks import Classify, ClassifyData
 from tests.helpers import ARCHITECTURE, SMALL, lit_bert, trainer
 
@@ -73,6 +74,11 @@ def test_nothing_is_held_out_once_the_held_out_rows_are_gone(first, folder, mess
     left = [row for row in ROWS if row[0] in first[1].texts_of("train")]
     assert not fit(folder, left, 2, resume=True).has_validation
     assert "nothing is held out; give --data.val" in messages.text
+
+
+def test_a_file_of_only_the_held_out_rows_is_refused(first, folder):
+    with pytest.raises(UserError, match="only the examples that the checkpoint held out"):
+        fit(folder, [row for row in ROWS if row[0] in first[1].texts_of("val")], 2, resume=True)
 
 
 def test_rows_that_one_part_of_a_run_trained_on_are_not_held_out_later(folder):
