@@ -7,6 +7,7 @@ import logging
 import random
 import re
 import shlex
+import zipfile
 
 import numpy as np
 import pytest
@@ -123,6 +124,19 @@ def test_a_list_that_is_cut_short_is_a_bad_row(write):
         prepared(write("text\tlabel\na\t['x']\nb\t['x', 'y\n"))
 
 
+@pytest.mark.parametrize("mark", [",", " "])
+def test_a_vector_of_flags_without_brackets(write, mark):
+    rows = [(x, mark.join(str(int(name in y)) for name in NAMES)) for x, y in SEVERAL]
+    expected = [(text, [str(NAMES.index(x)) for x in names]) for text, names in SEVERAL]
+    assert_read(write(as_csv([("text", "labels"), *rows])), expected)
+
+
+@pytest.mark.parametrize("mark", ["/", " ", "+"])
+def test_labels_with_an_unusual_mark_between_them_get_a_warning(write, warnings, mark):
+    prepared(write(as_csv([("text", "labels"), *((x, mark.join(y)) for x, y in SEVERAL)])))
+    assert f"line 5: 'bed{mark}food' is one class" in warnings[0]
+
+
 # Layouts
 
 
@@ -174,6 +188,24 @@ def test_a_delimiter_of_several_characters(write, mark, options, header):
     rows = [(f"who {i} <sep> me {i}", labels) for i, (_, labels) in enumerate(SINGLE)]
     assert_read(write(as_csv((x, *y) for x, y in rows)), rows)
     assert to_predict(write("".join(f"{x}\n" for x, _ in rows))) == [(x,) for x, _ in rows]
+
+
+def test_fasttext_with_commas_between_its_labels(write):
+    lines = [f"{','.join(f'__label__{name}' for name in y)} {x}\n" for x, y in SEVERAL]
+    assert_read(write("".join(lines)), SEVERAL)
+
+
+@pytest.mark.parametrize("mark", ["|", "----", " [SEP] ", "，"])
+def test_an_unusual_delimiter_is_named(write, mark):
+    rows = [(f"第{i}间房很干净", labels) for i, (_, labels) in enumerate(SINGLE)]
+    path = write("".join(f"{y}{mark}{x}\n" for x, (y,) in rows))
+    with pytest.raises(UserError, match=re.escape(f"try --data.delimiter={shlex.quote(mark)}")):
+        prepared(path)
+    assert_read(path, rows, delimiter=mark)
+
+
+def test_a_header_shows_that_bars_separate_the_columns(write):
+    assert_read(write("text|label\n" + "".join(f"{x}|{y}\n" for x, (y,) in SINGLE)), SINGLE)
 
 
 def label_studio_task(number, text, *answers):
@@ -255,9 +287,28 @@ def test_unannotated_rows_of_an_export_are_not_examples(write, warnings):
     assert_read(write(json.dumps(tasks)), SINGLE)
     assert "1 of 25 tasks" in warnings[0]
     path = write(EXPORTS["doccano"]([("not yet", []), *SINGLE]))
+    assert prepared(path).spec.details["problem"] == "multi_label"
+    assert "--data.problem single_label" in warnings[1]
+    assert re.search("nobody annotated.*line 1", warnings[2])
     with pytest.raises(UserError, match="line 1: the row has no label"):
-        prepared(path)
-    assert_read(path, SINGLE, skip_bad_rows=True)
+        prepared(path, problem="single_label")
+    assert_read(path, SINGLE, problem="single_label", skip_bad_rows=True)
+
+
+def test_lists_of_one_label_stay_lists_in_a_file_that_no_tool_marks(write, warnings):
+    path = write(as_lines({"id": i, "text": x, "label": y} for i, (x, y) in enumerate(SINGLE)))
+    assert prepared(path).spec.details["problem"] == "multi_label"
+    assert_read(path, SINGLE, problem="single_label")
+    assert_read(path, SINGLE, layout="doccano")
+    (warning,) = warnings
+    assert "--data.problem single_label" in warning
+
+
+def test_a_zipped_export_must_be_unpacked(tmp_path):
+    with zipfile.ZipFile(tmp_path / "export.zip", "w") as archive:
+        archive.writestr("admin.jsonl", EXPORTS["doccano"](SINGLE))
+    with pytest.raises(UserError, match=r"export\.zip is a zip archive.*unpack it"):
+        prepared(tmp_path / "export.zip")
 
 
 def test_label_studio_with_two_questions_needs_the_option(write):
@@ -298,6 +349,13 @@ def test_a_folder_for_each_class(tmp_path, write, warnings):
     assert_read(tmp_path / "tables", SINGLE * 2)
 
 
+def test_a_class_with_all_its_texts_in_one_file_gets_a_warning(tmp_path, write, warnings):
+    for name in NAMES:
+        write("The first stay\nThe second stay\n", f"classes/{name}/all.txt")
+    prepared(tmp_path / "classes")
+    assert "each class has one file" in warnings[0]
+
+
 def test_a_model_of_files_predicts_once_for_each_file(tmp_path, write):
     write_classes(write, "classes")
     write("two\nlines", "new/a.txt")
@@ -320,8 +378,10 @@ def test_a_model_of_files_predicts_once_for_each_file(tmp_path, write):
         lambda draw: "".join(draw.choices("abcdefghijklmnopqrstuvw012", k=7)),
         lambda draw: f"{draw.getrandbits(40):x}.{draw.getrandbits(9):x}==",
         lambda draw: f"https://example.com/{''.join(draw.choices('abc', k=draw.randint(4, 9)))}",
+        lambda draw: f"订单{draw.getrandbits(30)}",
+        lambda draw: f"No. {draw.getrandbits(30)}",
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_an_id_is_not_a_text(write, warnings, make_id):
     draw = random.Random(0)
@@ -366,11 +426,23 @@ def test_flags_that_are_left_out_are_named_with_the_option(write, capsys):
         prepared(write(as_csv([("text", *NAMES), *rows])))
 
 
+@pytest.mark.parametrize("values", [("yes", "no"), ("是", "否"), (-1, 0, 1)], ids=range(3))
+def test_columns_like_the_label_are_named(write, warnings, values):
+    draw = random.Random(0)
+    rows = [(text, *draw.choices(values, k=3)) for text, _ in SINGLE]
+    prepared(write(as_csv([("text", "bed", "food", "quality"), *rows])))
+    assert "'bed' and 'food' are not read" in warnings[0]
+
+
 # Labels that are not classes
 
 
 @pytest.mark.parametrize(
-    ("classes", "odd"), [("yes maybe never", "-"), ("0 1 2", "-1"), ("0 1", "-1"), ("a b", "?")]
+    ("classes", "odd"),
+    [
+        *[("yes maybe never", "-"), ("0 1 2", "-1"), ("0 1", "-1"), ("a b", "?")],
+        *[("0 1", "-100"), ("好 差", "未标注"), ("a b", "—")],
+    ],
 )
 def test_rows_with_a_mark_for_no_label_can_be_dropped(write, capsys, classes, odd):
     labels = [*classes.split() * 4, odd]
@@ -403,12 +475,30 @@ def test_a_row_of_totals_is_a_bad_row(write, word):
     assert len(prepared(path, skip_bad_rows=True).examples("train")) == 20
 
 
-@pytest.mark.parametrize("row", [("平均", 2.36), ("All of them", TOTAL), ("Total", 500)])
+@pytest.mark.parametrize(
+    "row", [("平均", 2.36), ("Mean score", 2.4), ("All of them", round(TOTAL)), ("Total", 500)]
+)
 def test_a_last_row_that_may_be_a_total_gets_a_warning(write, warnings, row):
     prepared(write(as_csv([("text", "score"), *SCORES[:9], ("average", 2), *SCORES[9:]])))
     assert not warnings
     prepared(write(as_csv([("text", "score"), *SCORES, row])))
     assert "line 22 looks like a total" in warnings[0]
+
+
+def test_a_total_above_the_scores_gets_a_warning(write, warnings):
+    prepared(write(as_csv([("text", "score"), ("All", TOTAL), *SCORES])))
+    assert "line 2 looks like a total" in warnings[0]
+
+
+@pytest.mark.parametrize("code", [-1, "-1.0", -999])
+def test_a_code_for_no_score_gets_a_warning(write, warnings, code):
+    prepared(write(as_csv([("text", "score"), *SCORES, ("unrated", code), ("poor", -0.5)])))
+    path = write(as_csv([("text", "score"), *SCORES, ("unrated", code)]))
+    prepared(path)
+    (warning,) = warnings
+    assert f"line 22: '{code}' looks like a missing score" in warning
+    dropped = json.loads(advised(warning)[1].removesuffix("."))
+    assert len(prepared(path, drop_labels=dropped).examples("train")) == len(SCORES)
 
 
 @pytest.mark.parametrize(("labels", "encoding"), [("优 良 差", "gbk"), ("好 bad", "cp950")])

@@ -49,12 +49,16 @@ class Choices(ListCell):
     """The labels of a row, from a tool that writes a list even where a row can only have one."""
 
 
+class NoChoices(Choices):
+    """An empty list from such a tool. The row has none of the labels, or was not annotated."""
+
+
 def as_cell(value: Any) -> str:
     if isinstance(value, str):
         return repair_text(value)
     if value is None or value != value:  # pandas writes a blank as NaN.
         return NullCell()
-    if isinstance(value, bool):
+    if isinstance(value, int):  # This includes true and false.
         return str(value).lower()
     if isinstance(value, list):
         items = list(map(as_cell, value))

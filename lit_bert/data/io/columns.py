@@ -33,9 +33,15 @@ _ID_NAMES = ("id", "idx", "index", "uid", "qid", "guid", "编号", "編號", "�
 _KNOWN_NAMES = {*_ID_NAMES, *_LABEL_NAMES, *TEXT_NAMES, *(n for pair in _PAIR_NAMES for n in pair)}
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
 _TOKEN = re.compile(r"[!-~]+")  # ASCII without spaces.
-_ID_ENDING = re.compile(r"(?i:[\W_](?:id|uuid|url))$|[^\WA-Z]I[Dd]$|[^\0-\x7f]id$|[编編][号號]$")
+_ID_ENDING = re.compile(
+    r"(?i:[\W_](?:id|uuid|url)|user[ _]?name)$|[^\WA-Z]I[Dd]$|[^\0-\x7f]id$"
+    r"|[编編单單][号號]$|用[户戶]名$"
+)
+_SERIAL_NUMBER = re.compile(r"\D{1,4}\d{4,}")  # Such as No. 20417.
+_ID_SIZES = range(5, 17)  # A longer word without digits is more likely a sequence, such as DNA.
 
 FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+COLUMN_FLAGS = FLAGS | {"yes": True, "y": True, "是": True, "no": False, "n": False, "否": False}
 
 
 @dataclass(frozen=True)
@@ -188,9 +194,17 @@ def _find_label(
 
 
 def flag_columns(table: Table) -> list[int]:
-    """Return the columns of 0 and 1, or of true and false."""
-    values = {i: {c.strip().lower() for c in table.column(i)} for i in content_columns(table)}
-    return [i for i in values if values[i] <= FLAGS.keys() and any(map(FLAGS.get, values[i]))]
+    """Return the columns of 0 and 1, of true and false, or of yes and no."""
+    return [index for index in content_columns(table) if has_flags(table, index)]
+
+
+def has_flags(table: Table, index: int) -> bool:
+    def flags(column: list[str]) -> set[bool | None]:
+        return {COLUMN_FLAGS.get(cell.strip().lower()) for cell in column}
+
+    if None in (found := flags(table.first_values(index))):
+        return False
+    return True in found or flags(table.column(index)) == {True, False}
 
 
 def flags_advice(table: Table, flags: Sequence[int]) -> str:
@@ -238,10 +252,12 @@ def has_words(column: list[str]) -> bool:
 def are_codes(column: list[str]) -> bool:
     """Whether the values are ids: single words that mostly have digits, or all have one length."""
     cells = [cell for each in column if (cell := each.strip())]
-    if _is_numeric(cells) or not all(map(_TOKEN.fullmatch, cells)):
+    if _is_numeric(cells):
         return False
+    if not all(map(_TOKEN.fullmatch, cells)):
+        return sum(map(bool, map(_SERIAL_NUMBER.fullmatch, cells))) >= 0.8 * len(cells)
     sizes = set(map(len, cells))
-    have_one_size = len(sizes) == 1 and min(sizes) >= 5 and len(set(cells)) >= 5
+    have_one_size = len(sizes) == 1 and min(sizes) in _ID_SIZES and len(set(cells)) >= 5
     odd = sum(bool(re.search(r"\d|://|\w@\w", cell)) for cell in cells)
     return have_one_size or odd * 2 > len(cells)
 

@@ -7,6 +7,7 @@ at the commas, and takes any pair of quotes for quoting.
 import csv
 import io
 import re
+import shlex
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ _CELL = rf'(?>{_QUOTED}|[^"\t\r\n]*+)'  # A cell is fully quoted, or has no quot
 _SPREADSHEET_ROW = re.compile(rf"(?:{_CELL}\t)*+{_CELL}[\r\n]*")
 _NAMES = {"\t": "tabs", ",": "commas", ";": "semicolons"}
 _SURE_MARKS = ("_!_", "\x01")  # These are never part of a text.
-_MARKS = ("|||", "||", "<sep>", "<SEP>", "::", "###", "@@@", "$$$")  # These may be.
+_MARKS = ("|||", "||", "<sep>", "<SEP>", ":::", "::", "###", "@@@", "$$$")  # These may be.
+_ANY_MARK = re.compile(r"\[SEP\]|_[^\w\s]+_|[^\w\s\"]+")
 _CSV_FIELD = re.compile(rf"(?m)^{_QUOTED}(?=[,;])|(?<=[,;]){_QUOTED}(?=[,;]|\r?$)")
 _MOST_REREADS = 100_000  # In lines. Without a limit, skipping could take quadratic time.
 _HINT = "if quotes are plain text in this file, set --data.quoted false"
@@ -80,11 +82,10 @@ def shows_columns(source: Source, is_name: NameTest) -> bool:
     if source.options.describe_a_table or source.suffix in (".csv", ".tsv"):
         return True
     head = source.head()
-    if _find_mark(head, _SURE_MARKS):
+    if _find_mark(head, _SURE_MARKS) or _mark_of_header(head, is_name):
         return True
     widths = set(map(len, _split(head, "\t", quoted=False)))
-    marks = (each for each in (*_NAMES, *_MARKS) if each in head)
-    has_names = any(_has_header(_split(head, each, quoted=True), is_name) for each in marks)
+    has_names = any(_has_header(_split(head, each, quoted=True), is_name) for each in _NAMES)
     return has_names or (len(widths) == 1 and widths != {1})
 
 
@@ -92,8 +93,19 @@ def _find_mark(head: str, marks: Sequence[str]) -> str | None:
     """Return a rare delimiter that nearly all lines have equally often, with any spaces around."""
     for mark in marks:
         if mark in head and _regularity(_split(head, mark, quoted=False)) >= 0.9:
-            return f" {mark} " if head.count(f" {mark} ") == head.count(mark) else mark
+            return _with_spaces(mark, head)
     return None
+
+
+def _mark_of_header(head: str, is_name: NameTest) -> str | None:
+    for mark in (*_MARKS, "|"):
+        if mark in head and _has_header(_split(head, mark, quoted=True), is_name):
+            return _with_spaces(mark, head)
+    return None
+
+
+def _with_spaces(mark: str, head: str) -> str:
+    return f" {mark} " if head.count(f" {mark} ") == head.count(mark) else mark
 
 
 def _split(head: str, delimiter: str, quoted: bool) -> list[list[str]]:
@@ -123,13 +135,14 @@ def _find_delimiter(source: Source, head: str, is_name: NameTest) -> str:
     for delimiter, rows in splits.items():
         if _has_header(rows, is_name):
             return delimiter
-    if mark := _find_mark(head, _SURE_MARKS):
+    if mark := _find_mark(head, _SURE_MARKS) or _mark_of_header(head, is_name):
         return mark
     # Prose is full of commas and has few tabs, so choose tabs if most lines have them.
     if not is_csv and _regularity(_split(_CSV_FIELD.sub("_", head), "\t", quoted=False)) >= 0.5:
         return "\t"
     best = max(splits, key=lambda each: _regularity(splits[each]))
-    mark = _find_mark(head, _MARKS)
+    is_labelled = _regularity(splits[best]) >= 0.9 and _ends_in_labels(splits[best])
+    mark = None if is_labelled else _find_mark(head, _MARKS)
     if mark and (_regularity(splits[best]) < 1 or _ends_in_labels(_split(head, mark, False))):
         return mark
     first = splits[best][0] if splits[best] else []
@@ -140,8 +153,29 @@ def _find_delimiter(source: Source, head: str, is_name: NameTest) -> str:
 
 
 def _ends_in_labels(rows: list[list[str]]) -> bool:
-    """Whether the values of the first or the last column repeat."""
-    return any(len({cells[index] for cells in rows}) * 2 <= len(rows) for index in (0, -1))
+    """Whether the first or the last column has numbers, or values that repeat.
+
+    A cell that starts with a space is the rest of a sentence.
+    """
+    edges = ([cells[index] for cells in rows if cells] for index in (0, -1))
+    return any(
+        (len(set(edge)) * 2 <= len(edge) and not edge[-1].startswith(" "))
+        or all(map(PLAIN_NUMBER.fullmatch, edge))
+        for edge in edges
+    )
+
+
+def delimiter_advice(source: Source) -> str:
+    """Return the end of an error message. It names a mark that nearly all lines have, if any."""
+    if source.kind != "text":
+        return ""
+    head = source.head()
+    for mark in dict.fromkeys(_ANY_MARK.findall(head[:1000])):
+        if found := _find_mark(head, [mark]):
+            rows = _split(head, found, quoted=False)
+            if all(cells[-1].strip() for cells in rows) and _ends_in_labels(rows):
+                return f"; try --data.delimiter={shlex.quote(found)}"
+    return ""
 
 
 def _has_stray_quotes(source: Source, delimiter: str) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from lit_bert.data.io import columns, unread
 from lit_bert.data.io.cells import ListCell, is_number
 from lit_bert.data.io.columns import Columns, find_column, text_in
+from lit_bert.data.io.delimited import delimiter_advice
 from lit_bert.data.io.labels import LabelColumn, Splitter
 from lit_bert.data.io.source import Source
 from lit_bert.data.io.table import Table, read_table
@@ -47,7 +48,7 @@ def examples_in(
     if labelled and table.width < 2:
         raise UserError(
             f"{source} needs a text and a label in each row, separated by a tab, a comma or "
-            "--data.delimiter"
+            f"--data.delimiter{delimiter_advice(source)}"
         )
     texts, index = columns.find_texts_and_label(table, chosen, known_labels, labelled)
     flags = [find_column(table, name, "--data.label_column") for name in chosen.flags if labelled]
@@ -60,21 +61,22 @@ def examples_in(
     if index is not None and not chosen.texts:
         unread.warn_of_unread_texts(table, [*texts, index, *flags])
     if index is not None and not chosen.label:
-        unread.warn_of_unread_flags(table, index)
+        unread.warn_of_unread_labels(table, index, texts)
 
     blanks: list[str] = []
     totals = TotalRows(source)
 
     def text(cells: list[str], index: int) -> str:
-        if chosen.texts and isinstance(cells[index], ListCell):  # Such as a list of keywords.
-            return str(cells[index])
+        cell = cells[index]
+        if type(cell) is str or (chosen.texts and isinstance(cell, ListCell)):  # Such as keywords.
+            return str(cell)
         return text_in(table, cells, index, labelled)
 
     def parse(cells: list[str], line: int) -> LabelledText:
         label = labels.of(cells) if labels else None
+        found = tuple([text(cells, i) for i in texts])
         if label is not None:
-            totals.check(cells, label, line)
-        found = tuple(text(cells, i) for i in texts)
+            totals.check(cells, found, label, line)
         if labelled and not all(map(str.strip, found)):
             blanks.append(source.where(line))
         return LabelledText(found, label, source.where(line))
@@ -87,7 +89,7 @@ def examples_in(
         yield example
     if first and labels and not (table.header or flags or source.options.header is not None):
         _refuse_unknown_header(first, counts, known_labels)
-    totals.warn_of_last_rows()
+    totals.warn()
     if blanks:  # These may be rows of units.
         source.warn(f"{len(blanks):,} rows have a blank text. The first: {blanks[0]}.")
     label_columns = flags or [labels.index] if labels else []

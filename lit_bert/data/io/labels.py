@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +12,12 @@ from lit_bert.data.io.cells import (
     Choices,
     ListCell,
     NestedCell,
+    NoChoices,
     as_cell,
     is_number,
     with_point,
 )
-from lit_bert.data.io.columns import FLAGS, describe
+from lit_bert.data.io.columns import COLUMN_FLAGS, FLAGS, describe
 from lit_bert.data.io.literals import parse_literal
 from lit_bert.data.io.options import DecimalMark
 from lit_bert.data.io.source import BadRow, Source
@@ -26,8 +28,11 @@ Splitter = Callable[[str], list[str]]
 
 FASTTEXT_PREFIX = "__label__"
 
+_REMEMBERED = 1000
 _FASTTEXT_LABELS = re.compile(rf"(?:{FASTTEXT_PREFIX}[^\s,]++[\s,]*+)++")
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}", re.DOTALL)
+_RANGE = re.compile(r"\(-?[\d.]+, ?-?[\d.]+\)")
+_BARE_FLAGS = re.compile(r"[01](?:[, ] ?[01]){2,}")
 _QUOTED_LIST = re.compile(r"""\[\s*['"]""")
 
 
@@ -50,7 +55,20 @@ class LabelColumn:
     problem: str | None
     split_choices: Splitter | None = None  # How the labelling tool joins a row's choices.
 
+    def __post_init__(self) -> None:
+        self._read: dict[str, str] = {}  # Most files repeat a few labels, so parse each once.
+
     def of(self, cells: list[str]) -> str:
+        cell = cells[self.index]
+        if self.flags or type(cell) is not str:
+            return self._label(cells)
+        if (label := self._read.get(cell)) is None:
+            label = self._label(cells)
+            if len(self._read) < _REMEMBERED:
+                self._read[cell] = label
+        return label
+
+    def _label(self, cells: list[str]) -> str:
         label = self._flagged(cells) if self.flags else self._parsed(cells[self.index])
         if isinstance(label, NestedCell):
             raise BadRow(f"{describe(self.table, [self.index])} must be a single value")
@@ -58,13 +76,19 @@ class LabelColumn:
             return self._from_text(label)
         if not self.flags and set(label.items) <= FLAGS.keys() and self._is_one_hot:
             return ListCell.of([str(i) for i, item in enumerate(label.items) if FLAGS[item]])
-        return Choices.of(label.items) if self.split_choices else label
+        if self.split_choices and not isinstance(label, Choices):
+            return (Choices if label.items else NoChoices).of(label.items)
+        return label
 
     def _parsed(self, cell: str) -> str:
         """Strip a label, or parse it if it is a list such as `['a', 'b']`."""
         if isinstance(cell, ListCell | NestedCell):
             return cell
-        if (text := cell.strip()) in self.known or (value := parse_literal(text)) is None:
+        if (text := cell.strip()) in self.known:
+            return text
+        if _BARE_FLAGS.fullmatch(text) and self._has_bare_flags:
+            return ListCell.of(re.findall("[01]", text))
+        if (value := parse_literal(text)) is None or (_RANGE.fullmatch(text) and self._has_ranges):
             return text
         return as_cell(value)
 
@@ -81,7 +105,7 @@ class LabelColumn:
             return fasttext_labels(label.replace(",", " ").split(), self.known)
         if self.problem in (None, "multi_label"):
             if _BRACKETED.fullmatch(label) and self._has_bare_lists:
-                return ListCell.of([name.strip(' "') for name in label[1:-1].split(",")])
+                return ListCell.of(_bare_items(label))
             if "#" in label and self._is_joined(names := split_at_hashes(label)):
                 return ListCell.of(names)
         decimal = self.table.source.options.decimal
@@ -91,7 +115,7 @@ class LabelColumn:
         return unicodedata.normalize("NFC", with_point(label, decimal))
 
     def _flagged(self, cells: list[str]) -> ListCell:
-        values = {flag: FLAGS.get(cells[flag].strip().lower()) for flag in self.flags}
+        values = {flag: COLUMN_FLAGS.get(cells[flag].strip().lower()) for flag in self.flags}
         if wrong := [flag for flag in self.flags if values[flag] is None]:
             raise BadRow(f"{describe(self.table, wrong[:1])} must be 0 or 1")
         names = self.table.header or [str(number + 1) for number in range(self.table.width)]
@@ -127,8 +151,22 @@ class LabelColumn:
     def _has_bare_lists(self) -> bool:
         """Whether the cells are lists without quotes, as Spark and PostgreSQL write them."""
         cells = self._sample - {""}
-        has_several = any("," in cell for cell in cells) or self.problem == "multi_label"
-        return has_several and all(map(_BRACKETED.fullmatch, cells))
+        lists = [_bare_items(cell) for cell in cells]
+        counts = Counter(name for names in lists for name in names)
+        has_several = any(counts[name] > 1 for names in lists if names[1:] for name in names)
+        is_multi_label = has_several or self.problem == "multi_label"
+        return is_multi_label and all(map(_BRACKETED.fullmatch, cells))
+
+    @cached_property
+    def _has_bare_flags(self) -> bool:
+        """Whether the cells are 0/1 lists of one length without brackets, such as `0,1,1`."""
+        are_alike = len(set(map(len, self._sample))) == 1 and self.problem != "single_label"
+        return are_alike and all(map(_BARE_FLAGS.fullmatch, self._sample))
+
+    @cached_property
+    def _has_ranges(self) -> bool:
+        """Whether each cell is a class such as `(10, 20)`, rather than a tuple of two labels."""
+        return self.problem != "multi_label" and all(map(_RANGE.fullmatch, self._sample))
 
     @cached_property
     def _is_one_hot(self) -> bool:
@@ -146,6 +184,10 @@ class LabelColumn:
         if found := _find_decimal(source, self._column, self.problem == "regression"):
             source.note(f"{source}: the decimal mark is a {found} (--data.decimal overrides this).")
         return found
+
+
+def _bare_items(cell: str) -> list[str]:
+    return [name.strip(' "') for name in cell[1:-1].split(",")]
 
 
 def _find_decimal(source: Source, column: list[str], is_regression: bool) -> DecimalMark | None:

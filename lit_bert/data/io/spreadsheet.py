@@ -1,6 +1,7 @@
 """Reads the rows of an xlsx workbook as text."""
 
 import warnings
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from typing import Any
@@ -49,6 +50,8 @@ def _text(value: Any) -> str:
 
 def _cells(source: Source, results: bool) -> Iterator[tuple[int, Sequence[Any]]]:
     with source.reading_with("openpyxl", "a workbook") as stream:
+        if "[Content_Types].xml" not in zipfile.ZipFile(stream).namelist():
+            raise UserError(f"{source} is a zip archive, not a workbook; unpack it first")
         import openpyxl
 
         with closing(openpyxl.load_workbook(stream, read_only=True, data_only=results)) as book:

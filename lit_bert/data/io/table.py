@@ -57,8 +57,13 @@ class Table:
         return [cells[index] for cells in self.sample]
 
     def first_values(self, index: int) -> list[str]:
-        """Return a column's first values, in the order of the file."""
-        return self.column(index)[:_SAMPLE_ROWS]
+        """Return a column's first values. Unlike `column`, this does not read the whole file."""
+        return [cells[index] for cells in self._first_rows]
+
+    @cached_property
+    def _first_rows(self) -> list[list[str]]:
+        with self.source.looking_ahead():
+            return [_shortened(cells) for _, cells in islice(self.rows(), _SAMPLE_ROWS)]
 
 
 def read_table(source: Source, is_name: NameTest, to_predict: bool = False) -> Table:

@@ -2,15 +2,17 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from lit_bert.data.io.source import BadRow, Source
 
-_WORD = re.compile(
+_WORDS = (
     r"(?i)\s*(?:(?:grand |sub-?)?totals?|sum|average|avg\.?|mean|overall|summe|gesamt"
     r"|[合总總小共累]\s*[计計]|[总總][和分]|求和|[汇匯][总總]|平均[值分数數]?|均值|합계|평균)"
-    r"\s*(?:[(（][^()（）]*[)）])?[\s:：]*"
 )
-_LONGEST_WORD = 30
+_NAME = re.compile(rf"{_WORDS}\s*(?:[(（][^()（）]*[)）])?[\s:：]*")
+_NAME_START = re.compile(rf"{_WORDS}(?![a-z])")  # Such as "Average score".
+_LONGEST_NAME = 30
 _FEWEST_ROWS = 5  # With fewer rows, a sum may match by chance.
 
 
@@ -22,10 +24,11 @@ class TotalRows:
         self.are_numbers = True
         self.rows = 0
         self.sum = 0.0
-        self.largest = -math.inf
-        self.doubts: list[str] = []  # The rows that may be totals, unless ordinary rows follow.
+        self.largest = (0.0, 0)  # The value that is furthest from zero, and its line.
+        self.doubts: dict[int, float] = {}  # The lines that may be totals, and their values.
+        self.last_doubts: dict[int, float] = {}  # These are dropped if an ordinary row follows.
 
-    def check(self, cells: list[str], label: str, line: int) -> None:
+    def check(self, cells: Sequence[str], texts: Sequence[str], label: str, line: int) -> None:
         """Raise `BadRow` if the row is named as a total, and has the sum of the rows above."""
         if not self.are_numbers:
             return
@@ -34,28 +37,46 @@ class TotalRows:
         except ValueError:
             self.are_numbers = False
             return
-        word = next((c for c in cells if len(c) <= _LONGEST_WORD and _WORD.fullmatch(c)), None)
-        is_large = self.rows >= _FEWEST_ROWS and value > self.largest
+        is_large = abs(value) > abs(self.largest[0])
+        name = _name_in(texts if texts[0].strip() else cells)
+        if self.rows >= _FEWEST_ROWS and (name or is_large) and self._set_aside(name, value, line):
+            return
+        self.last_doubts.clear()
+        self.rows += 1
+        self.sum += value
+        if is_large:
+            self.largest = value, line
+
+    def _set_aside(self, name: str, value: float, line: int) -> bool:
+        """Note a row that may be a total or an average. Return whether the sum should omit it."""
+        is_large = abs(value) > 1.5 * abs(self.largest[0])
+        is_named = bool(_NAME.fullmatch(name))
         is_sum = is_large and math.isclose(value, self.sum, rel_tol=1e-3)
-        if word and is_sum:
-            raise BadRow(f"this row ({word.strip()!r}) is the total of the rows above; remove it")
-        if not (word or is_sum):
-            self.doubts.clear()
-        elif word and is_large:
-            self.source.warn(self._doubt(line, label))
-        elif self.rows >= _FEWEST_ROWS:
-            self.doubts.append(self._doubt(line, label))
-        if not word:
-            self.rows += 1
-            self.sum += value
-            self.largest = max(self.largest, value)
+        if is_named and is_sum:
+            raise BadRow(f"this row ({name.strip()!r}) is the total of the rows above; remove it")
+        if is_named and is_large:
+            self.doubts[line] = value
+        elif name and (is_sum or math.isclose(value, self.sum / self.rows, rel_tol=0.02)):
+            self.last_doubts[line] = value
+        return is_named or line in self.last_doubts
 
-    def warn_of_last_rows(self) -> None:
-        for doubt in self.doubts if self.are_numbers else ():
-            self.source.warn(doubt)
+    def warn(self) -> None:
+        """Call this after the last row. A total without a name may be anywhere in the table."""
+        if not self.are_numbers:
+            return
+        value, line = self.largest
+        is_far_out = self.rows > _FEWEST_ROWS and abs(value) > _FEWEST_ROWS
+        if is_far_out and math.isclose(value, self.sum - value, rel_tol=0.02):
+            self.doubts[line] = value
+        for line, value in sorted((self.doubts | self.last_doubts).items()):
+            self.source.warn(
+                f"{self.source.where(line)} looks like a total or an average ({value:.10g}), but "
+                "is read as an example. Remove it if it is not one."
+            )
 
-    def _doubt(self, line: int, label: str) -> str:
-        return (
-            f"{self.source.where(line)} looks like a total or an average ({label}), but is read "
-            "as an example. Remove it if it is not one."
-        )
+
+def _name_in(cells: Sequence[str]) -> str:
+    for cell in cells:
+        if len(cell) <= _LONGEST_NAME and _NAME_START.match(cell):
+            return cell
+    return ""

@@ -1,5 +1,6 @@
 """Warns of the columns that a guess leaves out, if they may be texts or labels."""
 
+import re
 from collections.abc import Sequence
 
 from lit_bert.data.io import columns
@@ -7,17 +8,20 @@ from lit_bert.data.io.cells import is_nested
 from lit_bert.data.io.columns import TEXT_NAMES, describe, plain_name
 from lit_bert.data.io.table import Table
 
+_PHRASE = re.compile(r"[ ,;|]|[^\0-\x7f]")
+_MOST_CLASSES = 12
+
 
 def warn_of_unread_texts(table: Table, used: Sequence[int]) -> None:
-    unread = [index for index in columns.content_columns(table) if index not in used]
+    unread = {i: table.first_values(i) for i in columns.content_columns(table) if i not in used}
     if table.header:  # A second column with a usual name has had its own warning.
-        unread = [i for i in unread if plain_name(table.header[i]) not in TEXT_NAMES]
-    elif ids := [index for index in unread if columns.are_codes(table.column(index))]:
+        unread = {i: unread[i] for i in unread if plain_name(table.header[i]) not in TEXT_NAMES}
+    elif ids := [index for index, column in unread.items() if _may_be_ids(column)]:
         table.source.warn(
             f"{table.source}: taking {describe(table, ids)} for ids, which are not read; set "
             "--data.text_columns to choose the texts."
         )
-    names = [describe(table, [index]) for index in unread if _may_be_texts(table.column(index))]
+    names = [describe(table, [index]) for index, column in unread.items() if _may_be_texts(column)]
     names += [repr(name) for name in table.word_lists if name not in table.never_guessed]
     if names:
         table.source.warn(
@@ -26,13 +30,36 @@ def warn_of_unread_texts(table: Table, used: Sequence[int]) -> None:
         )
 
 
-def warn_of_unread_flags(table: Table, label: int) -> None:
-    flags = columns.flag_columns(table)
-    if label in flags and (others := [index for index in flags if index != label]):
+def warn_of_unread_labels(table: Table, label: int, texts: Sequence[int]) -> None:
+    """Warn of the columns that have the same kind of values as the label."""
+    others = [index for index in columns.content_columns(table) if index not in (label, *texts)]
+    if not others:
+        return
+    if columns.has_flags(table, label):
+        alike = [index for index in others if columns.has_flags(table, index)]
+        kind, advice = "0/1 values", columns.flags_advice(table, sorted([label, *alike]))
+    else:
+        classes = set(table.first_values(label))
+        values = {index: set(table.first_values(index)) for index in others}
+        alike = [i for i in others if values[i] <= classes and 1 < len(values[i]) <= _MOST_CLASSES]
+        kind, advice = "similar values", "set --data.label_column to choose"
+    if alike and not _is_only_a_note(table, label, alike):
         table.source.warn(
-            f"{table.source}: the label is {describe(table, [label])} alone, and the 0/1 values "
-            f"in {describe(table, others)} are not read; {columns.flags_advice(table, flags)}."
+            f"{table.source}: the label is {describe(table, [label])} alone, and the {kind} in "
+            f"{describe(table, alike)} are not read; {advice}."
         )
+
+
+def _is_only_a_note(table: Table, label: int, alike: list[int]) -> bool:
+    """Whether a single column, such as `verified`, stands beside one that is named `label`."""
+    if not table.header or len(alike) > 1:
+        return False
+    name, other = (plain_name(table.header[index]) for index in (label, alike[0]))
+    return name in ("label", "标签", "標籤") and name not in other
+
+
+def _may_be_ids(column: list[str]) -> bool:
+    return len(set(column)) * 2 > len(column) and columns.are_codes(column)
 
 
 def _may_be_texts(column: list[str]) -> bool:
@@ -40,5 +67,5 @@ def _may_be_texts(column: list[str]) -> bool:
     filled = [cell.strip() for cell in column if cell.strip()]
     if len(filled) * 4 < len(column) or not columns.has_words(filled):
         return False
-    are_phrases = sum(is_nested(c) or " " in c or not c.isascii() for c in filled) * 2 > len(filled)
+    are_phrases = sum(is_nested(c) or bool(_PHRASE.search(c)) for c in filled) * 2 > len(filled)
     return are_phrases and len(set(filled)) * 5 > len(filled) and len(set(filled)) > 1

@@ -27,6 +27,7 @@ from lit_bert.tasks.classify.problems import (
     find_problem,
     labels_of,
     value_of,
+    warn_of_missing_scores,
     without_labels,
 )
 from lit_bert.tasks.classify.readers import ClassifyLayout, read_file
@@ -238,7 +239,9 @@ class ClassifyData(TaskData[LabelledText]):
         if self._folders.get("train"):
             details["whole_files"] = True
         if problem == "regression":
-            values = np.array([value_of(example) for example in self.filter("train", value_of)])
+            examples = self.filter("train", value_of)
+            warn_of_missing_scores(examples)
+            values = np.array([value_of(example) for example in examples])
             if values.min() == values.max():
                 raise UserError(f"--data.train: every row has the value {values[0]:g}")
             scale = {"mean": float(values.mean()), "std": float(values.std())}

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal
 
-from lit_bert.data.io.cells import Choices, ListCell
+from lit_bert.data.io.cells import Choices, ListCell, NoChoices
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.options import as_typed
 from lit_bert.data.io.source import BadRow
@@ -21,18 +21,24 @@ Problem = Literal["single_label", "multi_label", "regression"]
 _SEPARATOR = re.compile("[,|;，；、]")
 _WHOLE_NUMBER = re.compile(r"(-?[0-9]+)\.0+")
 _MOST_NUMBERED_CLASSES = 12
-_MISSING = {"na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "\\n"}
+_MISSING = {
+    *("na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "-nan", "null", "(null)", "\\n"),
+    *("unlabeled", "unlabelled", "unsup", "tbd", "未标注", "未標註", "待标注", "待標註"),
+}
+_MISSING_MARKS = {"-", "--", "---", "\u2013", "—", "——", ".", "?", "??", "???"}
+_MISSING_CODES = {"-1", "-9", "-99", "-100", "-999", "-9999"}
 # These mean "missing" only in a column of numbers. Among names, they may be real classes.
 _MISSING_NUMBER = {
-    *("none", "nil", "missing", "undefined", "unknown", "-", "--", ".", "?"),
+    *("none", "nil", "missing", "undefined", "unknown", *_MISSING_MARKS),
     *("#value!", "#ref!", "#div/0!", "无", "無", "空", "缺失", "未知"),
 }
-_MISSING_NAME = {"-", "--", "?", ".", "-1"}  # These mean "missing" among words.
+_MISSING_NAME = _MISSING_MARKS | _MISSING_CODES  # These mean "missing" among words.
 _BOOLEANS = {"true", "false", "yes", "no", "是", "否"}
 
 
 def find_problem(examples: Sequence[LabelledText]) -> Problem:
     if any(_is_several(example.label) for example in examples):
+        _warn_if_no_row_has_several(examples)
         return "multi_label"
     cells = {str(example.label) for example in examples}
     numbers = [_number(cell) for cell in cells]
@@ -53,7 +59,19 @@ def find_problem(examples: Sequence[LabelledText]) -> Problem:
 
 
 def _is_several(label: str | None) -> bool:
-    return len(label.items) > 1 if isinstance(label, Choices) else isinstance(label, ListCell)
+    if isinstance(label, Choices):
+        return len(label.items) > 1 or isinstance(label, NoChoices)
+    return isinstance(label, ListCell)
+
+
+def _warn_if_no_row_has_several(examples: Sequence[LabelledText]) -> None:
+    if any(len(split_labels(example.label)) > 1 for example in examples):
+        return
+    if len({example.label for example in examples if example.label}) > 1:
+        log.warning(
+            "Warning: --data.train: the labels are lists, so a text may get several or none. No "
+            "row has several; for one class per text, set --data.problem single_label."
+        )
 
 
 def split_labels(cell: str | None) -> list[str]:
@@ -122,13 +140,40 @@ def find_labels(examples: Sequence[LabelledText], problem: Problem = "single_lab
         log.warning("Warning: %s %s. The first: %s.", f"{len(empty):,}", doubt, empty[0])
     usual: dict[str, str] = {}
     for label, _ in counts.most_common():
-        if (spelling := usual.setdefault(_folded(label).rstrip(".。"), label)) != label:
+        if (spelling := usual.setdefault(_meaning(label), label)) != label:
             warn(label, f"and {spelling!r} will be separate classes")
     for label in _missing_value_marks(counts):
         remedy = f"set --data.drop_labels {as_typed([label])}"
         size = f"will be a class of {counts[label]} rows"
         warn(label, f"looks like a missing label, but {size}. To drop those rows, {remedy}")
+    if problem == "single_label" and len(joined := _joined_labels(counts)) > 1:
+        warn(joined[0], "is one class. If it is several labels, separate them with commas")
     return sorted(counts)
+
+
+def _joined_labels(labels: Collection[str]) -> list[str]:
+    """Return labels such as `a/b`, whose parts are labels too."""
+    parts = {label: re.split(r"[\s/+&]+", label) for label in labels}
+    return [x for x in labels if len(parts[x]) > 1 and all(part in labels for part in parts[x])]
+
+
+def warn_of_missing_scores(examples: Sequence[LabelledText]) -> None:
+    """Warn of a code such as -1, if it is the only negative score."""
+    negative = [example for example in examples if value_of(example) < 0]
+    codes = {f"{value_of(example):g}" for example in negative}
+    if len(codes) == 1 and codes <= _MISSING_CODES:
+        log.warning(
+            "Warning: %s: %r looks like a missing score, but will be trained on. To drop the "
+            "rows that have it, set --data.drop_labels %s.",
+            negative[0].where,
+            negative[0].label,
+            as_typed(sorted(codes)),
+        )
+
+
+def _meaning(label: str) -> str:
+    plain = _folded(label).rstrip(".。")
+    return {"true": "1", "false": "0"}.get(plain, plain)
 
 
 def _folded(label: str) -> str:
@@ -143,14 +188,14 @@ def _missing_value_marks(counts: Counter[str]) -> list[str]:
     names = others - _MISSING_NAME
     if len(names) > 1 and all(any(map(str.isalpha, name)) for name in names):
         marks = marks | _MISSING_NAME
-    if _is_minus_one_odd({plain[label]: count for label, count in counts.items()}):
-        marks = marks | {"-1"}
+    if _has_odd_code({plain[label]: count for label, count in counts.items()}):
+        marks = marks | _MISSING_CODES
     return [label for label in counts if plain[label] in marks]
 
 
-def _is_minus_one_odd(counts: dict[str, int]) -> bool:
-    """Data sets mark an unlabelled row with -1. But -1, 0 and 1 may be the three sentiments."""
-    others = {label: count for label, count in counts.items() if label != "-1"}
-    if "-1" not in counts or len(others) < 2 or not all(map(str.isdecimal, others)):
+def _has_odd_code(counts: dict[str, int]) -> bool:
+    """A code such as -1 marks an unlabelled row. But -1, 0 and 1 may be sentiments."""
+    others = {label: count for label, count in counts.items() if label not in _MISSING_CODES}
+    if len(others) < 2 or not all(map(str.isdecimal, others)):
         return False
-    return others.keys() != {"0", "1"} or counts["-1"] * 2 < min(others.values())
+    return others.keys() != {"0", "1"} or counts.get("-1", 0) * 2 < min(others.values())

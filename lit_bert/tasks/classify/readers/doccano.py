@@ -15,14 +15,16 @@ _NOT_CONTENT = ("Comments", "annotation_approver")
 
 
 def fits(source: Source, request: ReadRequest) -> bool:
-    """A CSV file of only `id,text,label` may be any table, and its reader finds `a#b` too."""
+    """Any table may have `id`, `text` and `label`, so look for a field of doccano's own too."""
     if source.kind == "text":
         names = header_words(source)
-        return {"id", "label", "comments"} <= names and bool(names & {"text", "data"})
+        has_text = "data" in names or ("text" in names and "Comments" in source.head())
+        return {"id", "label", "comments"} <= names and has_text
     record = first_record(source) if source.kind == "json" else {}
     has_text = any(isinstance(record.get(key), str) for key in ("text", "data"))
     has_list = isinstance(record.get("label"), list) or _is_early_export(record)
-    return "id" in record and has_text and has_list
+    has_own_field = "text" not in record or any(key in record for key in _NOT_CONTENT)
+    return "id" in record and has_text and has_list and has_own_field
 
 
 def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:

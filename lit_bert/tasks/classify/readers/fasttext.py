@@ -10,7 +10,8 @@ from lit_bert.errors import UserError
 from lit_bert.tasks.classify.readers.request import ReadRequest
 
 # fastText's own sample data has a comma after the label.
-_LABEL = re.compile(rf"(?<!\S)({FASTTEXT_PREFIX}[^\s,]++)(?: ?,)?(?:\s++|$)")
+_NAME = rf"{FASTTEXT_PREFIX}[^\s,]++"
+_LABEL = re.compile(rf"(?<!\S)({_NAME}(?:,{_NAME})*+)(?: ?,)?(?:\s++|$)")
 
 
 def fits(source: Source, request: ReadRequest) -> bool:
@@ -24,7 +25,8 @@ def fits(source: Source, request: ReadRequest) -> bool:
     if sum(map(columns.is_name, re.split("[\t,;]", lines[0]))) > 1:
         return False
     labelled = list(filter(_LABEL.search, lines))
-    return len(labelled) * 2 > len(lines) and not all(map(_has_columns, labelled))
+    is_table = all(map(_has_columns, labelled)) or _has_spaces_in_labels(labelled)
+    return len(labelled) * 2 > len(lines) and not is_table
 
 
 def _has_columns(line: str) -> bool:
@@ -33,13 +35,23 @@ def _has_columns(line: str) -> bool:
     return len(cells) > 2 and any(cell and not _LABEL.sub("", cell) for cell in cells)
 
 
+def _has_spaces_in_labels(lines: list[str]) -> bool:
+    """Whether a tab sets off a column of a few labels such as `__label__very good`."""
+    rows = [line.strip().split("\t") for line in lines]
+    if any(len(cells) < 2 for cells in rows):
+        return False
+    cells = {cell for cells in rows for cell in cells if FASTTEXT_PREFIX in cell}
+    return len(cells) * 2 <= len(rows) and any(_LABEL.sub("", cell).strip() for cell in cells)
+
+
 def read(source: Source, request: ReadRequest) -> Iterator[LabelledText]:
     if source.kind not in ("text", "json"):
         raise UserError(f"--data.layout fasttext cannot be used for {source}")
 
     def parse(line: str, number: int) -> LabelledText:
         text = _LABEL.sub("", line).strip()
-        labels = fasttext_labels(_LABEL.findall(line), request.known_labels)
+        names = [name for joined in _LABEL.findall(line) for name in joined.split(",")]
+        labels = fasttext_labels(names, request.known_labels)
         source.set_row({"text": text, "label": labels.items})
         if not request.labelled:
             return LabelledText((text,), None, source.where(number))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 from unicodedata import normalize
 
-from lit_bert.data.io.cells import Choices
+from lit_bert.data.io.cells import Choices, is_number
 from lit_bert.data.io.columns import Columns
 from lit_bert.data.io.delimited import shows_columns
 from lit_bert.data.io.labelled import LabelledText
@@ -47,6 +47,12 @@ def find_folders(
     folders = ClassFolders.of(parents, split, known)
     classes = "" if split == "predict" else f", and each folder in {folders.root} is a class"
     log.info("%s: each file is one text%s (--data.layout overrides this).", inputs.option, classes)
+    if split == "train" and len(inputs.paths) == len(parents):
+        log.warning(
+            "Warning: %s: each class has one file, and so only one example. If each line is an "
+            "example, put the lines in a table with their labels.",
+            inputs.option,
+        )
     return folders
 
 
@@ -62,11 +68,12 @@ def _is_table(source: Source) -> bool:
     lines = [line for line in re.split("[\r\n]", source.head()) if line.strip()]
     if any(FASTTEXT_PREFIX in line for line in lines[:1]):
         return True
-    # A table without a header has short labels that repeat, in its first or last column.
+    # A table without a header has numbers, or labels that repeat, in its first or last column.
     rows = [cells for line in lines if len(cells := re.split("[\t,;]", line)) > 1]
     edges = [{cells[index] for cells in rows} for index in (0, -1)]
     has_labels = any(len(x) * 2 <= len(rows) and all(0 < len(y) < 30 for y in x) for x in edges)
-    return bool(rows) and len(rows) >= 0.9 * len(lines) and has_labels
+    has_numbers = len(rows) > 1 and any(all(map(is_number, edge)) for edge in edges)
+    return bool(rows) and len(rows) >= 0.9 * len(lines) and (has_labels or has_numbers)
 
 
 @dataclass(frozen=True)
