@@ -171,7 +171,7 @@ def test_commas_among_numbers(make, written, options, read):
     assert [label for _, label in rows(data)] == read.split()
 
 
-def cut_workbook():
+def other_archive():
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr("notes.txt", "no workbook")
@@ -187,13 +187,14 @@ def cut_workbook():
         (REVIEWS.encode("gbk") + b"\xff\tpositive\n", "set --data.encoding"),
         (gzip.compress(REVIEWS.encode())[:-20], "cannot read .*ended before"),
         (b"\xd0\xcf\x11\xe0\0\0", "save it as .xlsx"),
-        (cut_workbook(), "nor a workbook"),
+        (other_archive(), "unpack it first"),
+        (other_archive()[:-20], "nor a workbook"),
         (b"PAR1\x15 cut short", "nor Parquet"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1", "not a text file"),
         ('[{"text": "a", "label": 1},\n\n {"text": "b"}]', "line 3: the label is empty"),
         ('[{"text": "a", "label": 1},\n {"text": "b", "label": 0}\n', "line 3: not valid JSON"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_an_unreadable_file_is_refused_with_the_cause(make, content, message):
     with pytest.raises(UserError, match=message):

@@ -91,6 +91,7 @@ class Source:
         if has_columns(origin):
             self.records = ColumnRecords(origin, name)
         self.name = "standard input" if self.path == STANDARD_INPUT else str(self.path or name)
+        self.kept_columns: Sequence[str] = ()  # A row with one of these names is a header.
         self.skipped: dict[str, str] = {}  # Maps each skipped row's location to the reason.
         self._logged: set[str] = set()
         self._note_limit = note_limit or NoteLimit()

@@ -70,6 +70,7 @@ def read_table(source: Source, is_name: NameTest, to_predict: bool = False) -> T
     """Read a table. With `to_predict`, it may be plain lines, and rows of empty cells are kept."""
     if source.has_records:
         return table_of_records(source, is_name, partial(read_records, source))
+    is_name = _or_kept(source, is_name)
     if source.kind == "xlsx":
         raw = _RawTable(source, partial(sheet_rows, source), "a workbook", to_predict)
         table = raw.table(is_name)
@@ -83,6 +84,10 @@ def read_table(source: Source, is_name: NameTest, to_predict: bool = False) -> T
     if next(table.rows(), None) is None:
         raise _no_rows(source, "has a header and no rows" if table.header else "is empty")
     return table
+
+
+def _or_kept(source: Source, is_name: NameTest) -> NameTest:
+    return lambda cell: is_name(cell) or cell.strip() in source.kept_columns
 
 
 def _no_rows(source: Source, otherwise: str = "is empty") -> UserError:

@@ -38,7 +38,9 @@ class TotalRows:
             self.are_numbers = False
             return
         is_large = abs(value) > abs(self.largest[0])
-        name = _name_in(texts if texts[0].strip() else cells)
+        name = ""
+        if len(texts[0]) <= _LONGEST_NAME:
+            name = _name_in(texts if texts[0].strip() else cells)
         if self.rows >= _FEWEST_ROWS and (name or is_large) and self._set_aside(name, value, line):
             return
         self.last_doubts.clear()
