@@ -133,7 +133,7 @@ CASES = {
         keys=("source",),
         answer="text",
         as_gold=lambda record, given: {"target": record["text"]},
-        perfect=("rouge_l", 1),
+        perfect=("exact_match", 1),
         libraries=("ONNX Runtime",),
     ),
     "lm": Case(

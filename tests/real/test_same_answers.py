@@ -48,7 +48,7 @@ def test_published_tokenizers(tmp_path, hub, name, tokenizer):
         ("lm", f"-c variant/bert_lm {SEARCHES} --model.generation.beams 2", True),
         ("lm", f"-c variant/gpt2 {SEARCHES} --data.add_tokens ['Oslo','Ben_Okafor','去了']", True),
         ("seq2seq", f"-c variant/gpt2 {SEARCHES} --model.generation.top_k 3", True),
-        ("fill_mask", "-c variant/roberta --data.new_tokenizer bpe", True),
+        ("fill_mask", "--data.new_tokenizer bpe", True),
         ("fill_mask", "-c variant/mass", False),
         ("embed", "--model.pooling cls --model.layers [0,1]", True),
     ],
