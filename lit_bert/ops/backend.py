@@ -104,7 +104,8 @@ def describe() -> str:
     if extension is None:
         return f"reference ({load_failure})"
     available = ", ".join(extension.instruction_sets())
-    return f"native, {extension.instruction_set()} (available: {available})"
+    built = ", ".join(extension.built_instruction_sets())
+    return f"native, {extension.instruction_set()} (available: {available}; built: {built})"
 
 
 def describe_gpu() -> str:

@@ -31,6 +31,7 @@ def allowed_versions(name):
     [
         ("jsonargparse", "4.49.0"),  # Its `dump` has no `skip_unset`, so `fit` crashes.
         ("onnxscript", "0.5.7"),  # It lacks a module that torch's ONNX exporter imports.
+        ("lightning-utilities", "0.11.3"),  # It imports pkg_resources, which setuptools dropped.
     ],
 )
 def test_a_version_that_fails_is_not_allowed(name, version):

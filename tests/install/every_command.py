@@ -4,8 +4,13 @@ test_lower_bounds.py runs this file in its own environment, on the installed pac
 use the other tests' helpers or the tools of the `dev` extra.
 """
 
+import contextlib
 import csv
 import json
+import os
+import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import openpyxl
@@ -17,11 +22,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import lit_bert
 from lit_bert.cli.main import main
 
-SAMPLES = Path(__file__).parents[2] / "samples"
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "samples"
 SHAPE = {"layers": 2, "hidden_size": 32, "heads": 2, "ffn_size": 64}
 SMALL = [f"--model.architecture.{name}={value}" for name, value in SHAPE.items()]
 ON_CPU = ["--trainer.accelerator=cpu", "--trainer.precision=32-true"]
 REVIEWS = ["--data.train", SAMPLES / "reviews_train.tsv", "--data.val", SAMPLES / "reviews_val.tsv"]
+CORPUS = ["--data.train", SAMPLES / "corpus.txt", "--data.val", SAMPLES / "corpus_val.txt"]
+TEXTS = ["房间很干净", "The room was clean.", "방이 깨끗해요", "कमरा साफ़ था"]
 
 
 def command(*arguments):
@@ -46,9 +54,8 @@ def predict(run, source, output, *options):
 @pytest.fixture(scope="module")
 def pretrained(tmp_path_factory):
     run = tmp_path_factory.mktemp("pretrain")
-    corpus = ["--data.train", SAMPLES / "corpus.txt", "--data.val", SAMPLES / "corpus_val.txt"]
     lexicon = ["-c", "masking/entity", "--pretraining.masking.lexicon", SAMPLES / "lexicon.txt"]
-    fit(run, "-c", "task/pretrain", *lexicon, *SMALL, *corpus, epochs=2)
+    fit(run, "-c", "task/pretrain", *lexicon, *SMALL, *CORPUS, epochs=2)
     return run
 
 
@@ -114,13 +121,46 @@ def test_every_kind_of_table_gives_the_same_predictions(classifier, tmp_path):
         assert [json.loads(line)["label"] for line in lines] == expected
 
 
+def test_a_workbook_is_written(classifier, tmp_path):
+    (tmp_path / "new.csv").write_text("id,text\n=1+1,房间很干净\n", "utf-8")
+    output = predict(
+        classifier, tmp_path / "new.csv", tmp_path / "out.xlsx", "--data.keep_columns=id"
+    )
+    cell = openpyxl.load_workbook(output).active["A2"]
+    assert (cell.value, cell.data_type) == ("=1+1", "s")
+
+
+def test_a_model_comes_from_a_hub(classifier, tmp_path):
+    """huggingface_hub reads its variables on import, so this needs a process of its own."""
+    mock = runpy.run_path(ROOT / "tests/faults/mock_hub.py")
+    script = """
+import sys
+from lit_bert.tasks import Embed
+print(len(Embed(pretrained=sys.argv[1]).predict(["a"])[0]["vector"]))
+"""
+    with contextlib.closing(mock["MockHub"]()) as hub:
+        hub.publish(classifier / "model")
+        variables = {name: value for name, value in os.environ.items() if "HF_" not in name}
+        variables |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)}
+        said = subprocess.check_output([sys.executable, "-c", script, mock["NAME"]], env=variables)
+    assert int(said) == SHAPE["hidden_size"]
+    assert "model.safetensors" in hub.requested
+
+
+@pytest.mark.parametrize(("task", "variant"), [("pretrain", "albert"), ("lm", "gpt2")])
+def test_a_cached_corpus_and_the_other_tokenizers(tmp_path, monkeypatch, task, variant):
+    monkeypatch.setattr("lit_bert.data.corpus.large.LARGE", 0)
+    configs = ["-c", f"task/{task}", "-c", f"variant/{variant}", *SMALL]
+    cache = ["--data.cache_dir", tmp_path / "cache", "--data.processes", 2]
+    assert "val/loss" in fit(tmp_path / "run", *configs, *CORPUS, *cache)
+    assert any((tmp_path / "cache").iterdir())
+
+
 def test_export(classifier, tmp_path):
     command("export", classifier, "--output", tmp_path / "export")  # It checks the graph's results.
     assert (tmp_path / "export/model.onnx").is_file()
-    text = ["房间很干净"]
-    assert lit_bert.load(tmp_path / "export").predict(text) == lit_bert.load(classifier).predict(
-        text
-    )
+    exported, trained = lit_bert.load(tmp_path / "export"), lit_bert.load(classifier)
+    assert exported.predict(TEXTS) == trained.predict(TEXTS)
 
 
 @pytest.mark.parametrize(

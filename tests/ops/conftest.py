@@ -53,7 +53,7 @@ def instruction_set(request, gpu):
         yield gpu
         return
     if request.param not in extension.instruction_sets():
-        pytest.skip(f"this processor has no {request.param}")
+        pytest.skip(f"this processor or this build has no {request.param}")
     before = extension.instruction_set()
     extension.use_instruction_set(request.param)
     yield request.param
