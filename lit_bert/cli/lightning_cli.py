@@ -281,7 +281,7 @@ class LitBertCLI(LightningCLI):
         if self.composition.checkpoint:
             restore(task, self.composition.checkpoint)
             if self._stage() in ("fit", "validate"):
-                data.resume(self.composition.checkpoint)
+                data.resume_from(self.composition.checkpoint)
         else:  # Paths that are only stored for later commands should be right too.
             for split in SPLITS:
                 data.files(split)

@@ -281,8 +281,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         if self.has_validation or not self._holds_out():
             return examples, []
         if isinstance(resumed, SeenData):  # Any other example may have been trained on.
-            is_held = resumed.holds_out(self.groups(examples))
-            return self.select(examples, ~is_held), self.select(examples, is_held)
+            is_held = resumed.holds_out(self.group_hashes(examples))
+            return self.select_examples(examples, ~is_held), self.select_examples(examples, is_held)
         kept, held = self.divide(examples, held_out_count(len(examples), self.val_share))
         if resumed and not resumed.matches(map(self.summarize, held)):
             return examples, []
@@ -293,10 +293,12 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         kept = [example for index, example in enumerate(examples) if index not in held]
         return kept, [examples[index] for index in sorted(held)]
 
-    def groups(self, examples: Sequence[Example]) -> Groups:
+    def group_hashes(self, examples: Sequence[Example]) -> Groups:
         return resuming.group_hashes(map(self.summarize, examples))
 
-    def select(self, examples: Sequence[Example], wanted: NDArray[np.bool_]) -> Sequence[Example]:
+    def select_examples(
+        self, examples: Sequence[Example], wanted: NDArray[np.bool_]
+    ) -> Sequence[Example]:
         return list(compress(examples, wanted))
 
     def _hold_out(self) -> None:
@@ -323,7 +325,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     # Resuming
 
-    def resume(self, checkpoint: Mapping[str, Any]) -> None:
+    def resume_from(self, checkpoint: Mapping[str, Any]) -> None:
         """A resumed run holds out what its checkpoint held out, whatever has become of the data."""
         options = split_options(checkpoint.get("datamodule_hyper_parameters", {}))
         resumed = _seen_by(checkpoint)
@@ -347,7 +349,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             self._warn_if_changed(self.seen_data)
         self._hold_out()
         if self.has_validation and not self.splits["val"].is_given:
-            self.seen_data = self.seen_data.holding_out(self.groups(self.examples("val")))
+            self.seen_data = self.seen_data.holding_out(self.group_hashes(self.examples("val")))
 
     def _warn_if_changed(self, seen: SeenData) -> None:
         resumed, has_val_data = self._resumed, self.splits["val"].is_given

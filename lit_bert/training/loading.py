@@ -197,7 +197,7 @@ def open_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     if (trainer := running_trainer(task)) and trainer.state.fn is not None:
         data = data_of(trainer)
         if trainer.state.fn in ("fit", "validate"):
-            data.resume(checkpoint)
+            data.resume_from(checkpoint)
         task.prepare(data, trainer.state.fn.value)
 
 

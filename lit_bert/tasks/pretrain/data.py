@@ -122,13 +122,15 @@ class CorpusData(TaskData[Document]):
         held = choose_unlabelled(fingerprints(examples), count, self.split_seed)
         return examples[~held], examples[held]
 
-    def groups(self, examples: Sequence[Document]) -> Groups:
+    def group_hashes(self, examples: Sequence[Document]) -> Groups:
         return fingerprints(examples)
 
-    def select(self, examples: Sequence[Document], wanted: NDArray[np.bool_]) -> Sequence[Document]:
+    def select_examples(
+        self, examples: Sequence[Document], wanted: NDArray[np.bool_]
+    ) -> Sequence[Document]:
         if isinstance(examples, CachedDocuments):
             return examples[wanted]
-        return super().select(examples, wanted)
+        return super().select_examples(examples, wanted)
 
     def learn_tokenizer(self, examples: Sequence[Document]) -> Tokenizer:
         if not isinstance(examples, CachedDocuments):
