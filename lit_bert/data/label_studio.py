@@ -130,7 +130,7 @@ def _flat_regions(record: Record) -> list[Record]:
 
 
 def _is_region(value: Any) -> bool:
-    is_span = isinstance(value, dict) and "start" in value
+    is_span = isinstance(value, dict) and "start" in value and "type" not in value
     return is_span and any(key.endswith("labels") for key in value)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from lit_bert.data.io.delimited import usual_width
 from lit_bert.tasks.tag.readers.file import TaggedFile
 from lit_bert.tasks.tag.readers.sentences import is_prefixed
+from lit_bert.tasks.tag.schemes import OUTSIDE
 
 _NO_REMARK = ("", "-", "_")
 
@@ -55,7 +56,8 @@ def has_tags_first(rows: list[list[str]]) -> bool:
 def inner_tag_column(rows: list[list[str]]) -> int | None:
     """Return the last column with tags such as `B-LOC`, if cells of another kind follow it."""
     for index in reversed(range(1, min(map(len, rows), default=0))):
-        if are_entity_tags({cells[index].strip() for cells in rows}):
+        tags = {cells[index].strip() for cells in rows}
+        if OUTSIDE in tags and are_entity_tags(tags):  # Prose has words such as B-52.
             last_cells = {cells[-1].strip() for cells in rows if len(cells) > index + 1}
             return None if all(map(is_prefixed, last_cells)) else index
     return None

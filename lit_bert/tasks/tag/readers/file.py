@@ -167,7 +167,7 @@ class TaggedFile:
         if self.source.has_records or sum(bool(cells) for _, cells in self.first_rows) != 1:
             return False
         tables = (rows for rows in self._possible_tables() if len(rows) == 1)
-        return any(sum(map(self._is_name, rows[0])) > 1 for rows in tables)
+        return any(sum(map(self._is_name, rows[0])) > max(1, len(rows[0]) / 2) for rows in tables)
 
     def _check_tag_column(self) -> None:
         chosen, records = self.tag_column, self.first_records

@@ -45,6 +45,8 @@ def _find_keys(file: TaggedFile) -> tuple[list[str], str, str | None] | None:
     word = file.key(header, word_names, file.options.text_column)
     if word is None or any(isinstance(record.get(word), list) for record in records):
         return None
+    if file.source.has_records and not file.labelled and "text" in header and word != "text":
+        return None  # To predict, a record with a "text" is that text, whatever else it has.
     tag = (
         file.key(header, TAG_NAMES, file.tag_column)
         or entity_tags
@@ -79,7 +81,8 @@ def _numbering_column(cells: dict[str, list[str]]) -> str | None:
     counts = {}
     for key, column in cells.items():
         runs = [cell for cell, _ in groupby(filter(None, column))]
-        are_numbers = all(re.search("[0-9]", cell) for cell in runs)
+        forms = {re.sub("[0-9]+", "0", cell) for cell in runs}
+        are_numbers = len(forms) == 1 and "0" in forms.pop()
         if are_numbers and len(set(runs)) == len(runs) <= len(column) / 2 and _repeats(column):
             counts[key] = len(runs)
     return max(counts, key=counts.__getitem__, default=None)

@@ -49,6 +49,6 @@ def _own_text(item: Record, text: str, length: int) -> str | None:
     if (given := item.get("text")) is not None:
         return str(given)
     # These keys may also hold something else, such as the name of a linked article.
-    other = first_field(item, "entity", "mention", "word", "name", "value")
+    other = first_field(item, "entity", "mention", "word")
     could_be = isinstance(other, str) and len(other) in (length, length + 1) and other in text
     return other if could_be else None
