@@ -43,6 +43,12 @@ def test_a_lexicon_matches_whole_words_in_every_script():
     assert [text[start:end] for start, end in lexicon.find(text)] == ["कम", "ไทย"]
 
 
+def test_the_space_before_a_number_follows_the_word_before_it():
+    written = [*(f"涨幅{n}" for n in (1, 2, 3)), *(f"得分 {n}" for n in (4, 5))]
+    learned = Spelling.learn([(text.replace(" ", ""), text, "") for text in written])
+    assert [learned.apply(text) for text in ("涨幅4", "得分1")] == ["涨幅4", "得分 1"]
+
+
 def test_spelling_carries_over_to_other_numbers_and_names():
     pairs = [("Ann won", "Sales rose 1.5% for Ann."), ("Bo lost", "Costs fell 20.25% for Bo.")]
     target = "Rents rose 7.75% for McKay."

@@ -77,6 +77,20 @@ def test_raw_text_gets_the_entities_of_a_column_file(tmp_path, tokenizer):
     assert entities(run, [*sentences]) == [re.findall(r"\*(\S+)", x) for x in sentences.values()]
 
 
+def test_raw_text_gets_the_entities_of_a_file_with_a_character_on_each_line(tmp_path):
+    sentences = [("그는 ", "KBS", "에 갔다"), ("", "1988년", "의 일"), ("약 ", "35", "명")]
+    columns = "\n".join(
+        "".join(f"{x} O\n" for x in before.replace(" ", ""))
+        + "".join(f"{x} {'I' if at else 'B'}-NAME\n" for at, x in enumerate(name))
+        + "".join(f"{x} O\n" for x in after.replace(" ", ""))
+        for before, name, after in sentences
+    )
+    run = fit(tmp_path, "tag", "train.txt", columns)
+    assert entities(run, ["".join(each) for each in sentences]) == [
+        [name] for _, name, _ in sentences
+    ]
+
+
 def test_raw_text_is_cut_into_the_words_that_had_parts_of_speech(tmp_path):
     tagged = "We/PRON do/AUX n't/PART owe/VERB U.K./PROPN banks/NOUN 2.5/NUM ./PUNCT"
     words, tags = zip(*(each.split("/") for each in tagged.split()), strict=True)

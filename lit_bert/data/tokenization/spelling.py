@@ -18,11 +18,13 @@ from lit_bert.data.tokenization.scripts import UNSPACED_LETTER, WORD
 # A context lists what is seen of the words around one word: how closely, and at which offset.
 _KIND, _SHAPE, _SIZE, _TEXT = range(4)
 _Context = Sequence[tuple[int, int]]
+_AFTER_WORD = [(_TEXT, -1), (_SHAPE, 0)]
 CONTEXTS: Sequence[_Context] = (
     [(_KIND, -1), (_KIND, 0)],
     [(_SHAPE, -1), (_SHAPE, 0)],
     [(_SHAPE, -2), (_SHAPE, -1), (_SHAPE, 0)],
     [(_SIZE, -2), (_SIZE, -1), (_SIZE, 0)],
+    _AFTER_WORD,
     [(_TEXT, 0)],
     [(_SHAPE, -1), (_TEXT, 0)],
     [(_TEXT, -1), (_TEXT, 0)],
@@ -98,8 +100,10 @@ class _Words:
 
 
 def _levels(of_gap: bool) -> list[int]:
-    """A space lies between two words, so its context must have both."""
-    return [level for level, context in enumerate(CONTEXTS) if not of_gap or context[0][1] < 0]
+    """A space's context needs the words on both sides. The word before says little of a form."""
+    if of_gap:
+        return [level for level, context in enumerate(CONTEXTS) if context[0][1] < 0]
+    return [level for level, context in enumerate(CONTEXTS) if context != _AFTER_WORD]
 
 
 def _digest(key: str) -> str:

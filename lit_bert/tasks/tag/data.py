@@ -5,12 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar
 
+import regex
+
 from lit_bert.data.batch import Row
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.offsets import Ends, OffsetUnit
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
 from lit_bert.data.tokenization.chinese import is_chinese
+from lit_bert.data.tokenization.scripts import BY_SYLLABLE, CHARACTER
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.units import Units
 from lit_bert.errors import UserError
@@ -29,9 +32,16 @@ def check_types(example: Tagged, scheme: Scheme) -> None:
             raise BadRow(f"{example.where(index)}: unknown label {kind!r}; the model has {known}")
 
 
-def find_units(examples: Sequence[Tagged], by_character: bool) -> Units:
+def _are_characters(words: set[str]) -> bool:
+    """Whether a file has a character on each line, as Korean and Japanese ones often do."""
+    has_syllables = regex.search(f"[{BY_SYLLABLE}]", "".join(words)) is not None
+    return has_syllables and all(CHARACTER.fullmatch(word) for word in words)
+
+
+def find_units(examples: Sequence[Tagged]) -> Units:
     """The units in which the examples' spans can be learned, and then found in raw text."""
     words = {each.text[start:end] for each in examples for start, end in each.words or ()}
+    by_character = _are_characters(words) or is_chinese(each.text for each in examples)
     splits_not = not words.isdisjoint({"n't", "n’t"})
     units = Units(by_character, presplit=bool(words), splits_not=splits_not)
     return units.fitted_to((x.text, [span[:2] for span in x.spans or ()]) for x in examples)
@@ -96,7 +106,7 @@ class TagData(TaskData[Tagged]):
         found = [span for example in examples for span in example.spans or ()]
         if not found:
             raise UserError("--data.train: nothing in it is tagged")
-        units = find_units(examples, by_character=is_chinese(each.text for each in examples))
+        units = find_units(examples)
         prefixes = max((example.prefixes for example in examples), key=len)
         # Where a word may be several units, the words are found along with their tags.
         joint = not prefixes and any(_has_long_word(example, units) for example in examples)
