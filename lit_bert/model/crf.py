@@ -75,7 +75,7 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         inputs = (pad(emissions.float()), None if tags is None else pad(tags), mask)
         # Other threads may be using this layer, so only a copy gets the legal weights.
         legal = copy.copy(self)
-        legal._parameters = self.legal_weights()  # type: ignore[assignment]
+        legal._parameters = self.legal_weights()
         with torch.autocast(emissions.device.type, enabled=False):
             return legal(*inputs)
 
