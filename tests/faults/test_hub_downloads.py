@@ -50,8 +50,12 @@ def hub(folder, tmp_path, monkeypatch, pauses):
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
-    yield server
-    server.close()
+    try:
+        if not huggingface_hub.hf_hub_url("a/b", "c").startswith(server.url):
+            pytest.skip("this huggingface_hub would send the requests to the real hub")
+        yield server
+    finally:
+        server.close()
 
 
 def vector(model):
