@@ -19,10 +19,12 @@ from lit_bert.hub.pairing import find_mismatch
 log = logging.getLogger(__name__)
 
 
-def _may_have_been_trained_together(folder: ModelFolder, source: str) -> bool:
-    """Whether the files are of one commit on the hub, or as an earlier release wrote them."""
-    if not folder.notes:
-        return hub_name(source) is not None
+def _may_belong(tokenizer: Tokenizer, folder: ModelFolder, source: str) -> bool:
+    """Whether a folder's own tokenizer may be the right one, despite the evidence against it."""
+    if not folder.notes:  # Its author may have left any number of embeddings unused.
+        is_only_small = find_mismatch(tokenizer, folder.config, tokenizer.size) is None
+        return is_only_small or hub_name(source) is not None
+    # An earlier release wrote no digest, and always wrote this file.
     return "tokenizer" not in folder.notes and (folder.path / "tokenizer.json").is_file()
 
 
@@ -59,7 +61,7 @@ class TokenizerOptions:
             mismatch = find_mismatch(read_tokenizer(path), folder.config, folder.vocab_size)
         if mismatch:
             problem = f"{subject} does not belong to the weights: {mismatch}"
-            if path != folder.path or not _may_have_been_trained_together(folder, source):
+            if path != folder.path or not _may_belong(tokenizer, folder, source):
                 raise UserError(problem)
             log.warning("Warning: it seems that %s.", problem)
         if folder.notes and not training:

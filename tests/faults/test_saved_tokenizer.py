@@ -168,6 +168,12 @@ def test_a_named_tokenizer_that_is_far_too_small_is_refused(tmp_path, tokens, em
         Classify(pretrained=tmp_path / "model").prepare(data, "fit")
 
 
+def test_a_folder_whose_own_tokenizer_is_far_too_small_is_warned_of(tmp_path, messages):
+    save_model(tmp_path, vocab_size=1500)
+    assert our_tokens(tmp_path, "a") == [["[CLS]", "a", "[SEP]"]]
+    assert "does not belong to the weights" in messages.text
+
+
 def test_a_model_that_would_pad_with_a_word_has_the_wrong_tokenizer(tmp_path):
     save_model(tmp_path, words=WORDS[::-1])
     with pytest.raises(UserError, match="its pad_token_id is"):

@@ -4,6 +4,8 @@ import pytest
 import torch
 import yaml
 
+from lit_bert.data.tokenization.alignment import truncate
+from lit_bert.data.tokenization.settings import AS_IN_BERT
 from tests.released import observe
 from tests.released.cases import (
     CURVES,
@@ -32,7 +34,12 @@ def stored_training(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_a_stored_config_trains_the_same_run(expected, name, tmp_path):
+def test_a_stored_config_trains_the_same_run(expected, name, tmp_path, monkeypatch):
+    # A new model truncates a pair as transformers does, which may keep one other token.
+    monkeypatch.setattr(
+        "lit_bert.tasks.classify.data.truncate",
+        lambda texts, room, _: truncate(texts, room, AS_IN_BERT),
+    )
     observe.fit(tmp_path, "-c", f"runs/{name}/config.yaml")
     assert_same_training(observe.training(tmp_path), stored_training(name))
     assert_matches(observe.layout(tmp_path), observe.layout(f"runs/{name}"), tolerance=1e-12)
