@@ -14,7 +14,9 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 OLDEST_ARCHITECTURE = 75  # This is the first architecture that has the ldmatrix instruction.
-DEFAULT_ARCHITECTURES = "7.5 8.0 8.6 8.9 9.0+PTX"
+OLDEST_NVCC = (11, 8)  # Older toolkits lack cudaLaunchKernelEx.
+DEFAULT_ARCHITECTURES = "7.5 8.0 8.6 9.0+PTX"  # Ada (8.9) runs the code for 8.6.
+BLACKWELL = (100, 120)  # These join the defaults if nvcc knows them.
 NAMED_ARCHITECTURES = {
     "Pascal": "6.1",
     "Volta": "7.0",
@@ -64,13 +66,37 @@ def output_of(*command: str) -> str:
         return ""
 
 
-def local_architectures(nvcc: str) -> str:
+def nvcc_version(nvcc: str) -> tuple[int, int] | None:
+    found = re.search(r"release (\d+)\.(\d+)", output_of(nvcc, "--version"))
+    return (int(found[1]), int(found[2])) if found else None
+
+
+def known_architectures(nvcc: str) -> list[int]:
+    return [int(n) for n in re.findall(r"compute_(\d+)", output_of(nvcc, "--list-gpu-arch"))]
+
+
+def local_architectures(known: list[int]) -> str:
     """Lists this machine's GPUs. A GPU that is too new for nvcc gets the newest PTX it can run."""
-    known = [int(n) for n in re.findall(r"compute_(\d+)", output_of(nvcc, "--list-gpu-arch"))]
     cards = output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader")
     numbers = {int(major + minor) for major, minor in re.findall(r"(\d+)\.(\d)", cards)}
     nearest = {max((n for n in known if n <= card), default=card) for card in numbers}
     return " ".join(f"{number / 10}+PTX" for number in sorted(nearest))
+
+
+def wanted_architectures(nvcc: str) -> str:
+    """Returns TORCH_CUDA_ARCH_LIST, or else this machine's GPUs, or else all the usual ones."""
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    if listed not in ("", "native"):
+        return listed
+    known = known_architectures(nvcc)
+    if local := local_architectures(known):
+        return local
+    if listed == "native":
+        raise SystemExit(
+            "TORCH_CUDA_ARCH_LIST=native builds for this machine's GPUs, but nvidia-smi lists "
+            "none; name the GPUs that you build for, as in TORCH_CUDA_ARCH_LIST=8.0"
+        )
+    return " ".join([DEFAULT_ARCHITECTURES, *(f"{n / 10}" for n in BLACKWELL if n in known)])
 
 
 def cmake_architectures(listed: str) -> list[str]:
@@ -79,7 +105,9 @@ def cmake_architectures(listed: str) -> list[str]:
     found = []
     for entry in re.findall(r"[^\s;,]+", listed):
         if not (parts := re.fullmatch(r"(\d+)\.(\d)[af]?((?:\+PTX)*)", entry)):
-            raise SystemExit(f"TORCH_CUDA_ARCH_LIST takes entries like 8.6 or 9.0+PTX, not {entry}")
+            raise SystemExit(
+                f"TORCH_CUDA_ARCH_LIST is native, or has entries like 8.6 or 9.0+PTX, not {entry}"
+            )
         if (number := int(parts[1] + parts[2])) >= OLDEST_ARCHITECTURE:
             found += [f"{number}-real", *([f"{number}-virtual"] if parts[3] else [])]
     return list(dict.fromkeys(found))
@@ -89,23 +117,26 @@ def cuda_options() -> dict[str, object]:
     """Returns CMake's options for the CUDA kernels, or none if they will not be built."""
     if switch("LIT_BERT_CUDA") == "0":
         return {}
-    obstacle = "there is no nvcc in CUDA_HOME or on the PATH"
-    if nvcc := find_nvcc():
-        listed = os.environ.get("TORCH_CUDA_ARCH_LIST") or local_architectures(nvcc)
-        if architectures := cmake_architectures(listed or DEFAULT_ARCHITECTURES):
-            return {
-                "CMAKE_CUDA_COMPILER": nvcc,
-                "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures),
-            }
-        obstacle = f"they need compute capability {OLDEST_ARCHITECTURE / 10} or more, not {listed}"
-    do_without_cuda(obstacle)
-    return {}
+    if not (nvcc := find_nvcc()):
+        return do_without_cuda("there is no nvcc in CUDA_HOME or on the PATH")
+    if (version := nvcc_version(nvcc)) and version < OLDEST_NVCC:
+        oldest, found = (f"{major}.{minor}" for major, minor in (OLDEST_NVCC, version))
+        return do_without_cuda(
+            f"they need nvcc {oldest} or newer, but {nvcc} is {found}; set CUDA_HOME to a newer one"
+        )
+    listed = wanted_architectures(nvcc)
+    if not (architectures := cmake_architectures(listed)):
+        oldest = f"{OLDEST_ARCHITECTURE / 10}"
+        return do_without_cuda(f"they need compute capability {oldest} or more, not {listed}")
+    return {"CMAKE_CUDA_COMPILER": nvcc, "CMAKE_CUDA_ARCHITECTURES": ";".join(architectures)}
 
 
-def do_without_cuda(reason: str) -> None:
+def do_without_cuda(reason: str) -> dict[str, object]:
+    """Warns, and returns the options of a build without CUDA. Stops if CUDA was demanded."""
     if switch("LIT_BERT_CUDA") == "1":
         raise SystemExit(f"The CUDA kernels cannot be built: {reason}")
     warnings.warn(f"Building without the CUDA kernels: {reason}", stacklevel=2)
+    return {}
 
 
 class CMakeBuild(build_ext):

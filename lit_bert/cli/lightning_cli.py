@@ -38,6 +38,7 @@ from lit_bert.storage import FORMAT_VERSION, reserving
 from lit_bert.training.loading import prepare, restore
 from lit_bert.training.module import Task
 from lit_bert.training.optim import peak_lr
+from lit_bert.training.precision import default_precision
 from lit_bert.training.saving import python_only
 from lit_bert.training.trainer_checks import check_monitors, check_run
 
@@ -205,7 +206,7 @@ class LitBertCLI(LightningCLI):
         options |= launched_layout(options, self.composition.typed)
         options["enable_checkpointing"] = None if self.folder else False
         if options["precision"] is None:
-            options["precision"] = backend.default_precision(options["accelerator"])
+            options["precision"] = default_precision(options["accelerator"])
         if options["logger"] in (None, True):
             options["logger"] = RunLog(self.folder, "logs") if fitting and self.folder else False
         if options["max_epochs"] is None and options["max_steps"] == -1:

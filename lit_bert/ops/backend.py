@@ -123,11 +123,3 @@ def has_bf16(device_type: str) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     instruction_sets = () if extension is None else extension.instruction_sets()
     return device_type == "cpu" and "avx512_bf16" in instruction_sets
-
-
-def default_precision(accelerator: object) -> str:
-    """Returns Lightning's name for the precision that suits an accelerator on this machine."""
-    if accelerator in ("auto", "gpu"):
-        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
-    usable = accelerator == "cpu" or (accelerator == "cuda" and torch.cuda.is_available())
-    return "bf16-mixed" if usable and has_bf16(str(accelerator)) else "32-true"

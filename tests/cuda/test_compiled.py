@@ -15,7 +15,6 @@ from tests.install.building import run
 
 pytestmark = pytest.mark.nvcc
 
-TARGETS = {"75", "80", "86", "89", "90"}
 REPORT = re.compile(
     r"Compiling entry function '(?P<kernel>\w+)' for 'sm_(?P<target>\d+)'.*?"
     r"(?P<stack>\d+) bytes stack frame, (?P<spilled>\d+) bytes spill stores.*?"
@@ -25,10 +24,16 @@ REPORT = re.compile(
 
 
 @pytest.fixture(scope="module")
-def build_log(tmp_path_factory):
+def targets():
+    known = setup.known_architectures(setup.find_nvcc())
+    return {"75", "80", "86", "90"} | ({"100", "120"} if 120 in known else set())
+
+
+@pytest.fixture(scope="module")
+def build_log(tmp_path_factory, targets):
     """The log of `make setup`, or of a new build if that one was only for this machine's GPUs."""
     log = (ROOT / "build/extension.log").read_text()
-    if {report["target"] for report in REPORT.finditer(log)} == TARGETS:
+    if {report["target"] for report in REPORT.finditer(log)} == targets:
         return log
     folder = tmp_path_factory.mktemp("extension")
     return run(
@@ -36,7 +41,7 @@ def build_log(tmp_path_factory):
         cwd=ROOT,
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         CUDAFLAGS="-Xptxas=-v",
-        TORCH_CUDA_ARCH_LIST=setup.DEFAULT_ARCHITECTURES,
+        TORCH_CUDA_ARCH_LIST=" ".join(str(int(target) / 10) for target in targets),
         LIT_BERT_CUDA="1",
     )
 
@@ -51,11 +56,11 @@ def test_there_is_no_warning(build_log):
     assert "warning" not in build_log.lower()
 
 
-def test_every_kernel_is_built_for_every_target(reports):
+def test_every_kernel_is_built_for_every_target(reports, targets):
     kernels = {report["kernel"] for report in reports}
     assert len([kernel for kernel in kernels if "Li64E" in kernel]) == 3 * 3  # Head size 64.
     assert {(r["kernel"], r["target"]) for r in reports} == {
-        (kernel, target) for kernel in kernels for target in TARGETS
+        (kernel, target) for kernel in kernels for target in targets
     }
 
 

@@ -23,18 +23,29 @@ def machine(tmp_path, monkeypatch):
     return install
 
 
-KNOWN = "compute_75\ncompute_80\ncompute_86\ncompute_90"
+KNOWN = "release 11.8, V11.8.89\ncompute_75\ncompute_80\ncompute_86\ncompute_90"
 
 
 def architectures():
     return setup.cuda_options()["CMAKE_CUDA_ARCHITECTURES"]
 
 
-def test_with_no_card_it_builds_for_all(machine):
+@pytest.mark.parametrize(
+    ("newer", "added"), [("", ""), ("compute_100 compute_103 compute_120", ";100-real;120-real")]
+)
+def test_with_no_card_it_builds_for_all_that_nvcc_knows(machine, newer, added):
+    machine(nvcc=f"{KNOWN} {newer}")
+    assert architectures() == f"75-real;80-real;86-real;90-real;90-virtual{added}"
+
+
+def test_native_needs_a_card(machine, monkeypatch):
     machine(nvcc=KNOWN)
-    assert architectures() == "75-real;80-real;86-real;89-real;90-real;90-virtual"
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "native")
+    with pytest.raises(SystemExit, match="nvidia-smi lists none"):
+        setup.cuda_options()
 
 
+@pytest.mark.parametrize("listed", ["", "native"])
 @pytest.mark.parametrize(
     ("cards", "expected"),
     [
@@ -43,8 +54,9 @@ def test_with_no_card_it_builds_for_all(machine):
         ("12.0", "90-real;90-virtual"),
     ],
 )
-def test_with_cards_it_builds_for_those(machine, cards, expected):
+def test_with_cards_it_builds_for_those(machine, monkeypatch, listed, cards, expected):
     machine(nvcc=KNOWN, nvidia_smi=cards)
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
     assert architectures() == expected
 
 
@@ -71,7 +83,11 @@ def test_a_list_that_cannot_be_read(machine, monkeypatch):
 
 @pytest.mark.parametrize(
     ("programs", "reason"),
-    [({}, "no nvcc"), ({"nvcc": KNOWN, "nvidia_smi": "7.0"}, "capability 7.5")],
+    [
+        ({}, "no nvcc"),
+        ({"nvcc": KNOWN, "nvidia_smi": "7.0"}, "capability 7.5"),
+        ({"nvcc": "release 11.7, V11.7.99"}, "nvcc 11.8 or newer, but .* is 11.7"),
+    ],
 )
 def test_it_does_without_cuda_unless_that_is_demanded(machine, monkeypatch, programs, reason):
     machine(**programs)

@@ -12,6 +12,7 @@ from lit_bert.cli.commands import CommandParser
 from lit_bert.cli.compose import CONFIGS
 from lit_bert.ops import backend
 from lit_bert.registry import declared_tasks
+from lit_bert.training.precision import default_precision
 
 _GROUPS = ("task", "variant", "size", "head", "masking", "pairs", "trainer", "recipes")
 _SHAPE = "{layers} layers, {hidden_size} wide, {heads} heads."
@@ -31,7 +32,7 @@ def _machine() -> str:
     if torch.cuda.is_available():
         lines["gpu"] = f"{torch.cuda.device_count()} x {torch.cuda.get_device_name()}"
         lines["gpu kernels"] = backend.describe_gpu()
-    lines["precision"] = backend.default_precision("auto")
+    lines["precision"] = default_precision("auto")
     return "\n".join(f"{key:<13}{value}" for key, value in lines.items())
 
 
