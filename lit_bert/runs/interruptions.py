@@ -18,6 +18,7 @@ from lit_bert import errors
 from lit_bert.lightning_internals import release_child_ranks, stop_polling_for_sigterm
 from lit_bert.runs.folder import RunFolder
 from lit_bert.signals import STOP_SIGNALS, exit_on, exit_status, handle_stop_signals
+from lit_bert.transfer import to_device
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ class AsyncMax:
     def __call__(self, numbers: list[int], device: torch.device) -> list[int]:
         if not (dist.is_available() and dist.is_initialized()):
             return numbers
-        largest = torch.tensor(numbers, device="cpu").to(device, non_blocking=True)
+        largest = to_device(torch.tensor(numbers, device="cpu"), device)
         dist.all_reduce(largest, dist.ReduceOp.MAX)
         if not largest.is_cuda:
             return largest.tolist()
