@@ -42,6 +42,11 @@ def _nodes_and_ranks() -> tuple[int, int] | None:
     return None
 
 
+def is_typed(name: str, typed: list[str]) -> bool:
+    """Whether this option of the Trainer is on the command line."""
+    return any(option.split("=")[0] == f"--trainer.{name}" for option in typed)
+
+
 def launched_layout(options: dict[str, Any], typed: list[str]) -> dict[str, Any]:
     """Return Trainer options that fit this job. Saved options may come from another job's size."""
     if not (found := _nodes_and_ranks()):
@@ -57,8 +62,7 @@ def launched_layout(options: dict[str, Any], typed: list[str]) -> dict[str, Any]
     if isinstance(chosen := options["devices"], list) and len(chosen) == layout["devices"]:
         layout["devices"] = chosen
     for name, value in layout.items():
-        is_typed = any(option.split("=")[0] == f"--trainer.{name}" for option in typed)
-        if is_typed and str(options[name]) not in (str(value), "auto", "-1"):
+        if is_typed(name, typed) and str(options[name]) not in (str(value), "auto", "-1"):
             raise UserError(
                 f"--trainer.{name} is {options[name]}, but the job was started with {ranks} "
                 f"processes on {nodes} nodes; leave the option out"

@@ -16,7 +16,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_bert.cli.commands.inspect import inspect
 from lit_bert.cli.compose import Composition
-from lit_bert.cli.environment import is_first_rank, launched_layout
+from lit_bert.cli.environment import is_first_rank
+from lit_bert.cli.hardware import Hardware
 from lit_bert.cli.help import help_text, help_topic
 from lit_bert.cli.output import check_output
 from lit_bert.cli.predictions import OutputFormat, PredictionWriter
@@ -38,7 +39,6 @@ from lit_bert.storage import FORMAT_VERSION, reserving
 from lit_bert.training.loading import prepare, restore
 from lit_bert.training.module import Task
 from lit_bert.training.optim import peak_lr
-from lit_bert.training.precision import default_precision
 from lit_bert.training.saving import python_only
 from lit_bert.training.trainer_checks import check_monitors, check_run
 
@@ -203,10 +203,9 @@ class LitBertCLI(LightningCLI):
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]
         options["callbacks"] = [*callbacks, *self._built_in_callbacks(options, callbacks)]
         options["default_root_dir"] = self.folder
-        options |= launched_layout(options, self.composition.typed)
+        hardware = Hardware(options, self.composition, fitting)
+        options |= hardware.trainer_options()
         options["enable_checkpointing"] = None if self.folder else False
-        if options["precision"] is None:
-            options["precision"] = default_precision(options["accelerator"])
         if options["logger"] in (None, True):
             options["logger"] = RunLog(self.folder, "logs") if fitting and self.folder else False
         if options["max_epochs"] is None and options["max_steps"] == -1:
@@ -215,9 +214,12 @@ class LitBertCLI(LightningCLI):
             if options[name] is None:
                 options[name] = default
         try:
-            return Trainer(**options)
+            trainer = Trainer(**options)
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+        if self.command not in _PREPARING:
+            hardware.report_idle_gpus(trainer)
+        return trainer
 
     def _built_in_callbacks(self, options: dict[str, Any], added: list[Callback]) -> list[Callback]:
         callbacks: list[Callback] = []

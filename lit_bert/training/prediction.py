@@ -17,8 +17,8 @@ from lit_bert.data.batch import Batch
 from lit_bert.data.kept_columns import beside
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.ops.backend import has_bf16
 from lit_bert.training.loading import load_pretrained
+from lit_bert.training.precision import autocast_as_trained
 from lit_bert.training.prediction_inputs import batches_of
 
 if TYPE_CHECKING:
@@ -41,10 +41,9 @@ def predict(
         spec = task.complete_spec(task.spec)
         batches = batches_of(task.data_class, inputs, spec, batch_size, options)
         device = task.device
-        bf16 = task.trained_precision == "bf16-mixed" and task.dtype == torch.float32
-        bf16 = bf16 and has_bf16(device.type)
+        precision = task.trained_precision if task.dtype == torch.float32 else None
         records = []
-        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16, enabled=bf16):
+        with torch.inference_mode(), autocast_as_trained(precision, device.type):
             for number, batch in enumerate(batches):
                 found = task.predict_step(task.transfer_batch_to_device(batch, device, 0), number)
                 records += _with_kept_columns(task, found, batch)

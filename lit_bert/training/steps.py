@@ -65,6 +65,7 @@ class StepTracker(Callback):
         data = data_of(trainer)
         checkpoint.setdefault(KEY, {}).update(
             seed=data.seed,
+            ranks=trainer.world_size,
             position=asdict(data.position),
             seen_data=data.seen_data and asdict(data.seen_data),
             optimizers=[type(optimizer).__name__ for optimizer in trainer.optimizers],
@@ -163,9 +164,10 @@ class StepTracker(Callback):
         if task.device.type == "cpu" or is_logged:
             trainer.progress_bar_metrics.update({k: float(v) for k, v in figures.items()})
             if not math.isfinite(loss := trainer.progress_bar_metrics["train/loss"]):
+                overflow = ", or avoid fp16's overflows with --trainer.precision 32-true"
                 raise UserError(
                     f"training diverged: the loss is {loss} at step {step}, which was not saved; "
-                    "lower --model.lr"
+                    f"lower --model.lr{overflow if trainer.scaler else ''}"
                 )
 
     def _lap(self) -> float:

@@ -216,7 +216,7 @@ def test_the_training_files_encoding_is_not_forced_on_new_ones(tmp_path):
 
 
 def test_load_and_the_command_agree_in_bf16(tmp_path, monkeypatch):
-    monkeypatch.setattr("lit_bert.training.prediction.has_bf16", lambda device: True)
+    monkeypatch.setattr("lit_bert.training.precision.has_bf16", lambda device: True)
     bf16 = ("--trainer.precision", "bf16-mixed")
     fit(tmp_path, *bf16, "--trainer.max_steps", 1)
     lit_bert(
