@@ -12,7 +12,7 @@ import transformers
 from benchmarks import chart, kernels
 from benchmarks.generation import generation
 from benchmarks.prediction import prediction
-from benchmarks.settings import Settings
+from benchmarks.settings import Settings, fast_dtypes
 from benchmarks.table import NAMES, Fraction, Result, Speedup
 from benchmarks.tagging import crf
 from benchmarks.training import LONG, training
@@ -74,7 +74,8 @@ def main() -> None:
     os.environ.setdefault("LIT_BERT_BACKEND", "native")  # Never time a fallback as our kernel.
 
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
-    dtypes = describe_hardware(options.device)
+    describe_hardware(options.device)
+    dtypes = fast_dtypes(options.device)
     if options.reuse_memory:
         print("All baselines have the allocator settings of lit-bert.")
     if not options.data.is_dir():
@@ -93,16 +94,13 @@ def main() -> None:
         chart.draw(speedups, options.chart)
 
 
-def describe_hardware(device: str) -> tuple[torch.dtype, ...]:
-    """Print the hardware, and return the dtypes that it trains well in, fastest first."""
+def describe_hardware(device: str) -> None:
     if device == "cuda":
         print(f"{torch.cuda.get_device_name()}, kernels {backend.describe_gpu()}")
-        return (torch.bfloat16 if backend.has_bf16("cuda") else torch.float16,)
+        return
     print(f"{platform.machine()}, {torch.get_num_threads()} threads, kernels {backend.describe()}")
-    if backend.has_bf16("cpu"):
-        return torch.bfloat16, torch.float32
-    print("This CPU has no bf16 instructions, so only attention is also timed in bf16.")
-    return (torch.float32,)
+    if not backend.has_bf16("cpu"):
+        print("This CPU has no bf16 instructions, so only attention is also timed in bf16.")
 
 
 def measure(
@@ -110,8 +108,9 @@ def measure(
 ) -> Iterator[Result]:
     """Run each part in a child process, and keep the default allocator here for it to inherit."""
     if set(parts) & set(KERNELS):
-        on_device = kernels.on_gpu if settings.device == "cuda" else kernels.on_cpu
-        yield from in_subprocess(on_device, parts, dtypes, reuse_memory=settings.reuse_memory)
+        yield from in_subprocess(
+            kernels.on_device, settings.device, parts, dtypes, reuse_memory=settings.reuse_memory
+        )
     if "step" in parts:
         yield from training(settings)
     if "long" in parts:

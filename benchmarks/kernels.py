@@ -1,9 +1,9 @@
 """Times attention and the masked-LM loss alone, forward and backward."""
 
-import itertools
 import statistics
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -18,27 +18,37 @@ from lit_bert.ops.backend import has_bf16
 
 HEADS, DIM, VOCABULARY = 12, 64, 21128
 
+Cases = dict[str, list[partial[Iterator[Speedup]]]]  # The timings of each part.
+
 
 def autocast_to(dtype: torch.dtype, device: str) -> torch.autocast:
     mixed = dtype != torch.float32
     return torch.autocast(device, dtype if mixed else None, enabled=mixed, cache_enabled=False)
 
 
+def attention_inputs(
+    device: str, rows: int, length: int, dtype: torch.dtype
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return `qkv`, `cu_seqlens` and the output's gradient."""
+    qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, device=device, requires_grad=True)
+    cu_seqlens = torch.arange(rows + 1, dtype=torch.int32, device=device) * length
+    return qkv, cu_seqlens, torch.randn(rows * length, HEADS, DIM, dtype=dtype, device=device)
+
+
 def attention(
-    rows: int, length: int, dtype: torch.dtype, dropout: float, mask: str = ""
+    device: str, rows: int, length: int, dtype: torch.dtype, dropout: float, mask: str = ""
 ) -> Iterator[Speedup]:
     """All sequences are full, so packing gains nothing. Each side uses its best memory layout.
 
     The mask is empty, `causal`, or `UniLM` with the first half of each sequence as the source.
     """
-    qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, requires_grad=True)
-    cu_seqlens = torch.arange(rows + 1, dtype=torch.int32) * length
-    grad = torch.randn(rows * length, HEADS, DIM, dtype=dtype)
-    prefix, positions = {"": length, "causal": 0, "UniLM": length // 2}[mask], torch.arange(length)
-    prefixes = torch.full((rows,), prefix, dtype=torch.int32) if mask else None
+    qkv, cu_seqlens, grad = attention_inputs(device, rows, length, dtype)
+    prefix = {"": length, "causal": 0, "UniLM": length // 2}[mask]
+    prefixes = torch.full((rows,), prefix, dtype=torch.int32, device=device) if mask else None
+    positions = torch.arange(length, device=device)
     visible = positions < (positions[:, None] + 1).clamp(min=prefix)
     padded, packed = (
-        [torch.randn(*shape, DIM, dtype=dtype, requires_grad=True) for _ in "qkv"]
+        [torch.randn(*shape, DIM, dtype=dtype, device=device, requires_grad=True) for _ in "qkv"]
         for shape in ((rows, HEADS, length), (rows * length, HEADS))
     )
 
@@ -71,12 +81,10 @@ def attention(
 
 
 def relative_attention(
-    rows: int, length: int, dtype: torch.dtype, dropout: float
+    device: str, rows: int, length: int, dtype: torch.dtype, dropout: float
 ) -> Iterator[Speedup]:
     """Measure the cost of NEZHA's relative positions. The baseline is our kernel without them."""
-    qkv = torch.randn(rows * length, 3, HEADS, DIM, dtype=dtype, requires_grad=True)
-    cu_seqlens = torch.arange(rows + 1, dtype=torch.int32) * length
-    grad = torch.randn(rows * length, HEADS, DIM, dtype=dtype)
+    qkv, cu_seqlens, grad = attention_inputs(device, rows, length, dtype)
 
     def run(table: Tensor | None) -> None:
         out = ops.attention(qkv, cu_seqlens, length, dropout=dropout, relative=table)
@@ -88,14 +96,16 @@ def relative_attention(
     yield Speedup.of(work, "our plain attention", relative, plain)
 
 
-def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> Iterator[Speedup]:
+def mlm_loss(
+    device: str, dtype: torch.dtype, tokens: int = 2048, vocabulary: int = VOCABULARY
+) -> Iterator[Speedup]:
     """As in training, the parameters are fp32, and 16-bit dtypes use autocast."""
-    hidden = torch.randn(tokens, HEADS * DIM, dtype=dtype, requires_grad=True)
-    weight = (torch.randn(VOCABULARY, HEADS * DIM) * 0.02).requires_grad_()
-    bias = torch.zeros(VOCABULARY, requires_grad=True)
-    labels = torch.randint(VOCABULARY, (tokens,))
-    labels[torch.randperm(tokens)[round(tokens * 0.15) :]] = -100
-    autocast = autocast_to(dtype, hidden.device.type)
+    hidden = torch.randn(tokens, HEADS * DIM, dtype=dtype, device=device, requires_grad=True)
+    weight = (torch.randn(vocabulary, HEADS * DIM, device=device) * 0.02).requires_grad_()
+    bias = torch.zeros(vocabulary, device=device, requires_grad=True)
+    labels = torch.randint(vocabulary, (tokens,), device=device)
+    labels[torch.randperm(tokens, device=device)[round(tokens * 0.15) :]] = -100
+    autocast = autocast_to(dtype, device)
     positions = (labels != -100).nonzero()[:, 0]
 
     def ours() -> Tensor:
@@ -120,28 +130,40 @@ def mlm_loss(dtype: torch.dtype, tokens: int = 2048) -> Iterator[Speedup]:
         yield Speedup.of(work, f"{name} linear + cross-entropy", our_times, times)
 
 
-def on_cpu(parts: Sequence[str], fast_dtypes: Sequence[torch.dtype]) -> Iterator[Speedup]:
-    dtypes = [torch.float32, torch.bfloat16]
-    if "attention" in parts:
-        for dtype, dropout, shape in itertools.product(dtypes, (0.1, 0), ((16, 128), (4, 512))):
-            yield from attention(*shape, dtype, dropout)
-    if "nezha" in parts:
-        for dtype, dropout in itertools.product(dtypes, (0.1, 0)):
-            yield from relative_attention(4, 512, dtype, dropout)
-    for dtype in reversed(fast_dtypes) if "loss" in parts else []:
-        yield from mlm_loss(dtype)
+def cpu_cases(fast_dtypes: Sequence[torch.dtype]) -> Cases:
+    dtypes, dropouts = (torch.float32, torch.bfloat16), (0.1, 0)
+    return {
+        "attention": [
+            partial(attention, "cpu", *shape, dtype, dropout)
+            for dtype, dropout, shape in product(dtypes, dropouts, ((16, 128), (4, 512)))
+        ],
+        "nezha": [
+            partial(relative_attention, "cpu", 4, 512, dtype, dropout)
+            for dtype, dropout in product(dtypes, dropouts)
+        ],
+        "loss": [partial(mlm_loss, "cpu", dtype) for dtype in reversed(fast_dtypes)],
+    }
 
 
-def on_gpu(parts: Sequence[str], dtypes: Sequence[torch.dtype]) -> Iterator[Speedup]:
-    (half,) = dtypes
-    torch.set_default_device("cuda")
-    if "attention" in parts:
-        for dropout, shape in itertools.product((0.1, 0), ((256, 128), (64, 512))):
-            yield from attention(*shape, half, dropout)
-        for mask in ("causal", "UniLM"):
-            yield from attention(64, 512, half, 0.1, mask)
-        yield from attention(64, 512, torch.float32, 0.1)
-    if "nezha" in parts:
-        yield from relative_attention(64, 512, half, 0.1)
-    if "loss" in parts:
-        yield from mlm_loss(half, tokens=16384)
+def gpu_cases(dtype: torch.dtype, device: str = "cuda", shrink: int = 1) -> Cases:
+    """`shrink` divides the sizes, so that a CPU can try these cases too."""
+    short, long = (256 // shrink, 128 // shrink), (64 // shrink, 512 // shrink)
+    timed = partial(attention, device)
+    return {
+        "attention": [
+            *(partial(timed, *shape, dtype, p) for p, shape in product((0.1, 0), (short, long))),
+            *(partial(timed, *long, dtype, 0.1, mask) for mask in ("causal", "UniLM")),
+            partial(timed, *long, torch.float32, 0.1),
+        ],
+        "nezha": [partial(relative_attention, device, *long, dtype, 0.1)],
+        "loss": [partial(mlm_loss, device, dtype, 16384 // shrink, VOCABULARY // shrink)],
+    }
+
+
+def on_device(
+    device: str, parts: Sequence[str], dtypes: Sequence[torch.dtype]
+) -> Iterator[Speedup]:
+    for part, cases in (gpu_cases(dtypes[0]) if device == "cuda" else cpu_cases(dtypes)).items():
+        if part in parts:
+            for case in cases:
+                yield from case()

@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from lit_bert.ops.backend import has_bf16
+
 SAMPLES = Path(__file__).parents[1] / "samples"
 PRECISIONS: dict[torch.dtype, Any] = {
     torch.float32: "32-true",
@@ -22,6 +24,13 @@ _FILES = {
     "generate": ("wikitext2/test.txt", "corpus.txt"),
     "tag": ("resume_ner/train.char.bmes", "entities_train.txt"),
 }
+
+
+def fast_dtypes(device: str) -> tuple[torch.dtype, ...]:
+    """Return the dtypes that this machine's device trains well in, fastest first."""
+    if device == "cuda":
+        return (torch.bfloat16 if has_bf16("cuda") else torch.float16,)
+    return (torch.bfloat16, torch.float32) if has_bf16("cpu") else (torch.float32,)
 
 
 @dataclass(frozen=True)

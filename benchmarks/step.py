@@ -61,8 +61,8 @@ def tuned_loss(model: Any, inputs: Inputs) -> Tensor:
     if "next_sentence_label" not in inputs:
         return stock_loss(model, inputs)
     labels, rest = inputs["labels"], {k: v for k, v in inputs.items() if "label" not in k}
+    masked = (labels != IGNORE).nonzero(as_tuple=True)  # It waits for a GPU, which is still idle.
     hidden, pooled = model.bert(**rest)[:2]
-    masked = (labels != IGNORE).nonzero(as_tuple=True)
     tokens, pairs = model.cls(hidden[masked], pooled)
     pair_loss = F.cross_entropy(pairs, inputs["next_sentence_label"])
     return F.cross_entropy(tokens, labels[masked]) + pair_loss

@@ -13,14 +13,14 @@ import torch
 import transformers
 
 from benchmarks import fit, limit, step
-from benchmarks.grouping import grouped_like
+from benchmarks.grouping import grouped_like, in_batches
 from benchmarks.models import random_bert
 from benchmarks.settings import LEARNING_RATE, PRECISIONS, Settings
 from benchmarks.step import Baseline, padded
 from benchmarks.table import NAMES, Fraction, Quartiles, Result, Speedup
 from benchmarks.timing import SETTLING
 from benchmarks.workers import Pipe, worker
-from lit_bert.data.batch import Batch
+from lit_bert.data.batch import Batch, collate
 
 SHORT, LONG = 128, 512
 
@@ -28,6 +28,7 @@ _WORK = {"pretrain": "Pretraining", "classify": "Fine-tuning"}
 # The batch size, the warm-up steps and the timed steps. In fp32, two contenders with 16 long
 # sequences each would not fit in 24 GB.
 _SIZES = {("cpu", SHORT): (16, 2, 5), ("cpu", LONG): (8, 1, 3), ("cuda", SHORT): (64, 5, 31)}
+_SAMPLE_ROWS = 50  # Each sample has at least this many sequences to train on.
 
 
 @dataclass
@@ -94,12 +95,13 @@ class Comparison:
         rounds = self.settings.rounds or rounds
         pause = SETTLING if device == "cpu" else 0
         ours, theirs, limits = Timings(), {baseline: Timings() for baseline in self.baselines}, []
-        with tempfile.TemporaryDirectory() as run, ExitStack() as stack:
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 
             def start(serve: Callable[..., None], *arguments: object, reuse: bool = True) -> Pipe:
                 return stack.enter_context(worker(serve, *arguments, reuse_memory=reuse))
 
-            our_pipe = start(fit.serve, self._options(size, run))
+            file = self._training_file((warm_up + rounds) * size, Path(folder))
+            our_pipe = start(fit.serve, self._options(file, size, Path(folder, "run")))
             # The matmuls need timing only once, so they run together with stock.
             limit_pipe = None if self.baselines[0].tuned else start(limit.serve, self.dtype, device)
             shared = (self.task, self.folder, self.dtype, device)
@@ -107,8 +109,11 @@ class Comparison:
             epoch = our_pipe.receive()
             timed = list(islice(cycle(epoch), warm_up * size, (warm_up + rounds) * size))
             grouped = grouped_like(timed, epoch, size)
+            # On a GPU, cuDNN builds a plan for each new shape. A long run has seen them all.
+            seen = in_batches(timed, size) if device == "cuda" else []
+            ungrouped = [collate(rows, range(size)) for rows in seen]
             for baseline, pipe in pipes.items():
-                pipe.ask([padded(batch) for batch in grouped if baseline.tuned])
+                pipe.ask([padded(batch) for batch in (grouped if baseline.tuned else ungrouped)])
 
             for lap in range(-warm_up, rounds):
                 time.sleep(pause)
@@ -128,13 +133,24 @@ class Comparison:
                         theirs[baseline].add(seconds, peak, given)
         return ours, theirs, limits
 
-    def _options(self, batch_size: int, run: str) -> dict[str, object]:
+    def _training_file(self, rows: int, folder: Path) -> Path:
+        """Repeat a sample, so that no timed step has a short batch or the end of an epoch."""
+        file = self.settings.file(self.task)
+        if self.settings.data:
+            return file
+        lines = file.read_text("utf-8").splitlines(keepends=True)
+        header, body = (lines[:1], lines[1:]) if file.suffix == ".tsv" else ([], [*lines, "\n"])
+        repeated = folder / file.name
+        repeated.write_text("".join(header + body * (rows // _SAMPLE_ROWS + 1)), "utf-8")
+        return repeated
+
+    def _options(self, file: Path, batch_size: int, run: Path) -> dict[str, object]:
         return {
             "task": self.task,
             "model.pretrained": self.folder,
             "model.lr": LEARNING_RATE,
             "model.warmup": 0,
-            "data.train": self.settings.file(self.task),
+            "data.train": file,
             "data.batch_size": batch_size,
             "data.max_length": self.length,
             "trainer.accelerator": self.settings.device,
@@ -142,7 +158,7 @@ class Comparison:
             "trainer.precision": PRECISIONS[self.dtype],
             "trainer.max_steps": 10000,  # It is stopped long before.
             "trainer.limit_val_batches": 0,
-            "trainer.enable_checkpointing": "false",  # A sample's epoch ends after a few steps.
+            "trainer.enable_checkpointing": "false",
             "trainer.default_root_dir": run,
         }
 

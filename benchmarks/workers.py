@@ -1,5 +1,6 @@
 """Runs each contender in its own process, with its own allocator and peak memory."""
 
+import faulthandler
 import logging
 import multiprocessing
 import os
@@ -83,6 +84,7 @@ def _pass_on(pipe: Pipe, part: Callable[..., Iterable[object]], arguments: Any) 
 def _run(job: bytes, end: Connection, messages: str, reuse_memory: bool) -> None:
     if reuse_memory:
         tune_allocator()
+    faulthandler.enable(os.dup(2))  # The file below is lost if the parent is killed too.
     # Redirect the output. On a terminal, a progress bar would redraw during the others' turns.
     with Path(messages).open("w") as file:
         for stream in (1, 2):

@@ -9,7 +9,6 @@ import pytest
 import torch
 
 from lit_bert.cli.main import main
-from lit_bert.data.batch import Row, collate
 from lit_bert.model.architecture import Architecture
 
 ROOT = Path(__file__).parents[1]
@@ -112,6 +111,8 @@ def json_lines(path):
 
 def batch_of(inputs):
     """Converts a padded batch from a transformers tokenizer to a packed batch."""
+    from lit_bert.data.batch import Row, collate  # The op tests run without the data's packages.
+
     keep = inputs["attention_mask"].bool()
     all_segments = inputs.get("token_type_ids", torch.zeros_like(keep, dtype=torch.int64))
     rows = [
