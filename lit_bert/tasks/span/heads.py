@@ -15,8 +15,9 @@ from torch import Tensor
 from lit_bert.data.batch import Batch
 from lit_bert.model.heads import Head
 from lit_bert.model.layers import Linear
-from lit_bert.tasks.span.data import ANSWERABLE, UNANSWERABLE
+from lit_bert.tasks.span.data import ANSWERABLE, NOT_PASSAGE, UNANSWERABLE
 from lit_bert.training.spec import Spec
+from lit_bert.transfer import to_device
 
 _SEARCHED_AT_ONCE = 16_384  # Tokens. The search holds a score for each start and each length.
 
@@ -30,7 +31,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Windows:
-    """One question's rows, end to end."""
+    """One question's rows, end to end. For `loss`, a first dimension may count questions."""
 
     logits: Tensor  # [tokens, 2]: for the start and the end
     sources: Tensor  # [tokens]: the number of each in the passage, or -1
@@ -43,13 +44,19 @@ class Windows:
         return cls(torch.cat(logits), torch.cat(sources), torch.cat(nulls) if nulls else None)
 
     def loss(self, positions: Tensor, edges: Tensor) -> Tensor:
-        """The mean loss of the start and the end. With no positions, there is no answer."""
-        logits, possible = self._choices()
-        right = torch.zeros_like(possible)
-        right[edges, positions] = right.new_ones(())  # A plain True would be copied over.
-        right[:, -1].fill_(len(positions) == 0)
-        totals = [logits.masked_fill(~mask, -math.inf).logsumexp(1) for mask in (possible, right)]
-        return (totals[0] - totals[1]).mean()
+        """The mean loss of the start and the end. A question with no positions has no answer.
+
+        The positions count on through the tokens of all questions.
+        """
+        marks = self.logits.new_zeros(self.logits.shape, dtype=torch.bool)
+        marks.view(-1, 2)[positions, edges] = marks.new_ones(())  # A plain True would be copied.
+        unanswered = ~marks.any((-2, -1), keepdim=True).expand_as(marks[..., :1, :])
+        # The last choice is "no answer".
+        logits = torch.cat([self.logits, self._null()], -2)
+        possible = F.pad(self.sources >= 0, (0, 1), value=self.null is not None)[..., None]
+        right = torch.cat([marks, unanswered], -2)
+        totals = [logits.masked_fill(~mask, -math.inf).logsumexp(-2) for mask in (possible, right)]
+        return (totals[0] - totals[1]).mean(-1)
 
     def best(self, longest: int, null_bias: float = 0.0) -> Answer:
         """The likeliest pair that lies in one window, in order, and within `longest` tokens."""
@@ -85,13 +92,10 @@ class Windows:
 
     def _null(self) -> Tensor:
         """`[1, 2]`: "no answer", from the window that scores it lowest."""
-        nulls = self.logits.new_zeros(1, 2) if self.null is None else self.null
-        return nulls[nulls.sum(1).argmin(0, keepdim=True)]
-
-    def _choices(self) -> tuple[Tensor, Tensor]:
-        """`[2, tokens + 1]`. The last is "no answer"."""
-        possible = F.pad(self.sources >= 0, (0, 1), value=self.null is not None)
-        return torch.cat([self.logits, self._null()]).T, possible.expand(2, -1).clone()
+        if self.null is None:
+            return self.logits.new_zeros(*self.logits.shape[:-2], 1, 2)
+        lowest = self.null.sum(-1, keepdim=True).argmin(-2, keepdim=True)
+        return self.null.take_along_dim(lowest, -2)
 
 
 class SpanHead(Head):
@@ -109,20 +113,43 @@ class SpanHead(Head):
 
     def windows(self, logits: Tensor, batch: Batch) -> Iterator[Windows]:
         """Those of each question."""
-        # "No answer" is read from the token that has seen the whole row.
-        nulls = logits[batch.packed.ends if self.causal else batch.packed.starts]
+        nulls = logits[self._null_tokens(batch)]
         parts = (torch.split(x, batch.token_counts) for x in (logits, batch.sources))
         for own, sources, null in zip(*parts, torch.split(nulls, batch.row_counts), strict=True):
             yield Windows(own, sources, null if self.allows_no_answer else None)
 
     def loss(self, logits: Tensor, batch: Batch) -> Tensor:
-        """The sum over the questions."""
-        total, offset = logits[:0].sum(), 0
-        counts = batch.target_counts
-        marks = torch.split(batch.target_positions, counts), torch.split(batch.targets, counts)
-        each = zip(self.windows(logits, batch), batch.host_labels, *marks, strict=True)
-        for windows, label, positions, edges in each:
-            if label == ANSWERABLE or (label == UNANSWERABLE and self.allows_no_answer):
-                total = total + windows.loss(positions - offset, edges)
-            offset += len(windows.sources)
-        return total
+        """The sum over the questions. They are padded to one size, and scored all at once."""
+        if not batch.token_counts:
+            return logits.sum()
+        labels = (ANSWERABLE, UNANSWERABLE) if self.allows_no_answer else (ANSWERABLE,)
+        counted = [label in labels for label in batch.host_labels]
+        table = torch.tensor([batch.token_counts, batch.row_counts, batch.target_counts, counted])
+        token_counts, row_counts, target_counts, is_counted = to_device(table, logits.device)
+
+        tokens, is_padding = _padded_ranges(token_counts, max(batch.token_counts))
+        rows, _ = _padded_ranges(row_counts, max(batch.row_counts))
+        windows = Windows(
+            _look_up(logits, tokens),
+            batch.sources[tokens].masked_fill(is_padding, NOT_PASSAGE),
+            _look_up(logits, self._null_tokens(batch)[rows]) if self.allows_no_answer else None,
+        )
+        questions = torch.repeat_interleave(target_counts, output_size=len(batch.targets))
+        positions = batch.target_positions - tokens[questions, 0] + questions * tokens.shape[1]
+        return windows.loss(positions, batch.targets).where(is_counted > 0, 0).sum()
+
+    def _null_tokens(self, batch: Batch) -> Tensor:
+        """The token of each row that scores "no answer". It has seen the whole row."""
+        return batch.packed.ends if self.causal else batch.packed.starts
+
+
+def _padded_ranges(counts: Tensor, width: int) -> tuple[Tensor, Tensor]:
+    """Consecutive ranges that repeat their last number up to `width`, and where they do so."""
+    ends = counts.cumsum(0)[:, None]
+    numbers = ends - counts[:, None] + torch.arange(width, device=counts.device)
+    return numbers.minimum(ends - 1), numbers >= ends
+
+
+def _look_up(logits: Tensor, tokens: Tensor) -> Tensor:
+    """Replaces `logits[tokens]`, whose backward pass would sort the tokens."""
+    return logits.index_select(0, tokens.flatten()).view(*tokens.shape, 2)
