@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +12,10 @@ import transformers
 
 from lit_bert.data.tokenization.vocabulary import train_bpe
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.crf import CRF
 from lit_bert.tasks import Tag
 from lit_bert.tasks.tag import metrics as spans
 from lit_bert.tasks.tag.example import Tagged, from_words
+from lit_bert.tasks.tag.heads import CRFHead
 from lit_bert.tasks.tag.rows import TagRows
 from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme, chunks_of
 from lit_bert.training.spec import Spec
@@ -23,12 +24,7 @@ from tests.tasks.oracles import LINES, save
 
 
 def make_crf(scheme):
-    tags, legal = scheme.tags, scheme.may_follow
-    crf = CRF(
-        torch.tensor([legal(OUTSIDE, tag) for tag in tags]),
-        torch.tensor([[legal(a, b) for b in tags] for a in tags]),
-        torch.tensor([legal(tag, OUTSIDE) for tag in tags]),
-    )
+    crf = CRFHead(4, SimpleNamespace(labels=scheme.tags, architecture=Architecture())).chain
     for parameter in crf.parameters():
         parameter.data.normal_()
     return crf
@@ -69,6 +65,17 @@ def test_the_crf_against_enumeration(scheme):
     inputs = [emissions, *crf.parameters()]
     torch.testing.assert_close(*(torch.autograd.grad(x, inputs) for x in (loss, expected_loss)))
     assert crf.best_paths(emissions, lengths) == expected_paths
+
+
+def test_the_steps_that_a_scheme_allows():
+    bio, bioes = Scheme.of("XY", "BI").may_follow, Scheme.of("XY", "BIES").may_follow
+    assert [bio("B-X", tag) for tag in (OUTSIDE, "B-Y", "I-X", "I-Y")] == [True, True, True, False]
+    assert [bioes("B-X", tag) for tag in (OUTSIDE, "S-X", "E-X", "E-Y")] == [
+        False,
+        False,
+        True,
+        False,
+    ]
 
 
 def test_a_batch_with_no_units_keeps_every_parameter_in_the_graph():

@@ -61,12 +61,9 @@ class CRFHead(TagHead):
 
     def __init__(self, width: int, spec: Spec) -> None:
         super().__init__(width, spec)
-        tags, may_follow = spec.labels, Scheme(spec.labels).may_follow
-        self.chain = CRF(
-            torch.tensor([may_follow(OUTSIDE, tag) for tag in tags]),
-            torch.tensor([[may_follow(before, tag) for tag in tags] for before in tags]),
-            torch.tensor([may_follow(tag, OUTSIDE) for tag in tags]),
-        )
+        tags = (OUTSIDE, *spec.labels)  # The first stands for the start and the end of a text.
+        legal = torch.from_numpy(Scheme(spec.labels).legal_steps(tags, tags))
+        self.chain = CRF(legal[0, 1:], legal[1:, 1:].contiguous(), legal[1:, 0].contiguous())
         self.chain.peak_lr = CRF_LR
 
     def loss(self, scores: Tensor, batch: Batch) -> Tensor:

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 Chunk = tuple[int, int, str]  # Start, exclusive end, type.
 
 OUTSIDE = "O"
@@ -79,8 +82,14 @@ class Scheme:
 
     def may_follow(self, before: str, tag: str) -> bool:
         """Whether `tag` may come after `before`. Pass `O` for the start or the end of a text."""
-        (role, kind), (next_role, next_kind) = (_split(t, self.prefixed) for t in (before, tag))
-        continues = next_role in "IE" and ("B", next_kind) in self._numbers
-        if continues:
-            return role in "BI" and kind == next_kind
-        return not (role in "BI" and ("E", kind) in self._numbers and ("S", kind) in self._numbers)
+        return bool(self.legal_steps([before], [tag])[0, 0])
+
+    def legal_steps(self, before: Sequence[str], after: Sequence[str]) -> NDArray[np.bool_]:
+        """`[before, after]`: `may_follow` for each pair, of which there may be a million."""
+        left, right = ([_split(tag, self.prefixed) for tag in tags] for tags in (before, after))
+        known = self._numbers
+        is_open = np.array([role in "BI" for role, _ in left])
+        has_end = np.array([("E", kind) in known and ("S", kind) in known for _, kind in left])
+        continues = np.array([role in "IE" and ("B", kind) in known for role, kind in right])
+        same_kind = np.array([kind for _, kind in left])[:, None] == [kind for _, kind in right]
+        return np.where(continues, is_open[:, None] & same_kind, ~(is_open & has_end)[:, None])
