@@ -43,17 +43,33 @@ void check_rows(const Attention& args) {
   }
 }
 
-// The arguments that the forward and backward passes share arrive as one tuple.
-using AttentionTensors = std::tuple<Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg>;
+// Returns `qkv[:, index]`. In Python, making the three views would take as long as a launch.
+Tensor part_of(const Tensor& qkv, int index) {
+  Tensor part{qkv.data,
+              qkv.dtype,
+              3,
+              {qkv.shape[0], qkv.shape[2], qkv.shape[3]},
+              {qkv.strides[0], qkv.strides[2], qkv.strides[3]}};
+  const int64_t bytes = qkv.dtype == kFloat ? 4 : 2;
+  if (qkv.data) part.data = static_cast<char*>(qkv.data) + index * qkv.strides[1] * bytes;
+  return part;
+}
+
+// The arguments that the forward and backward passes share arrive as one tuple. `q` and `grad_q`
+// hold the rows that `queries` picks, and are None without it.
+using AttentionTensors = std::tuple<Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg>;
 
 Attention attention_args(const Device& on, const AttentionTensors& tensors, float scale,
                          double dropout, uint64_t seed, bool backward) {
-  const auto& [q, k, v, cu_seqlens, prefix, queries, relative, out, stats, scratch] = tensors;
+  const auto& [qkv, q, cu_seqlens, prefix, queries, relative, out, stats, scratch] = tensors;
   Attention args{};
-  args.q = on.input_view(q, "q", 3);
-  const int64_t count = args.q.shape[0], heads = args.q.shape[1];
-  args.k = on.view(k, "k", args.q.dtype, {queries.is_none() ? count : kAny, heads, args.q.cols()});
-  args.v = on.view_like(v, "v", args.k);
+  const Tensor input = on.view(qkv, "qkv", on.input_dtype(qkv, "qkv"), {kAny, 3, kAny, kAny});
+  const int64_t heads = input.shape[2];
+  args.q = queries.is_none() ? part_of(input, 0)
+                             : on.view(q, "q", input.dtype, {kAny, heads, input.cols()});
+  args.k = part_of(input, 1);
+  args.v = part_of(input, 2);
+  const int64_t count = args.q.shape[0];
   args.cu_seqlens = on.view(cu_seqlens, "cu_seqlens", DType::kInt32, {kAny});
   require(args.cu_seqlens.shape[0] > 0, "cu_seqlens", "must hold at least its leading 0");
   require(args.k.shape[0] <= kMostTokens && count <= kMostTokens, "qkv", "has too many tokens");
@@ -67,7 +83,7 @@ Attention attention_args(const Device& on, const AttentionTensors& tensors, floa
   args.out = on.view_like(out, "out", args.q);
   args.stats = on.view(stats, "stats", kFloat, {count, heads, 2});
   const int64_t floats = on.attention_scratch(args.relative.shape[0], backward);
-  args.scratch = on.view(scratch, "scratch", kFloat, {count, heads, floats});
+  if (floats) args.scratch = on.view(scratch, "scratch", kFloat, {count, heads, floats});
   args.scale = scale;
   args.dropout = make_dropout(dropout, seed);
   if (on.is_host()) check_rows(args);
@@ -80,12 +96,14 @@ void attention_forward(const Device& on, const AttentionTensors& tensors, float 
 }
 
 void attention_backward(const Device& on, const AttentionTensors& tensors, float scale,
-                        double dropout, uint64_t seed, Arg grad_out, Arg grad_q, Arg grad_k,
-                        Arg grad_v) {
+                        double dropout, uint64_t seed, Arg grad_out, Arg grad_q, Arg grad_qkv) {
   const Attention args = attention_args(on, tensors, scale, dropout, seed, true);
+  const Tensor whole = on.view(grad_qkv, "grad_qkv", args.k.dtype,
+                               {args.k.shape[0], 3, args.k.shape[1], args.k.cols()});
   const AttentionGrads grads{
-      on.view_like(grad_out, "grad_out", args.q), on.view_like(grad_q, "grad_q", args.q),
-      on.view_like(grad_k, "grad_k", args.k), on.view_like(grad_v, "grad_v", args.k)};
+      on.view_like(grad_out, "grad_out", args.q),
+      args.queries.data ? on.view_like(grad_q, "grad_q", args.q) : part_of(whole, 0),
+      part_of(whole, 1), part_of(whole, 2)};
   run(on, &Kernels::attention_backward, args, grads);
 }
 

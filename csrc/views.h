@@ -22,6 +22,15 @@ inline void require(bool condition, const char* name, const char* complaint) {
   if (!condition) throw py::value_error(std::string(name) + " " + complaint);
 }
 
+// A name as Python stores it. Making one for each read would take longer than the read.
+inline py::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+inline py::object call_method(py::handle object, py::handle name) {
+  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name.ptr());
+  if (!result) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
 inline DType dtype_of(py::handle tensor, const char* name) {
   // These follow the order of DType. torch keeps one object for each until the process ends.
   static py::handle known[6];
@@ -32,7 +41,8 @@ inline DType dtype_of(py::handle tensor, const char* name) {
       known[index++] = torch.attr(dtype);
     }
   }
-  const py::object dtype = tensor.attr("dtype");
+  static const py::handle kDtype = interned("dtype");
+  const py::object dtype = tensor.attr(kDtype);
   const auto found =
       std::find_if(known, known + 6, [&](py::handle each) { return each.is(dtype); });
   require(found != known + 6, name, "has a dtype that no kernel takes");
@@ -58,13 +68,15 @@ class Views {
 
   // A view with any strides.
   Tensor strided_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) const {
+    static const py::handle kShape = interned("shape"), kStride = interned("stride"),
+                            kDataPtr = interned("data_ptr");
     require(holds(tensor), name, "is on the wrong device");
     require(dtype_of(tensor, name) == dtype, name, "has the wrong dtype");
-    const py::tuple sizes = tensor.attr("shape"), strides = tensor.attr("stride")();
+    const py::tuple sizes = tensor.attr(kShape), strides = call_method(tensor, kStride);
     require(sizes.size() == shape.size() && !shape.empty() && shape.size() <= Tensor::kMaxDims,
             name, "has the wrong number of dimensions");
     Tensor result{};
-    result.data = reinterpret_cast<void*>(tensor.attr("data_ptr")().cast<uintptr_t>());
+    result.data = reinterpret_cast<void*>(call_method(tensor, kDataPtr).cast<uintptr_t>());
     result.dtype = dtype;
     result.dims = static_cast<int>(shape.size());
     for (size_t dim = 0; dim < shape.size(); ++dim) {

@@ -74,6 +74,7 @@ void activation_backward(const Activation& args, const ActivationGrads& grads) {
       const T *x = args.x.at<T>(row), *grad_out = grads.grad_out.at<T>(row);
       T* grad_x = args.out.at<T>(row);
       float* grad_bias = grads.partials.at<float>(row / kRowsPerPartial);
+      if (row % kRowsPerPartial == 0) std::memset(grad_bias, 0, args.x.cols() * sizeof(float));
       for_each_vector(args.x.cols(), [=](int64_t col, auto count) {
         const Vec slope = curve(load(x + col, count) + load(bias + col, count)).slope;
         const Vec grad = load(grad_out + col, count) * slope;

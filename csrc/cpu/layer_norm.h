@@ -59,6 +59,10 @@ void layer_norm_backward(const LayerNormGrads& args) {
     float* grad_bias = args.partials.at<float>(row / kRowsPerPartial, 0);
     float* grad_gamma = args.partials.at<float>(row / kRowsPerPartial, 1);
     float* grad_beta = args.partials.at<float>(row / kRowsPerPartial, 2);
+    if (row % kRowsPerPartial == 0) {
+      float* const partials[] = {grad_bias, grad_gamma, grad_beta};
+      for (float* partial : partials) std::memset(partial, 0, cols * sizeof(float));
+    }
     const float mean = *args.stats.at<float>(row, 0), rstd = *args.stats.at<float>(row, 1);
     const Dropout dropout = args.dropout;
     const uint32_t key = dropout.row_key(row);

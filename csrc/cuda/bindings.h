@@ -13,7 +13,9 @@ class Gpu : public Device {
   bool is_host() const override { return false; }
 
   bool holds(py::handle tensor) const override {
-    return tensor.attr("is_cuda").cast<bool>() && tensor.attr("get_device")().cast<int>() == index_;
+    static const py::handle kIsCuda = interned("is_cuda"), kGetDevice = interned("get_device");
+    return tensor.attr(kIsCuda).cast<bool>() &&
+           call_method(tensor, kGetDevice).cast<int>() == index_;
   }
 
   void run(const Call& call) const override {

@@ -4,9 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from lit_bert import ops
 from lit_bert.model.architecture import Architecture
-from lit_bert.ops.functional import Activation, add_layer_norm_and_sum
+from lit_bert.ops import dispatch
+from lit_bert.ops.functional import Activation
 from lit_bert.ops.linear import linear
 from lit_bert.packed import Packed
 
@@ -48,7 +48,7 @@ def with_bias_apart(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def activated(layer: nn.Module, x: Tensor, activation: Activation) -> Tensor:
-    return ops.bias_activation(*with_bias_apart(layer, x), activation)
+    return dispatch.bias_activation(*with_bias_apart(layer, x), activation)
 
 
 class AddNorm(nn.Module):
@@ -68,7 +68,7 @@ class AddNorm(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """The result, and the sum before it was normalized."""
         dropout = self.dropout if self.training else 0.0
-        return add_layer_norm_and_sum(x, bias, residual, self.weight, self.bias, self.eps, dropout)
+        return dispatch.add_layer_norm(x, bias, residual, self.weight, self.bias, self.eps, dropout)
 
 
 class Embeddings(nn.Module):

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from lit_bert import ops
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
 from lit_bert.model.padded import Padded
+from lit_bert.ops import checks, dispatch
 from lit_bert.packed import Packed
 
 
@@ -54,7 +54,7 @@ class Block(nn.Module):
         self.ffn_norm = AddNorm(architecture, architecture.hidden_dropout)
 
     def forward(self, state: State, attend: Callable[..., Tensor], at: Tensor | None) -> State:
-        qkv = self.qkv(state.normed).unflatten(1, self.qkv_shape)  # [T, 3, heads, H / heads]
+        qkv = self.qkv(state.normed).view(-1, *self.qkv_shape)  # [T, 3, heads, H / heads]
         mixed = attend(qkv, queries=at, dropout=self.attention_dropout if self.training else 0.0)
         update = with_bias_apart(self.attention_out, mixed.flatten(1))
         residual = state.residual if at is None else state.residual[at]
@@ -90,7 +90,7 @@ class Transformer(nn.Module):
         self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None
     ) -> Iterator[Tensor]:
         """The embeddings and then each layer's output, as transformers numbers them."""
-        layers, attend = self.architecture.layers, self._attention(rows, cache)
+        layers, attend = self.architecture.layers, self._attention(rows, at, cache)
         x = self.embeddings(rows)
         state = State(self.first_norm(x)[0] if self.first_norm else x, x)
         for layer in range(layers):
@@ -102,7 +102,9 @@ class Transformer(nn.Module):
             state = block(state, attend_here, at if layer == layers - 1 else None)
         yield state.normed
 
-    def _attention(self, rows: Packed, cache: KeyValueCache | None) -> Callable[..., Tensor]:
+    def _attention(
+        self, rows: Packed, at: Tensor | None, cache: KeyValueCache | None
+    ) -> Callable[..., Tensor]:
         architecture, relative = self.architecture, None
         if reach := architecture.relative_positions:
             dim = architecture.hidden_size // architecture.heads
@@ -114,8 +116,14 @@ class Transformer(nn.Module):
             prefix = torch.zeros_like(rows.cu_seqlens[1:])
         if isinstance(rows, Padded):
             return rows.attention(prefix, relative)
-        attend = partial(ops.attention, cu_seqlens=rows.cu_seqlens, max_len=rows.max_len)
-        return partial(attend, prefix=prefix, relative=relative)
+        checks.check_rows(rows.ids, rows.cu_seqlens, rows.max_len, prefix, at)
+        return partial(
+            dispatch.attention,
+            cu_seqlens=rows.cu_seqlens,
+            max_len=rows.max_len,
+            prefix=prefix,
+            relative=relative,
+        )
 
 
 def relative_table(reach: int, dim: int, device: torch.device) -> Tensor:

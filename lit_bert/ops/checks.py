@@ -57,10 +57,17 @@ def check_relative(table: Tensor | None, qkv: Tensor) -> None:
 
 
 def check_rows(
-    tokens: int, cu_seqlens: Tensor, max_len: int, prefix: Tensor | None, queries: Tensor | None
+    x: Tensor, cu_seqlens: Tensor, max_len: int, prefix: Tensor | None, queries: Tensor | None
 ) -> None:
+    """Check the description of a packed batch. `x` has one row for each of its tokens."""
+    check_tensor("cu_seqlens", cu_seqlens, ("sequences + 1",), torch.int32, x)
+    if len(cu_seqlens) == 0:
+        raise ValueError("cu_seqlens must hold at least its leading 0")
+    check_tensor("prefix", prefix, (len(cu_seqlens) - 1,), torch.int32, x, optional=True)
+    check_tensor("queries", queries, ("queries",), torch.int64, x, optional=True)
     if not _can_read_values(cu_seqlens):
         return
+    tokens = len(x)
     bounds = cu_seqlens.tolist()  # For so few numbers, Python is much faster than torch's ops.
     lengths = [end - start for start, end in pairwise(bounds)]
     if bounds[0] != 0 or bounds[-1] != tokens or min(lengths, default=0) < 0:

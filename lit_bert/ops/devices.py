@@ -1,6 +1,7 @@
 """The compiled extension, and its kernels for each device."""
 
 import importlib
+from functools import lru_cache
 from typing import Any
 
 import torch  # The extension needs torch's OpenMP runtime to be loaded first.
@@ -24,9 +25,26 @@ def is_gpu(device: torch.device) -> bool:
     return device.type == GPU_TYPE
 
 
+def on_gpu(x: Tensor) -> bool:
+    """The same as `is_gpu(x.device)`, but several times faster, because it makes no objects."""
+    return getattr(x, "is_" + GPU_TYPE)  # type: ignore[no-any-return]
+
+
 def kernels_for(x: Tensor) -> Any:
     """Return an object whose methods are the kernels. On a GPU they use the current stream."""
-    return current_gpu(x.device) if is_gpu(x.device) else CPU
+    return _kernels_on(Gpu, current_stream(x)) if on_gpu(x) else CPU
+
+
+def current_stream(x: Tensor) -> tuple[int, int]:
+    """Return the index of the tensor's GPU, and the address of its current stream."""
+    index = x.get_device()
+    # torch.compile's generated code makes this call too. The public one builds a Stream object.
+    return index, torch._C._cuda_getCurrentRawStream(index)
+
+
+@lru_cache
+def _kernels_on(kind: Any, stream: tuple[int, int]) -> Any:
+    return kind(*stream)
 
 
 def made_current(device: torch.device) -> torch.cuda.device:
@@ -35,5 +53,4 @@ def made_current(device: torch.device) -> torch.cuda.device:
 
 
 def current_gpu(device: torch.device) -> Any:
-    stream = torch.cuda.current_stream(device)
-    return Gpu(stream.device_index, stream.cuda_stream)
+    return kernels_for(torch.empty(0, device=device))

@@ -5,11 +5,10 @@ from typing import Literal, overload
 import torch
 from torch import Tensor
 
-from lit_bert.ops import checks, native, reference
+from lit_bert.ops import checks, dispatch, native, reference
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.checks import check_tensor
 from lit_bert.ops.linear import autocast
-from lit_bert.ops.reference import draw_seed
 from lit_bert.packed import IGNORE
 
 Activation = Literal["gelu", "gelu_tanh", "relu"]
@@ -43,24 +42,12 @@ def attention(
         `[tokens, heads, dim]`, or `[queries, heads, dim]`.
     """
     check_tensor("qkv", qkv, ("tokens", 3, "heads", "dim"))
-    check_tensor("cu_seqlens", cu_seqlens, ("sequences + 1",), torch.int32, qkv)
     if qkv.shape[3] == 0:
         raise ValueError("qkv must have a head size of at least 1")
-    if len(cu_seqlens) == 0:
-        raise ValueError("cu_seqlens must hold at least its leading 0")
-    check_tensor("prefix", prefix, (len(cu_seqlens) - 1,), torch.int32, qkv, optional=True)
-    check_tensor("queries", queries, ("queries",), torch.int64, qkv, optional=True)
     checks.check_relative(relative, qkv)
     checks.check_rate("dropout", dropout)
-    checks.check_rows(len(qkv), cu_seqlens, max_len, prefix, queries)
-
-    qkv = autocast(qkv)
-    seed = draw_seed(dropout)
-    relative = None if relative is None else relative.to(qkv.dtype)
-    if use_kernels(qkv, "attention"):
-        return native.attention(qkv, cu_seqlens, prefix, queries, relative, dropout, seed)[0]  # type: ignore[no-any-return]
-    plain = fallback(qkv).attention
-    return plain(qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, seed)  # type: ignore[no-any-return]
+    checks.check_rows(qkv, cu_seqlens, max_len, prefix, queries)
+    return dispatch.attention(qkv, cu_seqlens, max_len, prefix, dropout, queries, relative)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
@@ -135,7 +122,7 @@ def mlm_loss(
     if not (is_usable or torch.is_autocast_enabled(hidden.device.type)):
         raise ValueError(f"weight must be {hidden.dtype} or torch.float32, not {weight.dtype}")
 
-    hidden = autocast(_as_rows(hidden))
+    hidden = autocast(dispatch.as_rows(hidden))
     inputs = (hidden, weight, bias, labels.reshape(-1), label_smoothing)
     if use_kernels(hidden, "mlm_loss"):
         needs_grad = any(x is not None and x.requires_grad for x in (hidden, weight, bias))
@@ -156,33 +143,14 @@ def add_layer_norm(
     dropout: float = 0.0,
 ) -> Tensor:
     """`LayerNorm(residual + dropout(x + bias))` over the last dimension."""
-    return add_layer_norm_and_sum(x, bias, residual, gamma, beta, eps, dropout)[0]
-
-
-def add_layer_norm_and_sum(
-    x: Tensor,
-    bias: Tensor | None,
-    residual: Tensor | None,
-    gamma: Tensor,
-    beta: Tensor,
-    eps: float,
-    dropout: float,
-) -> tuple[Tensor, Tensor]:
-    """Like `add_layer_norm`, but also return the sum, which is GPT-2's next residual."""
     _check_last_dim("x", x)
     check_tensor("residual", residual, tuple(x.shape), beside=x, optional=True)
     for name, parameter in (("bias", bias), ("gamma", gamma), ("beta", beta)):
         check_tensor(name, parameter, (x.shape[-1],), beside=x, optional=name == "bias")
     checks.check_rate("dropout", dropout)
-
-    rows = autocast(_as_rows(x))
-    if residual is not None:
-        residual = autocast(_as_rows(residual))
-        check_tensor("residual", residual, dtype=rows.dtype)
-    arguments = (rows, bias, residual, gamma, beta, eps, dropout, draw_seed(dropout))
-    backend = native if use_kernels(rows, "add_layer_norm") else fallback(rows)
-    out, total, *_ = backend.add_layer_norm(*arguments)
-    return _shaped_like(x, out), _shaped_like(x, total)
+    if residual is not None and residual.dtype != x.dtype:
+        check_tensor("residual", autocast(residual), dtype=autocast(x).dtype)
+    return dispatch.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout)[0]
 
 
 def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") -> Tensor:
@@ -192,20 +160,10 @@ def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") ->
     if activation not in reference.ACTIVATIONS:
         known = ", ".join(reference.ACTIVATIONS)
         raise ValueError(f"activation must be one of {known}, not {activation!r}")
-    rows = autocast(_as_rows(x))
-    backend = native if use_kernels(rows, "bias_activation") else fallback(rows)
-    return _shaped_like(x, backend.bias_activation(rows, bias, activation))
+    return dispatch.bias_activation(x, bias, activation)
 
 
 def _check_last_dim(name: str, x: Tensor) -> None:
     check_tensor(name, x)
     if x.dim() == 0 or x.shape[-1] == 0:
         raise ValueError(f"{name} must have a last dimension of at least 1, not {list(x.shape)}")
-
-
-def _as_rows(x: Tensor) -> Tensor:
-    return x if x.dim() == 2 else x.reshape(-1, x.shape[-1])
-
-
-def _shaped_like(x: Tensor, rows: Tensor) -> Tensor:
-    return rows if x.dim() == 2 else rows.view(x.shape)

@@ -25,7 +25,7 @@ def attention(
     queries: Tensor | None,
     relative: Tensor | None,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
 ) -> Tensor:
     tokens, _, heads, dim = qkv.shape
     starts, lengths = cu_seqlens[:-1].long(), cu_seqlens.diff().long()
@@ -89,7 +89,7 @@ def add_layer_norm(
     beta: Tensor,
     eps: float,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output, and the sum before normalization."""
     if bias is not None:
@@ -107,16 +107,14 @@ def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
 _WORD = 0xFFFFFFFF
 
 
-def draw_seed(rate: float) -> Tensor:
+def draw_seed(rate: float) -> Tensor | None:
     """Draw from torch's CPU generator, so `manual_seed` and activation checkpointing work."""
-    if rate == 0:
-        return torch.zeros((), dtype=torch.int64, device="cpu")
-    return torch.randint(2**62, (), device="cpu")
+    return torch.randint(2**62, (), device="cpu") if rate else None
 
 
-def drop(x: Tensor, rate: float, seed: Tensor, rows: Tensor) -> Tensor:
+def drop(x: Tensor, rate: float, seed: Tensor | None, rows: Tensor) -> Tensor:
     """Dropout with the bits of csrc/common/dropout.h. `rows` broadcasts to `x.shape[:-1]`."""
-    if rate == 0:
+    if rate == 0 or seed is None:
         return x
     keys = _mix((_mix((rows ^ seed) & _WORD) + (seed >> 32)) & _WORD)
     columns = (torch.arange(x.shape[-1], device=x.device) * 0x9E3779B9) & _WORD

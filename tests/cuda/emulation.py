@@ -40,6 +40,9 @@ def posing_as_gpu(gpu_class, device_type="cpu"):
         patch.setattr(devices, "GPU_TYPE", device_type)
         patch.setattr(devices, "Gpu", gpu_class)
         patch.setattr(torch.cuda, "current_stream", lambda device=None: stream)
+        patch.setattr(
+            devices, "current_stream", lambda x: (stream.device_index, stream.cuda_stream)
+        )
         yield stream
     backend._find_gpu_obstacle.cache_clear()
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from lit_bert.ops import backend, functional, native, reference
+from lit_bert.ops import backend, dispatch, functional, native, reference
 
 
 def moved(x, device):
@@ -46,7 +46,8 @@ def relaying_to(device):
         return reference if x.dtype == torch.float64 else _Relay(reference, device)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(functional, "native", _Relay(native, device))
-        patch.setattr(functional, "fallback", fallback)
-        patch.setattr(functional, "use_kernels", lambda *_: backend.requested() == "native")
+        for module in (functional, dispatch):
+            patch.setattr(module, "native", _Relay(native, device))
+            patch.setattr(module, "fallback", fallback)
+            patch.setattr(module, "use_kernels", lambda *_: backend.requested() == "native")
         yield

@@ -69,8 +69,8 @@ def fail_to_launch(_):
 @pytest.mark.parametrize(
     ("how", "cause"),
     [
-        (lambda arguments: arguments[-1][-1].zero_(), "a relative error of 0."),
-        (lambda arguments: arguments[-2][7, 1, 3].fill_(torch.nan), "a relative error of nan"),
+        (lambda arguments: arguments[-1][-1, 2].zero_(), "a relative error of 0."),
+        (lambda arguments: arguments[-1][7, 1, 1, 3].fill_(torch.nan), "a relative error of nan"),
         (fail_to_launch, "too many resources"),
     ],
 )

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from lit_bert import ops
-from lit_bert.ops.functional import add_layer_norm_and_sum
+from lit_bert.ops import dispatch
 from tests.ops.accuracy import assert_accurate, assert_layout_free, run
 
 SHAPES = [(1, 5), (67, 33), (3, 11, 768), (0, 16)]
@@ -28,7 +28,7 @@ def test_layer_norm_against_fp64(instruction_set, dtype, shape, dropout):
 def test_layer_norm_passes_on_the_gradient_of_its_sum(instruction_set, dtype, used):
     *inputs, gamma, beta = norm_inputs((67, 33), dtype)
     assert_accurate(
-        lambda *x: torch.cat(add_layer_norm_and_sum(*x, gamma, beta, 1e-5, 0.3)[used]), *inputs
+        lambda *x: torch.cat(dispatch.add_layer_norm(*x, gamma, beta, 1e-5, 0.3)[used]), *inputs
     )
 
 

@@ -20,10 +20,10 @@ def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
 def bias_activation_backward(
     x: Tensor, bias: Tensor, grad_out: Tensor, activation: str
 ) -> tuple[Tensor, Tensor]:
-    grad_x, partials = empty_like(x), partial_sums(x, len(bias))
+    grad_x, partials = empty_like(x), partial_sums(x, x.shape[1])
     inputs = dense(x), parameter(bias), dense(grad_out)
     kernels_for(x).activation_backward(*inputs, grad_x, partials, activation)
-    return grad_x, partials.sum(0).to(bias.dtype)
+    return grad_x, partials.sum(0)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -37,4 +37,6 @@ def _backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
 
 bias_activation.register_fake(lambda x, *_: empty_like(x))
 bias_activation.register_autograd(_backward, setup_context=_save)
-bias_activation_backward.register_fake(lambda x, bias, *_: (empty_like(x), empty_like(bias)))
+bias_activation_backward.register_fake(
+    lambda x, bias, *_: (empty_like(x), empty_like(bias).float())
+)

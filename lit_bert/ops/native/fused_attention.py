@@ -5,21 +5,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lit_bert.ops.devices import is_gpu, kernels_for
-from lit_bert.ops.native.layout import dense, empty_like, in_chunks
+from lit_bert.ops.devices import kernels_for, on_gpu
+from lit_bert.ops.native.layout import dense, empty_like, in_chunks, seed_value
 from lit_bert.ops.native.registration import Op
 
 
 def _allocate(
-    qkv: Tensor, cu_seqlens: Tensor, prefix: Tensor | None, queries: Tensor | None, *_: object
+    qkv: Tensor, cu_seqlens: Tensor, prefix: Tensor | None, queries: Tensor | None, *options: object
 ) -> tuple[Tensor, Tensor]:
-    count, (heads, dim) = (qkv if queries is None else queries).shape[0], qkv.shape[2:]
+    count, _, heads, dim = qkv.shape
+    count = count if queries is None else queries.shape[0]
     return qkv.new_empty(count, heads, dim), qkv.new_empty(count, heads, 2, dtype=torch.float32)
 
 
 def _kernel_layout(x: Tensor) -> Tensor:
     """Return `x` in a layout that the kernel can read. On a GPU this may pad the heads."""
-    return in_chunks(x) if is_gpu(x.device) else dense(x)
+    return in_chunks(x) if on_gpu(x) else dense(x)
 
 
 def _without_padding(x: Tensor, dim: int) -> Tensor:
@@ -28,7 +29,7 @@ def _without_padding(x: Tensor, dim: int) -> Tensor:
 
 def _in_range(queries: Tensor, qkv: Tensor) -> Tensor:
     """Clamp the indices on a GPU, where they are unchecked and a bad one is a fatal CUDA error."""
-    return queries.clamp(0, len(qkv) - 1) if is_gpu(qkv.device) else queries
+    return queries.clamp(0, len(qkv) - 1) if on_gpu(qkv) else queries
 
 
 def _inputs(
@@ -38,15 +39,14 @@ def _inputs(
     queries: Tensor | None,
     relative: Tensor | None,
 ) -> tuple[Tensor | None, ...]:
-    q, k, v = qkv.unbind(1)
-    q = q if queries is None else q[_in_range(queries, q)].contiguous()
+    q = None if queries is None else qkv[:, 0].index_select(0, _in_range(queries, qkv))
     table = None if relative is None else _kernel_layout(relative)
-    return q, k, v, dense(cu_seqlens), dense(prefix), dense(queries), table
+    return qkv, q, dense(cu_seqlens), dense(prefix), dense(queries), table
 
 
-def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: bool) -> Tensor:
+def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: bool) -> Tensor | None:
     floats = kernels.attention_scratch(0 if relative is None else len(relative), backward)
-    return stats.new_empty(*stats.shape[:2], floats)
+    return stats.new_empty(*stats.shape[:2], floats) if floats else None
 
 
 @Op
@@ -57,7 +57,7 @@ def attention(
     queries: Tensor | None,
     relative: Tensor | None,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output, and each query's softmax statistics for the backward pass."""
     dim, kernels = qkv.shape[3], kernels_for(qkv)
@@ -65,7 +65,7 @@ def attention(
     out, stats = _allocate(qkv, cu_seqlens, prefix, queries)
     scratch = _scratch(kernels, stats, relative, backward=False)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
-    kernels.attention_forward(tensors, dim**-0.5, dropout, int(seed))
+    kernels.attention_forward(tensors, dim**-0.5, dropout, seed_value(seed))
     return _without_padding(out, dim), stats
 
 
@@ -76,7 +76,7 @@ def attention_backward(
     prefix: Tensor | None,
     queries: Tensor | None,
     relative: Tensor | None,
-    seed: Tensor,
+    seed: Tensor | None,
     out: Tensor,
     stats: Tensor,
     grad_out: Tensor,
@@ -85,14 +85,13 @@ def attention_backward(
     dim, kernels = qkv.shape[3], kernels_for(qkv)
     qkv, out, grad_out = map(_kernel_layout, (qkv, out, grad_out))
     grad_qkv = empty_like(qkv)
-    grad_q, grad_k, grad_v = grad_qkv.unbind(1)
-    grad_queries = grad_q if queries is None else empty_like(out)
+    grad_queries = None if queries is None else empty_like(out)
     scratch = _scratch(kernels, stats, relative, backward=True)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
-    grads = (grad_out, grad_queries, grad_k, grad_v)
-    kernels.attention_backward(tensors, dim**-0.5, dropout, int(seed), *grads)
-    if queries is not None:
-        grad_q.zero_()[_in_range(queries, qkv)] = grad_queries
+    grads = (grad_out, grad_queries, grad_qkv)
+    kernels.attention_backward(tensors, dim**-0.5, dropout, seed_value(seed), *grads)
+    if queries is not None and grad_queries is not None:
+        grad_qkv[:, 0].zero_()[_in_range(queries, qkv)] = grad_queries
     return _without_padding(grad_qkv, dim)
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lit_bert.ops.devices import kernels_for
-from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums
+from lit_bert.ops.native.layout import dense, empty_like, parameter, partial_sums, seed_value
 from lit_bert.ops.native.registration import Op
 
 
@@ -23,12 +23,12 @@ def add_layer_norm(
     beta: Tensor,
     eps: float,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the output, the sum before normalization, and the sum's statistics."""
     outputs = _allocate(x)
     inputs = (dense(x), parameter(bias), dense(residual), parameter(gamma), parameter(beta))
-    kernels_for(x).layer_norm_forward(*inputs, *outputs, eps, dropout, int(seed))
+    kernels_for(x).layer_norm_forward(*inputs, *outputs, eps, dropout, seed_value(seed))
     return outputs
 
 
@@ -37,17 +37,17 @@ def add_layer_norm_backward(
     total: Tensor,
     stats: Tensor,
     gamma: Tensor,
-    seed: Tensor,
+    seed: Tensor | None,
     grad_out: Tensor,
     grad_total: Tensor | None,
     dropout: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the gradients of x and the residual, and those of bias, gamma and beta stacked."""
     grad_x, grad_residual = empty_like(total), empty_like(total)
-    partials = partial_sums(total, 3, len(gamma))
+    partials = partial_sums(total, 3, total.shape[1])
     inputs = (dense(grad_out), dense(grad_total), total, stats, parameter(gamma))
     outputs = (grad_x, grad_residual, partials)
-    kernels_for(total).layer_norm_backward(*inputs, *outputs, dropout, int(seed))
+    kernels_for(total).layer_norm_backward(*inputs, *outputs, dropout, seed_value(seed))
     return grad_x, grad_residual, partials.sum(0)
 
 
@@ -66,12 +66,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor, Tenso
 def _backward(
     ctx: Any, grad_out: Tensor | None, grad_total: Tensor | None, _: None
 ) -> tuple[Tensor | None, ...]:
+    saved = ctx.saved_tensors
     if grad_out is None:
-        grad_out = torch.zeros_like(ctx.saved_tensors[0])
-    found = add_layer_norm_backward(*ctx.saved_tensors, grad_out, grad_total, ctx.dropout)
-    grad_x, grad_residual, (grad_bias, grad_gamma, grad_beta) = found
-    grads = (grad_x, grad_bias, grad_residual, grad_gamma, grad_beta, None, None, None)
-    return tuple(grad if ctx.needs_input_grad[i] else None for i, grad in enumerate(grads))
+        grad_out = torch.zeros_like(saved[0])
+    grad_x, grad_residual, sums = add_layer_norm_backward(*saved, grad_out, grad_total, ctx.dropout)
+    grad_bias, grad_gamma, grad_beta = sums.unbind()
+    _, has_bias, has_residual = ctx.needs_input_grad[:3]  # An input that is None takes no gradient.
+    optional = (grad_bias if has_bias else None, grad_residual if has_residual else None)
+    return grad_x, *optional, grad_gamma, grad_beta, None, None, None
 
 
 add_layer_norm.register_fake(_allocate)

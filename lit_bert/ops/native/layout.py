@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_bert.ops.devices import extension, is_gpu
+from lit_bert.ops.devices import extension, on_gpu
 
 
 @overload
@@ -16,7 +16,7 @@ def dense(x: Tensor) -> Tensor: ...
 def dense(x: None) -> None: ...
 def dense(x: Tensor | None) -> Tensor | None:
     """Return `x` with a last stride of 1. The kernels accept any other strides."""
-    return x if x is None or x.stride(-1) == 1 else x.contiguous()
+    return x if x is None or x.is_contiguous() or x.stride(-1) == 1 else x.contiguous()
 
 
 def in_chunks(x: Tensor) -> Tensor:
@@ -31,7 +31,9 @@ def in_chunks(x: Tensor) -> Tensor:
 
 
 def parameter(x: Tensor | None) -> Tensor | None:
-    return dense(x if x is None or x.dtype == torch.float32 else x.float())
+    if x is None or (x.dtype == torch.float32 and x.is_contiguous()):
+        return x
+    return x.float().contiguous()
 
 
 def empty_like(x: Tensor) -> Tensor:
@@ -40,12 +42,17 @@ def empty_like(x: Tensor) -> Tensor:
 
 def large_floats(like: Tensor) -> Tensor:
     """Allocate uninitialized fp32. NumPy asks Linux for huge pages, which saves page faults."""
-    if is_gpu(like.device):
+    if on_gpu(like):
         return like.new_empty(like.shape, dtype=torch.float32)
     return torch.from_numpy(np.empty(like.shape, np.float32))
 
 
 def partial_sums(x: Tensor, *shape: int) -> Tensor:
     """Allocate the partial sums of parameter gradients, one for each block of rows of `x`."""
-    blocks = -(-len(x) // extension.ROWS_PER_PARTIAL)
-    return (x.new_empty if is_gpu(x.device) else x.new_zeros)((blocks, *shape), dtype=torch.float32)
+    blocks = -(-x.shape[0] // extension.ROWS_PER_PARTIAL)
+    return x.new_empty((blocks, *shape), dtype=torch.float32)
+
+
+def seed_value(seed: Tensor | None) -> int:
+    """A seed travels as a tensor, so that a compiled graph draws a new one at each call."""
+    return 0 if seed is None else int(seed)

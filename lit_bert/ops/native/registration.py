@@ -10,9 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.compiler import is_compiling
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from lit_bert.ops.devices import made_current
+
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Op:
@@ -21,12 +24,10 @@ class Op:
     def __init__(self, function: Callable[..., Any]) -> None:
         @wraps(function)
         def on_its_device(x: Tensor, *arguments: Any) -> Any:
-            if x.is_cpu:
-                return function(x, *arguments)
             with made_current(x.device):
                 return function(x, *arguments)
 
-        self.run = self.eager = on_its_device
+        self.run = self.with_autograd = function
         name = f"lit_bert::{function.__name__}"
         self.registered = torch.library.custom_op(name, on_its_device, mutates_args=())
         self.register_fake = self.registered.register_fake
@@ -34,22 +35,28 @@ class Op:
     def register_autograd(
         self, backward: Callable[..., Any], setup_context: Callable[..., None]
     ) -> None:
+        run, only_once = self.run, once_differentiable(backward)
+
         def forward(ctx: Any, *inputs: Any) -> Any:
-            output = self.run(*inputs)
+            output = run(*inputs)
             setup_context(ctx, inputs, output)
             return output
 
+        def first_derivative(ctx: Any, *grads: Tensor | None) -> Any:
+            # Gradients are enabled here only if the caller wants to differentiate again.
+            return (only_once if torch.is_grad_enabled() else backward)(ctx, *grads)
+
         self.registered.register_autograd(backward, setup_context=setup_context)
-        passes = {"forward": forward, "backward": once_differentiable(backward)}
-        methods = {name: staticmethod(function) for name, function in passes.items()}
-        function: Any = type(self.run.__name__, (torch.autograd.Function,), methods)
-        self.eager = function.apply
+        methods = {"forward": staticmethod(forward), "backward": staticmethod(first_derivative)}
+        function: Any = type(run.__name__, (torch.autograd.Function,), methods)
+        self.with_autograd = function.apply
 
-    def __call__(self, x: Tensor, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or is_in_torch_dispatch_mode() or not _has_memory(x):
-            return self.registered(x, *arguments)
-        return (self.eager if torch.is_grad_enabled() else self.run)(x, *arguments)
-
-
-def _has_memory(x: Tensor) -> bool:
-    return type(x) in (Tensor, torch.nn.Parameter) and not x.is_meta
+    def __call__(self, *arguments: Any) -> Any:
+        x = arguments[0]
+        if is_compiling() or is_in_torch_dispatch_mode() or type(x) not in _PLAIN or x.is_meta:
+            return self.registered(*arguments)
+        call = self.with_autograd if torch.is_grad_enabled() else self.run
+        if x.is_cuda and x.get_device() != torch.cuda.current_device():
+            with made_current(x.device):
+                return call(*arguments)
+        return call(*arguments)

@@ -1,0 +1,63 @@
+"""Follows autocast and picks a backend, for the ops that every layer of the model calls.
+
+The model calls these directly, because its own tensors need none of the public ops' checks. On a
+GPU, a step waits for this Python code more than for the kernels, so it does as little as it can.
+"""
+
+from torch import Tensor
+
+from lit_bert.ops import native
+from lit_bert.ops.backend import fallback, use_kernels
+from lit_bert.ops.linear import autocast
+from lit_bert.ops.reference import draw_seed
+
+
+def attention(
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    max_len: int,
+    prefix: Tensor | None,
+    dropout: float,
+    queries: Tensor | None,
+    relative: Tensor | None,
+) -> Tensor:
+    qkv = autocast(qkv)
+    relative = None if relative is None else relative.to(qkv.dtype)
+    options = (prefix, queries, relative, dropout, draw_seed(dropout))
+    if use_kernels(qkv, "attention"):
+        return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
+    return fallback(qkv).attention(qkv, cu_seqlens, max_len, *options)  # type: ignore[no-any-return]
+
+
+def add_layer_norm(
+    x: Tensor,
+    bias: Tensor | None,
+    residual: Tensor | None,
+    gamma: Tensor,
+    beta: Tensor,
+    eps: float,
+    dropout: float,
+) -> tuple[Tensor, Tensor]:
+    """Return the output, and the sum before normalization, which is GPT-2's next residual."""
+    if x.dim() != 2:
+        residual = None if residual is None else as_rows(residual)
+        out, total = add_layer_norm(as_rows(x), bias, residual, gamma, beta, eps, dropout)
+        return out.view(x.shape), total.view(x.shape)
+    x = autocast(x)
+    if residual is not None and residual.dtype != x.dtype:
+        residual = autocast(residual)
+    backend = native if use_kernels(x, "add_layer_norm") else fallback(x)
+    seed = draw_seed(dropout)
+    return backend.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout, seed)[:2]  # type: ignore[no-any-return]
+
+
+def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
+    if x.dim() != 2:
+        return bias_activation(as_rows(x), bias, activation).view(x.shape)
+    x = autocast(x)
+    backend = native if use_kernels(x, "bias_activation") else fallback(x)
+    return backend.bias_activation(x, bias, activation)  # type: ignore[no-any-return]
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(-1, x.shape[-1])
