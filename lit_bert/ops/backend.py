@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lit_bert.errors import UserError
 from lit_bert.ops import devices, reference, self_check, stock
-from lit_bert.ops.devices import extension, is_gpu, load_failure
+from lit_bert.ops.devices import extension, is_gpu, load_failure, on_gpu
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def use_kernels(x: Tensor, op: str = "") -> bool:
 
 def fallback(x: Tensor) -> ModuleType:
     """Return the module of PyTorch ops that replaces the kernels for `x`."""
-    return stock if is_gpu(x.device) and requested() != "reference" else reference
+    return stock if (on_gpu(x) or x.is_mps) and requested() != "reference" else reference
 
 
 def find_obstacle(

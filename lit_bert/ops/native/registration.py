@@ -49,7 +49,8 @@ class Op:
         self.registered.register_autograd(backward, setup_context=setup_context)
         methods = {"forward": staticmethod(forward), "backward": staticmethod(first_derivative)}
         function: Any = type(run.__name__, (torch.autograd.Function,), methods)
-        self.with_autograd = function.apply
+        # `Function.apply` only prepares for `torch.func`, which these ops do not support.
+        self.with_autograd = super(torch.autograd.Function, function).apply
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]
