@@ -1,9 +1,12 @@
 """The key-value cache."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from lit_bert import ops
+from lit_bert.ops import dispatch
+from lit_bert.ops.stock import Plans
 from lit_bert.packed import Packed
 
 
@@ -19,28 +22,24 @@ class KeyValueCache:
         self.capacity = capacity
         self.layers: list[Tensor] = []  # Each is [sequences, capacity, 3, heads, dim].
 
-    def slots(self, rows: Packed) -> Tensor:
-        return rows.row_of_token * self.capacity + rows.positions
+    def attention(self, rows: Packed, relative: Tensor | None) -> Callable[..., Tensor]:
+        """The attention of one forward pass. It stores a layer's new tokens, and attends to all."""
+        count, capacity, prefix = len(self.prefix), self.capacity, self.prefix
+        slots = rows.row_of_token * capacity + rows.positions
+        starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device) * capacity
+        plans: Plans = {}
 
-    def attend(
-        self,
-        layer: int,
-        qkv: Tensor,
-        queries: Tensor | None,
-        dropout: float,
-        slots: Tensor,
-        relative: Tensor | None,
-    ) -> Tensor:
-        rows = len(self.prefix)
-        if layer == len(self.layers):
-            self.layers.append(qkv.new_zeros(rows, self.capacity, *qkv.shape[1:]))
-        stored = self.layers[layer].flatten(0, 1)
-        stored.index_copy_(0, slots, qkv)
-        starts = torch.arange(rows + 1, dtype=torch.int32, device=qkv.device) * self.capacity
-        wanted = slots if queries is None else slots[queries]
-        return ops.attention(
-            stored, starts, self.capacity, self.prefix, dropout, queries=wanted, relative=relative
-        )
+        def attend(layer: int, qkv: Tensor, queries: Tensor | None, dropout: float) -> Tensor:
+            if layer == len(self.layers):
+                self.layers.append(qkv.new_zeros(count, capacity, *qkv.shape[1:]))
+            stored = self.layers[layer].flatten(0, 1)
+            stored.index_copy_(0, slots, qkv)
+            wanted = slots if queries is None else slots[queries]
+            return dispatch.attention(
+                stored, starts, capacity, prefix, dropout, wanted, relative, plans
+            )
+
+        return attend
 
     def keep(self, rows: list[int]) -> None:
         """Keep the sequences with these indices, which may drop, repeat or reorder them."""

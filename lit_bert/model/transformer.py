@@ -110,7 +110,7 @@ class Transformer(nn.Module):
             dim = architecture.hidden_size // architecture.heads
             relative = relative_table(reach, dim, rows.ids.device)
         if cache:
-            return partial(cache.attend, slots=cache.slots(rows), relative=relative)
+            return cache.attention(rows, relative)
         prefix = rows.prefix
         if prefix is None and architecture.causal:
             prefix = torch.zeros_like(rows.cu_seqlens[1:])
@@ -123,6 +123,7 @@ class Transformer(nn.Module):
             max_len=rows.max_len,
             prefix=prefix,
             relative=relative,
+            plans={},
         )
 
 

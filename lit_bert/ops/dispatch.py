@@ -6,7 +6,7 @@ GPU, a step waits for this Python code more than for the kernels, so it does as 
 
 from torch import Tensor
 
-from lit_bert.ops import native
+from lit_bert.ops import native, stock
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.linear import autocast
 from lit_bert.ops.reference import draw_seed
@@ -20,13 +20,17 @@ def attention(
     dropout: float,
     queries: Tensor | None,
     relative: Tensor | None,
+    plans: stock.Plans | None = None,
 ) -> Tensor:
+    """Layers that pass the same batch and the same `plans` share the indices that are built."""
     qkv = autocast(qkv)
     relative = None if relative is None else relative.to(qkv.dtype)
     options = (prefix, queries, relative, dropout, draw_seed(dropout))
     if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
-    return fallback(qkv).attention(qkv, cu_seqlens, max_len, *options)  # type: ignore[no-any-return]
+    if (backend := fallback(qkv)) is stock:
+        return stock.attention(qkv, cu_seqlens, max_len, *options, plans)
+    return backend.attention(qkv, cu_seqlens, max_len, *options)  # type: ignore[no-any-return]
 
 
 def add_layer_norm(

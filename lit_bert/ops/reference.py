@@ -113,9 +113,14 @@ def draw_seed(rate: float) -> Tensor | None:
 
 
 def drop(x: Tensor, rate: float, seed: Tensor | None, rows: Tensor) -> Tensor:
-    """Dropout with the bits of csrc/common/dropout.h. `rows` broadcasts to `x.shape[:-1]`."""
-    if rate == 0 or seed is None:
+    """Dropout with the bits of csrc/common/dropout.h, or without a seed with PyTorch's.
+
+    `rows` broadcasts to `x.shape[:-1]`.
+    """
+    if rate == 0:
         return x
+    if seed is None:
+        return F.dropout(x, rate)
     keys = _mix((_mix((rows ^ seed) & _WORD) + (seed >> 32)) & _WORD)
     columns = (torch.arange(x.shape[-1], device=x.device) * 0x9E3779B9) & _WORD
     keep = _mix(keys[..., None] ^ columns) >= int(rate * 2**32)

@@ -3,8 +3,9 @@
 This catches what tests on other machines cannot: a GPU, driver or compiler that breaks the kernel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from types import ModuleType
 
 import torch
@@ -99,10 +100,21 @@ CASES: dict[str, Callable[[Trial, int], list[Tensor]]] = {
 
 def find_fault(op: str, device: torch.device, dtype: torch.dtype, head_size: int) -> str:
     """Return what is wrong with the kernel, or an empty string if it passes."""
+    return judge(partial(measure_error, op, device, dtype, head_size), device, dtype)
+
+
+def judge(measure: Callable[[], float], device: torch.device, dtype: torch.dtype) -> str:
+    """Run a check that gives a relative error, and return what is wrong."""
+
+    def run() -> float:
+        # Autograd's thread for this device may be waiting for this check, and so could deadlock.
+        with made_current(device), torch.autograd.set_multithreading_enabled(False):
+            return measure()
+
     # A new thread has none of the caller's autocast, inference mode, hooks or tracing.
     with ThreadPoolExecutor(1) as thread:
         try:
-            error = thread.submit(measure_error, op, device, dtype, head_size).result()
+            error = thread.submit(run).result()
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as failure:
@@ -112,8 +124,10 @@ def find_fault(op: str, device: torch.device, dtype: torch.dtype, head_size: int
 
 def measure_error(op: str, device: torch.device, dtype: torch.dtype, head_size: int) -> float:
     trials = Trial(native, device, dtype), Trial(reference, torch.device("cpu"), torch.float64)
-    # Autograd's thread for this device may be waiting for this check, so using it could deadlock.
-    with made_current(device), torch.autograd.set_multithreading_enabled(False):
-        ours, exact = (trial.results(CASES[op](trial, head_size)) for trial in trials)
-    errors = [(a - b).abs().max() / b.abs().max() for a, b in zip(ours, exact, strict=True)]
-    return float(torch.stack(errors).max())
+    ours, exact = (trial.results(CASES[op](trial, head_size)) for trial in trials)
+    return largest_error(zip(ours, exact, strict=True))
+
+
+def largest_error(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:
+    """Compare each result with its exact value, relative to that value's largest element."""
+    return float(torch.stack([(a - b).abs().max() / b.abs().max() for a, b in pairs]).max())

@@ -4,15 +4,32 @@ Unlike the reference ops, they store no attention scores and never synchronize w
 use PyTorch's dropout instead of ours.
 """
 
+import logging
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lit_bert.ops import reference
+from lit_bert.ops import reference, stock_check
 from lit_bert.ops.reference import bias_activation, masked_softmax
+from lit_bert.ops.stock_attention import (
+    ALIGNMENT,
+    FUSED_PLANS,
+    AttentionPlan,
+    PaddedPlan,
+    plans_for,
+)
 from lit_bert.packed import IGNORE
 
 __all__ = ["add_layer_norm", "attention", "bias_activation", "masked_softmax", "mlm_loss"]
+
+log = logging.getLogger(__name__)
+
+# The attention plans of one batch. Each layer passes the same dictionary, which starts empty.
+Plans = dict[object, AttentionPlan]
+
+_MOST_SEQUENCES = 65535 // 3  # A launch has 65,535 segments at most, and a sequence takes three.
 
 
 def attention(
@@ -23,37 +40,60 @@ def attention(
     queries: Tensor | None,
     relative: Tensor | None,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
+    plans: Plans | None = None,
 ) -> Tensor:
-    wanted = torch.arange(len(qkv), device=qkv.device) if queries is None else queries.contiguous()
-    if relative is not None or len(wanted) == 0:  # PyTorch cannot add the table to the values.
+    is_empty = 0 in (qkv if queries is None else queries).shape
+    if relative is not None or is_empty:  # PyTorch cannot add the table to the values.
         return reference.attention(
-            qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, seed
+            qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None
         )
-
-    # Each sequence is padded with the tokens that follow it. Those are masked or discarded later.
-    starts, positions = cu_seqlens[:-1].long(), torch.arange(max_len, device=qkv.device)
-    first_queries = torch.searchsorted(wanted, starts)
-    key_tokens = (starts[:, None] + positions).clamp(max=len(qkv) - 1)
-    numbers = first_queries[:, None] + positions[: len(wanted)]
-    query_tokens = wanted[numbers.clamp(max=len(wanted) - 1)]  # [sequences, max queries]
-    q = _gather(qkv[:, 0], query_tokens).transpose(1, 2)
-    k, v = _gather(qkv[:, 1:], key_tokens).permute(2, 0, 3, 1, 4)
-
-    limits = cu_seqlens.diff()[:, None]
-    if prefix is not None:
-        limits = torch.maximum(prefix[:, None], query_tokens - starts[:, None] + 1)
-    visible = positions < limits.clamp(min=1)[:, None, :, None]  # [rows, 1, queries or 1, keys]
-    out = F.scaled_dot_product_attention(q, k, v, visible, dropout).transpose(1, 2)
-
-    rows = torch.searchsorted(starts, wanted, right=True) - 1
-    places = torch.arange(len(wanted), device=qkv.device) - first_queries[rows]
-    return _gather(out.flatten(0, 1), rows * out.shape[1] + places)
+    qkv, is_compiling = qkv.contiguous(), torch.compiler.is_compiling()
+    if not is_compiling and qkv.storage_offset() % ALIGNMENT:  # The compiler aligns its inputs.
+        qkv = qkv.clone()
+    kind = _choose_plan(qkv, cu_seqlens, prefix is not None, queries is not None, dropout)
+    if plans is None or is_compiling:  # The compiler merges repeated work itself.
+        return kind(qkv, cu_seqlens, max_len, prefix, queries)(qkv, dropout)
+    key = (kind, qkv.dtype, id(queries))  # The plan keeps `queries` alive, and so its id unique.
+    if key not in plans:
+        plans[key] = kind(qkv, cu_seqlens, max_len, prefix, queries)
+    return plans[key](qkv, dropout)
 
 
-def _gather(x: Tensor, index: Tensor) -> Tensor:
-    """Replaces `x[index]`, whose backward pass would sort the index."""
-    return x.index_select(0, index.flatten()).unflatten(0, index.shape)  # type: ignore[no-any-return,no-untyped-call]
+def _choose_plan(
+    qkv: Tensor, cu_seqlens: Tensor, has_prefix: bool, has_queries: bool, dropout: float
+) -> type[AttentionPlan]:
+    if cu_seqlens.shape[0] > _MOST_SEQUENCES:
+        return PaddedPlan
+    trains = dropout > 0 or (qkv.requires_grad and torch.is_grad_enabled())
+    for plan in FUSED_PLANS:
+        serves = plan.serves(has_prefix, has_queries, trains)
+        if serves and is_usable(plan.name, qkv.device, qkv.dtype, int(qkv.shape[-1])):
+            return plan
+    return PaddedPlan
+
+
+def is_usable(name: str, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
+    """Whether PyTorch has the kernel of this plan, and it passes the self-check."""
+    return _is_usable(name, device, dtype, head_size)
+
+
+# torch.compile must run this function instead of tracing it, as with `backend.find_obstacle`.
+is_usable._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _is_usable(name: str, device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
+    available = plans_for(device, dtype, head_size)
+    plan = next((each for each in available if each.name == name), None)
+    if plan and (fault := stock_check.find_fault(plan, device, dtype, head_size)):
+        log.warning(
+            "PyTorch's %s attention FAILED ITS SELF-CHECK in %s on %s (%s). It is not used. "
+            "Please report this, with the output of `lit-bert info`.",
+            *(name, dtype, device, fault),
+        )
+        return False
+    return plan is not None
 
 
 def mlm_loss(
