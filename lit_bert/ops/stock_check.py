@@ -40,8 +40,10 @@ def _measure_error(
         out = plan(qkv, 0.0)
 
         exact = qkv.detach().cpu().double().requires_grad_()
-        options = [None if x is None else x.cpu() for x in (prefix, queries)]
-        expected = reference.attention(exact, rows.cpu(), _LONGEST, *options, None, 0.0, None)
+        prefix, queries = (None if x is None else x.cpu() for x in (prefix, queries))
+        expected = reference.attention(
+            exact, rows.cpu(), _LONGEST, prefix, queries, None, 0.0, None
+        )
         pairs.append((out, expected))
         if trains:
             weights = trial.random(*out.shape)
