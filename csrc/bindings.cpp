@@ -25,13 +25,22 @@ Dropout make_dropout(double rate, uint64_t seed) {
 
 int64_t partial_count(const Tensor& x) { return divide_up(x.shape[0], kRowsPerPartial); }
 
+Tensor sequence_bounds(const Device& on, Arg cu_seqlens, int64_t tokens) {
+  const Tensor bounds = on.view(cu_seqlens, "cu_seqlens", DType::kInt32, {kAny});
+  require(bounds.shape[0] > 0, "cu_seqlens", "must hold at least its leading 0");
+  if (!on.is_host()) return bounds;
+  const int64_t rows = bounds.shape[0] - 1;
+  const int32_t* starts = bounds.at<int32_t>();
+  require(starts[0] == 0 && starts[rows] == tokens, "cu_seqlens",
+          "must run from 0 to the number of tokens");
+  require(std::is_sorted(starts, starts + rows + 1), "cu_seqlens", "must not decrease");
+  return bounds;
+}
+
 void check_rows(const Attention& args) {
   const int64_t rows = args.cu_seqlens.shape[0] - 1, tokens = args.k.shape[0];
   const int32_t* starts = args.cu_seqlens.at<int32_t>();
-  require(starts[0] == 0 && starts[rows] == tokens, "cu_seqlens",
-          "must run from 0 to the number of tokens");
   for (int64_t row = 0; row < rows; ++row) {
-    require(starts[row] <= starts[row + 1], "cu_seqlens", "must not decrease");
     const int32_t prefix = args.prefix.data ? *args.prefix.at<int32_t>(row) : 0;
     require(prefix >= 0 && prefix <= starts[row + 1] - starts[row], "prefix", "must fit its row");
   }
@@ -70,8 +79,7 @@ Attention attention_args(const Device& on, const AttentionTensors& tensors, floa
   args.k = part_of(input, 1);
   args.v = part_of(input, 2);
   const int64_t count = args.q.shape[0];
-  args.cu_seqlens = on.view(cu_seqlens, "cu_seqlens", DType::kInt32, {kAny});
-  require(args.cu_seqlens.shape[0] > 0, "cu_seqlens", "must hold at least its leading 0");
+  args.cu_seqlens = sequence_bounds(on, cu_seqlens, args.k.shape[0]);
   require(args.k.shape[0] <= kMostTokens && count <= kMostTokens, "qkv", "has too many tokens");
   args.prefix = on.optional_view(prefix, "prefix", DType::kInt32, {args.cu_seqlens.shape[0] - 1});
   args.queries = on.optional_view(queries, "queries", DType::kInt64, {count});
@@ -199,6 +207,49 @@ void activation_backward(const Device& on, Arg x, Arg bias, Arg grad_out, Arg gr
   run(on, &Kernels::activation_backward, args, grads);
 }
 
+using CrfTensors = std::tuple<Arg, Arg, Arg, Arg, Arg>;
+
+Crf crf_args(const Device& on, const CrfTensors& tensors) {
+  const auto& [emissions, cu_seqlens, start, transitions, end] = tensors;
+  const Tensor input = on.view(emissions, "emissions", kFloat, {kAny, kAny});
+  const int64_t tags = input.cols();
+  require(tags > 0, "emissions", "must have a column");
+  return {input, sequence_bounds(on, cu_seqlens, input.shape[0]),
+          on.view(start, "start", kFloat, {tags}), on.view(end, "end", kFloat, {tags}),
+          on.view(transitions, "transitions", kFloat, {tags, tags})};
+}
+
+void crf_loss(const Device& on, const CrfTensors& tensors, Arg tags, Arg incoming, Arg scratch,
+              Arg losses, Arg grad_emissions, Arg grad_edges, Arg grad_incoming,
+              bool differentiate) {
+  const Crf crf = crf_args(on, tensors);
+  const int64_t tokens = crf.emissions.shape[0], count = crf.emissions.cols();
+  const int64_t rows = crf.cu_seqlens.shape[0] - 1;
+  CrfLoss args{};
+  args.tags = on.view(tags, "tags", DType::kInt64, {tokens});
+  args.incoming = on.view_like(incoming, "incoming", crf.transitions);
+  args.scratch = on.view(scratch, "scratch", kFloat, {tokens, 3, count});
+  args.losses = on.view(losses, "losses", kFloat, {rows});
+  args.differentiate = differentiate;
+  if (differentiate) {
+    args.grad_emissions = on.view_like(grad_emissions, "grad_emissions", crf.emissions);
+    args.grad_edges = on.view(grad_edges, "grad_edges", kFloat, {rows, 2, count});
+    args.grad_incoming = on.view_like(grad_incoming, "grad_incoming", crf.transitions);
+  }
+  for (int64_t token = 0; on.is_host() && token < tokens; ++token) {
+    const int64_t tag = *args.tags.at<int64_t>(token);
+    require(tag >= 0 && tag < count, "tags", "must be columns of the emissions");
+  }
+  run(on, &Kernels::crf_loss, crf, args);
+}
+
+void crf_decode(const Device& on, const CrfTensors& tensors, Arg scratch, Arg path) {
+  const Crf crf = crf_args(on, tensors);
+  const CrfPaths args{on.view_like(scratch, "scratch", crf.emissions),
+                      on.view(path, "path", DType::kInt64, {crf.emissions.shape[0]})};
+  run(on, &Kernels::crf_decode, crf, args);
+}
+
 }  // namespace
 
 void bind_kernels(py::module_& module) {
@@ -212,7 +263,9 @@ void bind_kernels(py::module_& module) {
       .def("layer_norm_forward", layer_norm_forward)
       .def("layer_norm_backward", layer_norm_backward)
       .def("activation_forward", activation_forward)
-      .def("activation_backward", activation_backward);
+      .def("activation_backward", activation_backward)
+      .def("crf_loss", crf_loss)
+      .def("crf_decode", crf_decode);
 }
 
 }  // namespace lit_bert

@@ -85,6 +85,31 @@ struct ActivationGrads {
   Tensor partials;  // [blocks, cols] fp32
 };
 
+// A linear-chain CRF over unpadded sequences. Its scores are all fp32, and may be -inf.
+struct Crf {
+  Tensor emissions;    // [tokens, tags]
+  Tensor cu_seqlens;   // [sequences + 1] int32
+  Tensor start, end;   // [tags]
+  Tensor transitions;  // [from, to]
+};
+
+// The gradients are those of the summed loss. The last two must start as zeros.
+struct CrfLoss {
+  Tensor tags;            // [tokens] int64
+  Tensor incoming;        // [to, from]: the transpose of the transitions
+  Tensor scratch;         // [tokens, 3, tags]
+  Tensor losses;          // [sequences]
+  Tensor grad_emissions;  // [tokens, tags]
+  Tensor grad_edges;      // [sequences, 2, tags]: each sequence's part for `start` and for `end`
+  Tensor grad_incoming;   // [to, from]
+  bool differentiate;     // If not, the gradients are left out.
+};
+
+struct CrfPaths {
+  Tensor scratch;  // [tokens, tags]
+  Tensor path;     // [tokens] int64
+};
+
 struct Matmul {
   Tensor a;         // [m, k], contiguous along either dimension; sets the compute dtype
   Tensor b;         // [k, n], contiguous along either dimension; the dtype of `a`, or fp32

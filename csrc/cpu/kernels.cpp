@@ -5,6 +5,8 @@
 #include "cpu/activation.h"
 #include "cpu/attention_backward.h"
 #include "cpu/attention_forward.h"
+#include "cpu/crf_decode.h"
+#include "cpu/crf_loss.h"
 #include "cpu/cross_entropy.h"
 #include "cpu/layer_norm.h"
 #include "cpu/matmul.h"
@@ -26,7 +28,7 @@ constexpr Kernels table() {
        LIT_BY_DTYPE(softmax_forward, probs), LIT_BY_DTYPE(softmax_backward, probs),
        LIT_BY_DTYPE(cross_entropy, logits), LIT_BY_DTYPE(layer_norm_forward, sum),
        LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
-       LIT_BY_DTYPE(activation_backward, x)},
+       LIT_BY_DTYPE(activation_backward, x), crf_loss, crf_decode},
       matmul,
   };
 }

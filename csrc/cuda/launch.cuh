@@ -42,5 +42,7 @@ void layer_norm_forward(const LayerNorm&);
 void layer_norm_backward(const LayerNormGrads&);
 void activation_forward(const Activation&);
 void activation_backward(const Activation&, const ActivationGrads&);
+void crf_loss(const Crf&, const CrfLoss&);
+void crf_decode(const Crf&, const CrfPaths&);
 
 }  // namespace lit_bert::cuda

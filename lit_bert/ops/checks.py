@@ -65,7 +65,7 @@ def check_rows(
         raise ValueError("cu_seqlens must hold at least its leading 0")
     check_tensor("prefix", prefix, (len(cu_seqlens) - 1,), torch.int32, x, optional=True)
     check_tensor("queries", queries, ("queries",), torch.int64, x, optional=True)
-    if not _can_read_values(cu_seqlens):
+    if not can_read_values(cu_seqlens):
         return
     tokens = len(x)
     bounds = cu_seqlens.tolist()  # For so few numbers, Python is much faster than torch's ops.
@@ -83,13 +83,13 @@ def check_rows(
 
 
 def check_labels(labels: Tensor, vocabulary: int) -> None:
-    if not _can_read_values(labels):
+    if not can_read_values(labels):
         return
     wrong = labels[(labels != IGNORE) & ((labels < 0) | (labels >= vocabulary))]
     if len(wrong):
         raise ValueError(f"labels must be {IGNORE} or in [0, {vocabulary}), not {int(wrong[0])}")
 
 
-def _can_read_values(x: Tensor) -> bool:
+def can_read_values(x: Tensor) -> bool:
     """Reading values would stall a GPU or break a compiled graph."""
     return x.is_cpu and not torch.compiler.is_compiling()

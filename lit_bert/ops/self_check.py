@@ -11,7 +11,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from lit_bert.ops import native, reference
+from lit_bert.ops import crf_reference, native, reference
 from lit_bert.ops.devices import made_current
 from lit_bert.packed import IGNORE
 
@@ -89,12 +89,29 @@ def _bias_activation(trial: Trial, _: int) -> list[Tensor]:
     ]
 
 
+def _crf(trial: Trial, _: int) -> list[Tensor]:
+    rows = trial.given([0, 1, 1, 12], torch.int32)
+    tags = trial.given([*range(0, 36, 3)])
+    dtype = torch.promote_types(trial.dtype, torch.float32)
+    emissions, start, end = (trial.leaf(*shape).to(dtype) for shape in ([12, 37], [37], [37]))
+    inputs = (emissions, rows, start, trial.leaf(37, 37).to(dtype), end)
+    if trial.ops is native:
+        loss = native.crf_loss(*inputs, tags, True)[0]
+        path = native.crf_decode(*(x.detach() for x in inputs))
+    else:
+        loss = crf_reference.crf_loss(*inputs, tags, 11)
+        path = crf_reference.crf_decode(*inputs, 11)
+    # Multiplying gives the path a gradient, like every other result.
+    return [loss, emissions[:, 0] * path]
+
+
 CASES: dict[str, Callable[[Trial, int], list[Tensor]]] = {
     "attention": _attention,
     "masked_softmax": _masked_softmax,
     "mlm_loss": _mlm_loss,
     "add_layer_norm": _add_layer_norm,
     "bias_activation": _bias_activation,
+    "crf": _crf,
 }
 
 

@@ -51,6 +51,13 @@ FAULTS = {
         "test_softmax.py::test_against_fp64[faulty-fp32-shape4-mask_shape4]",
         MISMATCH,
     ),
+    "no barrier between the steps of a CRF": Fault(
+        "crf.cu",
+        "__syncthreads();  //",
+        "if (!FAULT) __syncthreads();  //",
+        "test_crf.py::test_against_fp64[faulty-81]",
+        MISMATCH,
+    ),
     "one key too many": Fault(
         "attention_forward.cu", "].limit)", "].limit + FAULT)", ATTENTION, MISMATCH
     ),

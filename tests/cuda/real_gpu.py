@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from lit_bert.ops import backend, dispatch, functional, native, reference
+from lit_bert.ops import backend, crf, dispatch, functional, native, reference
 
 
 def moved(x, device):
@@ -47,7 +47,8 @@ def relaying_to(device):
 
     with pytest.MonkeyPatch.context() as patch:
         for module in (functional, dispatch):
-            patch.setattr(module, "native", _Relay(native, device))
             patch.setattr(module, "fallback", fallback)
+        for module in (functional, dispatch, crf):
+            patch.setattr(module, "native", _Relay(native, device))
             patch.setattr(module, "use_kernels", lambda *_: backend.requested() == "native")
         yield

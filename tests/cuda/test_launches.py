@@ -9,6 +9,7 @@ from tests.cuda.emulation import emulating
 from tests.cuda.real_gpu import relaying_to
 from tests.ops.accuracy import assert_accurate
 from tests.ops.test_attention import attend, make_qkv
+from tests.ops.test_crf import decode, loss_of, make_case
 from tests.ops.test_registration import every_input, every_op
 
 pytestmark = pytest.mark.nvcc
@@ -36,6 +37,17 @@ def test_every_launch_is_on_the_current_stream_of_the_tensors_device(emulator):
     every_op(*(x.requires_grad_() for x in every_input())).backward()
     assert {(launch.device, launch.stream) for launch in emulator.take_launches()} == {(1, 0xABC0)}
     assert emulator.current_device() == 0
+
+
+def test_a_crf_takes_four_launches_for_any_lengths(emulator):
+    decode(make_case(3, [1])[0], [1])  # The self-check runs now.
+    for lengths in ([1], [40, 0, 7]):
+        inputs, tags = make_case(3, lengths)
+        emulator.take_launches()
+        loss_of(tags, lengths)(*(x.requires_grad_() for x in inputs)).backward()
+        assert len(emulator.take_launches()) == 3
+        decode(inputs, lengths)
+        assert len(emulator.take_launches()) == 1
 
 
 def test_a_launch_that_is_refused_raises(emulator):

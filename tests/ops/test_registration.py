@@ -21,6 +21,8 @@ def op_arguments(dtype):
     seed, rows, labels = torch.tensor(7), cu_seqlens([2, 3]), torch.tensor([1, -100, 6, 0, 2])
     prefix, queries = torch.tensor([0, 2], dtype=torch.int32), torch.tensor([0, 3, 4])
     qkv, out, y = x(5, 3, 2, 4, grad=False), x(5, 2, 4, grad=False), x(5, 4, grad=False)
+    chain = (parameter(5, 3), rows, parameter(3), parameter(3, 3), parameter(3))
+    fixed_chain, tags = [each.detach() for each in chain], torch.tensor([1, 0, 2, 2, 0])
     return [
         ("attention", (x(5, 3, 2, 4), rows, None, None, None, 0.0, seed)),
         ("attention", (x(5, 3, 2, 4), rows, prefix, queries, y, 0.1, seed)),
@@ -43,6 +45,9 @@ def op_arguments(dtype):
         ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),
         ("linear", (x(5, 4), x(3, 4), parameter(3), dtype)),
         ("linear", (x(5, 4), parameter(3, 4), None, dtype)),
+        ("crf_loss", (*chain, tags, True)),
+        ("crf_loss", (*fixed_chain, tags, False)),
+        ("crf_decode", tuple(fixed_chain)),
     ]
 
 

@@ -20,6 +20,7 @@ from lit_bert.tasks.tag.rows import TagRows
 from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme, chunks_of
 from lit_bert.training.spec import Spec
 from tests.data.test_pretraining import numbered_corpus
+from tests.dispatched import Dispatched
 from tests.tasks.oracles import LINES, save
 
 
@@ -84,6 +85,30 @@ def test_a_batch_with_no_units_keeps_every_parameter_in_the_graph():
     assert loss == 0
     assert not any(grad.any() for grad in torch.autograd.grad(loss, [*crf.parameters()]))
     assert crf.best_paths(emissions, [0, 0]) == [[], []]
+
+
+def test_longer_and_more_sequences_take_the_crf_no_more_ops():
+    crf, found = make_crf(Scheme.of("X", "BI")), []
+    for lengths in ([2], [128] * 16):
+        emissions, tags = torch.randn(sum(lengths), 3), torch.zeros(sum(lengths)).long()
+        inputs = [emissions.requires_grad_(), *crf.parameters()]
+        with Dispatched() as ops:
+            torch.autograd.grad(crf.loss(emissions, tags, lengths), inputs)
+            crf.best_paths(emissions, lengths)
+        found.append(ops.names)
+    assert found[0] == found[1]
+    assert len(found[0]) < 80
+
+
+@pytest.mark.parametrize("backend", ["native", "reference"])
+def test_decoding_reads_from_the_device_once(monkeypatch, backend):
+    monkeypatch.setenv("LIT_BERT_BACKEND", backend)
+    crf, read = make_crf(Scheme.of("X", "BI")), []
+    monkeypatch.setattr(torch.Tensor, "tolist", lambda x: read.append(x) or x.numpy().tolist())
+    with Dispatched() as ops:
+        crf.best_paths(torch.randn(30, 3), [10, 0, 20])
+    assert len(read) == 1
+    assert "_local_scalar_dense" not in ops.names
 
 
 def test_the_crf_computes_in_fp32_with_bf16_parameters():
