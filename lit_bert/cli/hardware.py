@@ -12,7 +12,6 @@ from lightning.pytorch.plugins.environments import (
     LSFEnvironment,
     MPIEnvironment,
 )
-from lightning.pytorch.strategies import ModelParallelStrategy
 
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.environment import is_typed, launched_layout
@@ -73,10 +72,7 @@ class Hardware:
             return self.options["precision"]
         precision = default_precision(self.options["accelerator"])
         began_in_fp32 = self.resumed is not None and self.resumed.get("precision") == "32-true"
-        cannot_scale_loss = isinstance(self.options["strategy"], ModelParallelStrategy)
-        if precision == "16-mixed" and (began_in_fp32 or cannot_scale_loss):
-            return "32-true"
-        return precision
+        return "32-true" if precision == "16-mixed" and began_in_fp32 else precision
 
     def _has_plugin(self, kind: type) -> bool:
         plugins = self.options["plugins"]

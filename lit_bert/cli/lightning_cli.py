@@ -40,7 +40,7 @@ from lit_bert.training.loading import prepare, restore
 from lit_bert.training.module import Task
 from lit_bert.training.optim import peak_lr
 from lit_bert.training.saving import python_only
-from lit_bert.training.trainer_checks import check_monitors, check_run
+from lit_bert.training.trainer_checks import check_monitors, check_run, check_strategy
 
 log = logging.getLogger(__name__)
 
@@ -198,6 +198,7 @@ class LitBertCLI(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = dict(self.config_init["trainer"])
+        check_strategy(options["strategy"])  # Lightning would first ask for a GPU or a package.
         fitting = self.command == "fit"
         callbacks = options["callbacks"] or []
         callbacks = callbacks if isinstance(callbacks, list) else [callbacks]

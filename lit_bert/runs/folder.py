@@ -230,7 +230,8 @@ class RunFolder(Checkpoint):
 
     def save_last(self, trainer: Trainer, task: Any) -> Weights:
         """Returns the checkpoint's weights, which are those that validation scores."""
-        _refuse_divergence(task, (weight.isfinite().all() for weight in task.parameters()))
+        # Under FSDP, `isfinite().all()` would be true on a rank whose own shard is finite.
+        _refuse_divergence(task, ((x.detach() * 0).sum() == 0 for x in task.parameters()))
         weights = write_checkpoint(trainer, self.checkpoint("last")) if self.path else {}
         self.saved_step = trainer.global_step
         self.saved_at = time.monotonic()

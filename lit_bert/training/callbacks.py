@@ -12,6 +12,7 @@ from lit_bert.runs.interruptions import Interruptions
 from lit_bert.training.evaluation import Evaluator
 from lit_bert.training.prediction import ColumnKeeper
 from lit_bert.training.steps import StepTracker
+from lit_bert.training.trainer_checks import check_strategy
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +37,7 @@ class ModelBuilder(Callback):
 
 def add_callbacks(trainer: Trainer) -> list[Callback]:
     """Adds and returns those that the Trainer lacks. `RunFolder` replaces `ModelCheckpoint()`."""
+    check_strategy(trainer.strategy)  # No other hook of ours comes before the strategy's setup.
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if any(isinstance(callback, ModelBuilder) for callback in callbacks):
         return []

@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
+from lit_bert.training.distributed import is_sharded, own_parts, own_shard, sum_over_ranks
+
 
 class Lamb(torch.optim.Optimizer):
     """AdamW whose step for each tensor is scaled by `norm(tensor) / norm(step)`.
 
     A group's `parts` is the number of tensors that lie stacked in each of its parameters, each with
-    a ratio of its own. With 0 there is no ratio, which leaves AdamW.
+    a ratio of its own. With 0 there is no ratio, which leaves AdamW. Under FSDP a rank steps its
+    shards, by the norms of the whole tensors.
     """
 
     def __init__(
@@ -35,16 +38,18 @@ class Lamb(torch.optim.Optimizer):
                     updates = self._adamw_updates(weights, group)
                     if group["parts"]:
                         _apply_ratios(weights, updates, group["parts"])
-                    torch._foreach_sub_(weights, updates, alpha=group["lr"])
+                    torch._foreach_sub_(list(map(own_shard, weights)), updates, alpha=group["lr"])
         return loss
 
     def _adamw_updates(self, weights: list[Any], group: dict[str, Any]) -> list[Tensor]:
-        states, grads = [self.state[w] for w in weights], [w.grad for w in weights]
-        for state, grad in zip(states, grads, strict=True):
+        states = [self.state[w] for w in weights]
+        for state, grad in zip(states, (w.grad for w in weights), strict=True):
             if not state:
                 state.update(exp_avg=torch.zeros_like(grad), exp_avg_sq=torch.zeros_like(grad))
             state["step"] = state.get("step", 0) + 1
-        means, squares = ([state[key] for state in states] for key in ("exp_avg", "exp_avg_sq"))
+        grads = [own_shard(w.grad) for w in weights]
+        means = [own_shard(state["exp_avg"]) for state in states]
+        squares = [own_shard(state["exp_avg_sq"]) for state in states]
         beta1, beta2 = group["betas"]
         bias1 = [1 - group["bias_correction"] * beta1 ** state["step"] for state in states]
         bias2 = [1 - group["bias_correction"] * beta2 ** state["step"] for state in states]
@@ -57,7 +62,7 @@ class Lamb(torch.optim.Optimizer):
         torch._foreach_reciprocal_(updates)
         torch._foreach_mul_(updates, means)
         torch._foreach_div_(updates, bias1)
-        torch._foreach_add_(updates, weights, alpha=group["weight_decay"])
+        torch._foreach_add_(updates, list(map(own_shard, weights)), alpha=group["weight_decay"])
         return updates
 
 
@@ -67,8 +72,12 @@ def _bundles(weights: list[Tensor]) -> list[list[Tensor]]:
 
 
 def _apply_ratios(weights: list[Tensor], updates: list[Tensor], parts: int) -> None:
-    weights = [part for x in weights for part in x.view(parts, -1)]
-    updates = [part for x in updates for part in x.view(parts, -1)]
-    weight_norms, update_norms = (torch.stack(torch._foreach_norm(x)) for x in (weights, updates))
+    values = [part for w in weights for part in own_parts(own_shard(w), w, parts)]
+    pairs = zip(updates, weights, strict=True)
+    updates = [part for update, w in pairs for part in own_parts(update, w, parts)]
+    norms = torch.stack(torch._foreach_norm([*values, *updates]))
+    if is_sharded(weights[0]):
+        norms = sum_over_ranks(norms.square()).sqrt()
+    weight_norms, update_norms = norms.chunk(2)
     ratios = torch.where((weight_norms > 0) & (update_norms > 0), weight_norms / update_norms, 1)
     torch._foreach_mul_(updates, ratios.unbind())

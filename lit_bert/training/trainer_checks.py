@@ -1,8 +1,10 @@
-"""Refuses options that Lightning accepts, but that would fail late or train nothing."""
+"""Refuses options that Lightning accepts, but that would fail late or train wrongly."""
 
 from typing import Any
 
 from lightning import Trainer
+from lightning.pytorch import strategies
+from lightning.pytorch.strategies.xla import XLAStrategy
 
 from lit_bert.classes import is_users_class
 from lit_bert.errors import UserError
@@ -13,6 +15,24 @@ _NOT_ZERO = (
     *("max_epochs", "max_steps", "limit_train_batches", "accumulate_grad_batches"),
     *("val_check_interval", "check_val_every_n_epoch"),
 )
+_UNSOUND_DDP = (strategies.DeepSpeedStrategy, XLAStrategy)
+
+
+def check_strategy(strategy: str | strategies.Strategy) -> None:
+    """Our batches, norms and checkpoints are right on one device, under DDP and under our FSDP."""
+    if isinstance(strategy, str):
+        # Lightning's registry has its own `get`. Lightning itself refuses an unknown name.
+        entry = dict(strategies.StrategyRegistry).get(strategy)
+        name, kind = strategy, entry["strategy"] if entry else object
+    else:
+        name, kind = type(strategy).__name__, type(strategy)
+    is_ddp = issubclass(kind, strategies.DDPStrategy) and not issubclass(kind, _UNSOUND_DDP)
+    if issubclass(kind, strategies.ParallelStrategy) and not is_ddp:
+        raise UserError(
+            f"the strategy {name} would give wrong gradients, scores or checkpoints; use "
+            "-c trainer/ddp, or to shard the model -c trainer/fsdp (in Python, "
+            "strategy=lit_bert.FSDP2Strategy())"
+        )
 
 
 def check_run(trainer: Trainer, task: Any, data: TaskData[Any]) -> None:

@@ -12,8 +12,9 @@ import torch
 
 from tests.helpers import SAMPLES, SMALL, lit_bert, metrics, weights
 
+_IMPORTS = ["lit_bert.cli.lightning_cli", "lit_bert.training.fsdp", "torch._dynamo", __name__]
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["lit_bert.cli.lightning_cli", "torch._dynamo", __name__])
+_CONTEXT.set_forkserver_preload(_IMPORTS)
 
 # This run has dropout and random masks. An epoch has 9 steps on one rank and 5 on two.
 RUN = (
