@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from benchmarks import chart, kernels
+from benchmarks.crf import crf_speedups
 from benchmarks.generation import generation
 from benchmarks.prediction import prediction
 from benchmarks.settings import Settings, fast_dtypes
@@ -21,8 +22,8 @@ from lit_bert.ops import backend
 
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
-GPU_PARTS = (*KERNELS, "step")
-PARTS = (*GPU_PARTS, "long", "predict", "generate", "crf")
+GPU_PARTS = (*KERNELS, "crf", "step")
+PARTS = (*GPU_PARTS, "long", "predict", "generate")
 
 
 def parse_options() -> argparse.Namespace:
@@ -115,7 +116,10 @@ def measure(
         yield from training(settings)
     if "long" in parts:
         yield from training(settings, LONG)
-    for name, part in (("predict", prediction), ("generate", generation), ("crf", crf)):
+    others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
+    if settings.device == "cpu":
+        others.append(("crf", crf))
+    for name, part in others:
         if name in parts:
             yield from in_subprocess(part, settings, reuse_memory=True)  # Baselines too.
 

@@ -7,9 +7,15 @@ import torch
 import torchcrf
 from torch import Tensor
 
+from benchmarks.settings import Settings
 from benchmarks.table import Speedup
 from benchmarks.timing import take_turns
 from lit_bert.model.crf import CRF
+
+# For each number of entity types, the length of the sequences. With 200 types, pytorch-crf stores
+# 41 MB for each position of the batch.
+_LENGTHS = {20: 128, 200: 32}
+_ROUNDS = 5
 
 
 def bioes_crf(types: int) -> CRF:
@@ -21,7 +27,7 @@ def bioes_crf(types: int) -> CRF:
 
 
 def against_pytorch_crf(
-    device: str, types: int, rows: int = 16, length: int = 128, rounds: int = 7
+    device: str, types: int, rows: int = 16, length: int = 128, rounds: int = _ROUNDS
 ) -> Iterator[Speedup]:
     """All sequences have the same length, so pytorch-crf loses nothing to padding."""
     torch.manual_seed(0)
@@ -50,3 +56,9 @@ def against_pytorch_crf(
     with torch.no_grad():
         times = take_turns(decoders, rounds)
     yield Speedup.of(f"CRF decoding, {types} entity types", "pytorch-crf", *times, notes)
+
+
+def crf_speedups(settings: Settings) -> Iterator[Speedup]:
+    rounds = settings.rounds or _ROUNDS
+    for types, length in _LENGTHS.items():
+        yield from against_pytorch_crf(settings.device, types, length=length, rounds=rounds)

@@ -1,10 +1,11 @@
 """The CRF's loss and best path, against pytorch-crf."""
 
 import math
+import os
+from unittest import mock
 
 import pytest
 import torch
-import torchcrf
 from torch.nn.utils.rnn import pad_sequence
 
 from lit_bert.ops import crf
@@ -39,6 +40,7 @@ def decode(inputs, lengths=LENGTHS):
 
 def stock_crf(emissions, weights, lengths):
     """Returns pytorch-crf with these weights, its emissions and mask, and the way to pad."""
+    torchcrf = pytest.importorskip("torchcrf")  # A GPU machine may have only torch.
     with torch.random.fork_rng(devices=[]):  # `run` draws the loss's gradient after this.
         stock = torchcrf.CRF(emissions.shape[1])
     names = "start_transitions", "transitions", "end_transitions"
@@ -63,33 +65,34 @@ def stock_decode(inputs, lengths=LENGTHS):
     return [tag for path in stock.decode(padded, mask) for tag in path]
 
 
+def assert_right(inputs, tags, lengths=LENGTHS):
+    assert_accurate(loss_of(tags, lengths), *inputs)
+    with mock.patch.dict(os.environ, LIT_BERT_BACKEND="reference"):
+        expected = decode(inputs, lengths)
+    assert torch.equal(decode(inputs, lengths), expected)
+
+
 def test_a_small_case():
-    inputs, tags = make_case(37, forbidden=-1e4)
-    expected = run(stock_loss_of(tags), [x.double() for x in inputs], "reference")
-    found = [x.double() for x in run(loss_of(tags), inputs, "native")]
-    torch.testing.assert_close(found, expected, rtol=1e-5, atol=1e-4)
-    assert decode(inputs).tolist() == stock_decode(inputs)
+    assert_right(*make_case(37, forbidden=-1e4))
 
 
 @pytest.mark.parametrize("forbidden", [None, -1e4, -math.inf])
-def test_the_reference_is_pytorch_crf(forbidden):
+def test_the_reference_is_pytorch_crf(monkeypatch, forbidden):
+    monkeypatch.setenv("LIT_BERT_BACKEND", "reference")
     inputs, tags = make_case(7, forbidden=forbidden)
     finite = [x.double().clamp(min=-1e4) for x in inputs]  # pytorch-crf makes NaN of -inf.
     found = run(loss_of(tags), [x.double() for x in inputs], "reference")
     torch.testing.assert_close(found, run(stock_loss_of(tags), finite, "reference"))
+    assert decode(inputs).tolist() == stock_decode(inputs)
 
 
 @pytest.mark.parametrize("count", [1, 2, 16, 33, 81])
 def test_against_fp64(instruction_set, count):
-    inputs, tags = make_case(count)
-    assert_accurate(loss_of(tags), *inputs)
-    assert decode(inputs).tolist() == stock_decode(inputs)
+    assert_right(*make_case(count))
 
 
 def test_more_tags_than_a_block_has_threads(instruction_set):
-    inputs, tags = make_case(1031, [3, 1], forbidden=-1e4)
-    assert_accurate(loss_of(tags, [3, 1]), *inputs)
-    assert decode(inputs, [3, 1]).tolist() == stock_decode(inputs, [3, 1])
+    assert_right(*make_case(1031, [3, 1], forbidden=-1e4), [3, 1])
 
 
 @pytest.mark.parametrize("forbidden", [-1e4, -math.inf])
@@ -97,8 +100,7 @@ def test_more_tags_than_a_block_has_threads(instruction_set):
 def test_scores_whose_exponentials_underflow(instruction_set, scale, forbidden):
     inputs, tags = make_case(19, scale=scale, forbidden=forbidden)
     inputs[0][torch.arange(len(tags)), (tags + 1) % 19] = forbidden
-    assert_accurate(loss_of(tags), *inputs)
-    assert decode(inputs).tolist() == stock_decode(inputs)
+    assert_right(inputs, tags)
 
 
 def test_the_best_path_may_be_far_behind_for_a_while(instruction_set):
