@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from lit_bert.data.io.columns import TEXT_NAMES, plain_name
 from lit_bert.data.io.records import Record, as_offset
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.offsets import Mention
 from lit_bert.errors import UserError
 
-_WORK_FIELDS = ("annotations", "completions", "predictions")
+_ANNOTATION_FIELDS = {"annotations", "completions"}
+_IMPORT_FIELDS = {"id", "data", "meta", "predictions"}  # All that a task has before it is labelled.
+_TEXT_FIELDS = {*TEXT_NAMES, "question", "context"}
 _FLAT_FIELDS = {
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("was_cancelled", "agreement"),
@@ -33,7 +36,9 @@ def is_label_studio(record: Record) -> bool:
     record = _unwrapped(record)
     if not isinstance(record.get("data"), dict):
         return bool(_flat_regions(record))
-    return not record.keys().isdisjoint(_WORK_FIELDS) or record.keys() <= {"id", "data", "meta"}
+    if any(isinstance(x, str) and plain_name(key) in _TEXT_FIELDS for key, x in record.items()):
+        return False  # A task has its texts inside `data`.
+    return not record.keys().isdisjoint(_ANNOTATION_FIELDS) or record.keys() <= _IMPORT_FIELDS
 
 
 def task_data(record: Record) -> Record:
@@ -125,7 +130,7 @@ def _are_objects(items: Any) -> bool:
 
 
 def _flat_regions(record: Record) -> list[Record]:
-    lists = (value for value in record.values() if _are_objects(value))
+    lists = (x for key, x in record.items() if key != "predictions" and _are_objects(x))
     return [item for items in lists for item in items if _is_region(item)]
 
 

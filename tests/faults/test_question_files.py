@@ -69,6 +69,12 @@ def test_label_studio(tmp_path, form):
     assert [(str(x.id), x.context) for x in asked] == [(each, CONTEXT) for each in "567"]
 
 
+@pytest.mark.parametrize("field", ["predictions", "annotations"])
+def test_a_record_with_its_own_question_is_not_label_studios(field):
+    record = ASKED | {"answer": "杭州", "answer_start": 12, "data": {"source": "blog"}, field: []}
+    assert answers([record]) == [(("杭州",), (12, 14))]
+
+
 @pytest.mark.parametrize(("encoding", "size"), [("utf-16-le", 2), ("utf-8", 1)])
 def test_a_start_in_other_units_finds_the_right_occurrence(encoding, size):
     before = "😀😀😀😀去了"

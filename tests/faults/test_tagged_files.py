@@ -179,6 +179,18 @@ def test_each_layout_is_detected_and_can_be_named(tmp_path, messages, name):
     assert f"as {layout}" in messages.text
 
 
+@pytest.mark.parametrize("data", [{"source": "news"}, {"text": "摘要"}, "news"], ids=str)
+@pytest.mark.parametrize("field", ["predictions", "completions"])
+def test_a_record_with_its_own_text_and_spans_is_not_label_studios(tmp_path, data, field):
+    guesses = [[annotation(TEXTS[0], [(0, 1, "ORG")])], regions(TEXTS[0], [(0, 1, "ORG")])]
+    for guess in ([], *guesses[: 2 if field == "predictions" else 1]):
+        records = ({"text": t, "entities": s, "data": data, field: guess} for t, s, _ in ROWS)
+        path = write(tmp_path, {"a.jsonl": lines(records)})
+        examples = TagData(train=path).examples("train")
+        assert [(x.text, x.spans) for x in examples] == [row[:2] for row in ROWS]
+        assert [x.text for x in TagData(predict=path).examples("predict")] == TEXTS
+
+
 def test_the_commands_take_these_files(tmp_path):
     names = ("label_studio full", "brat folder", "sentence_table first")
     train, test, new = (write(tmp_path / name, FILES[name]) for name in names)

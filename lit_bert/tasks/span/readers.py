@@ -113,7 +113,7 @@ def _squad(source: Source, records: NumberedRecords, labelled: bool) -> LocatedR
 def _flatten(source: Source, record: Record, where: str) -> LocatedRecords:
     """Yield one record for each question. SQuAD nests them in paragraphs, articles and `data`."""
     key = next((key for key in ("data", "paragraphs", "qas") if key in record), None)
-    if key is None:
+    if key is None or "question" in map(_field_named, record):
         source.set_row(record)
         yield where, record
     elif not isinstance(record[key], list) or not all(isinstance(x, dict) for x in record[key]):
