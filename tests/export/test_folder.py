@@ -1,16 +1,20 @@
 """The card, the check, and that an export loses nothing."""
 
 import ast
+import json
 import shutil
 
+import onnxruntime
 import pytest
+import torch
+import transformers
 from huggingface_hub import ModelCard
 
 from lit_bert import load
 from lit_bert.export import onnx_files
 from lit_bert.export.snippets import snippet_for
 from lit_bert.model.padded import Padded
-from tests.export.exports import export, fit
+from tests.export.exports import export, fit, results_of_card
 from tests.helpers import SAMPLES, metrics, python
 
 
@@ -26,7 +30,24 @@ def refusal(capsys, *options):
     return capsys.readouterr().err.splitlines()[-1]
 
 
-def test_the_card_has_the_scores_and_no_path_and_the_libraries_are_quiet(run):
+def assert_same_in_batches(folder, task):
+    results = results_of_card(folder)
+    assert results["ONNX Runtime"]["label"] == results["lit_bert"][0]["label"]
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+    labels = json.loads((folder / "export.json").read_bytes())["labels"]
+    for texts in (["好"], ["房间很干净", "差", "服务很差，再也不来了" * 9]):
+        wanted = torch.tensor([[x["scores"][y] for y in labels] for x in task.predict(texts)])
+        inputs = tokenizer(texts, padding=True, return_tensors="pt")
+        [logits] = session.run(None, {name: x.numpy() for name, x in inputs.items()})
+        for found in (torch.from_numpy(logits), model(**inputs).logits):
+            torch.testing.assert_close(found.softmax(1), wanted, atol=1e-5, rtol=0)
+
+
+def test_a_quiet_export_has_the_scores_and_no_path_and_takes_any_batch(run):
+    """These checks share one export, because tracing takes seconds."""
     said = python("-m", "lit_bert", "export", run)
     assert said.stdout == "" and len(said.stderr.splitlines()) == 3
     card = ModelCard.load(run / "export/README.md")
@@ -37,6 +58,7 @@ def test_the_card_has_the_scores_and_no_path_and_the_libraries_are_quiet(run):
         assert file.stat().st_mode == (run / "export/README.md").stat().st_mode
         for place in (run.parents[1], SAMPLES.parent):
             assert bytes(place) not in file.read_bytes(), file.name
+    assert_same_in_batches(run / "export", load(run))
 
 
 def test_a_wrong_graph_is_not_written(tmp_path, capsys, monkeypatch):
@@ -44,7 +66,7 @@ def test_a_wrong_graph_is_not_written(tmp_path, capsys, monkeypatch):
         return attention(Padded(**{**vars(self), "mask": self.mask | True}), *options)
 
     monkeypatch.setattr(Padded, "attention", blind_to_padding)
-    run = fit(tmp_path / "run", "classify")
+    run = fit(tmp_path / "run", "classify", "--model.architecture.layers", 1)
     before = set(run.iterdir())
     assert "failed its check: logits differs" in refusal(capsys, run)
     assert set(run.iterdir()) == before

@@ -1,11 +1,9 @@
-"""The graph in batches and for each architecture, and the files of a tagger."""
+"""The graph for each architecture, and the files of a tagger."""
 
 import json
 
 import onnxruntime
 import pytest
-import torch
-import transformers
 
 from lit_bert import load
 from tests.export.exports import TEXT, export, fit, results_of_card
@@ -14,23 +12,6 @@ from tests.export.exports import TEXT, export, fit, results_of_card
 def exported(tmp_path, task, *options, **more):
     export(fit(tmp_path / "run", task, *options, **more))
     return tmp_path / "run/export", results_of_card(tmp_path / "run/export")
-
-
-def test_a_classifier_in_batches_of_any_shape(tmp_path, classify_run):
-    export(classify_run, "--output", folder := tmp_path / "out")
-    results = results_of_card(folder)
-    assert results["ONNX Runtime"]["label"] == results["lit_bert"][0]["label"]
-
-    tokenizer, task = transformers.AutoTokenizer.from_pretrained(folder), load(classify_run)
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-    labels = json.loads((folder / "export.json").read_bytes())["labels"]
-    for texts in (["好"], ["房间很干净", "差", "服务很差，再也不来了" * 9]):
-        wanted = torch.tensor([[x["scores"][y] for y in labels] for x in task.predict(texts)])
-        inputs = tokenizer(texts, padding=True, return_tensors="pt")
-        [logits] = session.run(None, {name: x.numpy() for name, x in inputs.items()})
-        for found in (torch.from_numpy(logits), model(**inputs).logits):
-            torch.testing.assert_close(found.softmax(1), wanted, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(("variant", "pooling"), [("nezha", "mix"), ("gpt2_ml", "last")])
