@@ -17,8 +17,9 @@ def with_cells(source: Source, examples: Iterable[Example]) -> Iterator[tuple[Ex
     for example in examples:
         if (cells := source.current_row) is None:
             raise UserError(
-                f"--data.keep_columns: {source} is read as text with no columns; if it is a table, "
-                "give the option that names its column of text"
+                f"--data.keep_columns: {source} is read as text with no columns. If it is a table, "
+                "give the option that names its column of text. If each file is one text to "
+                "classify, set --data.layout folders"
             )
         first = first or (repr(example), repr(cells))
         if not rows_differ:

@@ -61,7 +61,9 @@ def _repository(name: str) -> Repository:
     try:
         validate_repo_id(repository.name)
     except HFValidationError:
-        raise UserError(f"there is no folder {name}") from None
+        is_address = name.startswith(("http://", "https://"))
+        hint = "; give a model on the hub as OWNER/NAME, and a mirror as HF_ENDPOINT"
+        raise UserError(f"there is no folder {name}{hint if is_address else ''}") from None
     return repository
 
 
