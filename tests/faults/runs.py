@@ -22,10 +22,17 @@ def checkpoint(run, name):
     return "--ckpt_path", run / f"checkpoints/{name}.ckpt"
 
 
+def tied_validation(base):
+    """Each text has both labels, so the accuracy never improves on that of step 4 of 8."""
+    texts = NEW.read_text("utf-8").splitlines()
+    rows = (f"{text}\t{label}\n" for text in texts for label in ("negative", "positive"))
+    (val := base / "both_labels.tsv").write_text("".join(["text\tlabel\n", *rows]), "utf-8")
+    return val
+
+
 @cache
 def _trained(base):
-    """Validation goes by the number of examples, which never improves on that of step 4 of 8."""
-    options = ("--trainer.max_epochs", 2, "--model.lr", 5e-3, "--model.monitor", "val/examples")
+    options = ("--data.val", tied_validation(base), "--trainer.max_epochs", 2, "--model.lr", 5e-3)
     lit_bert("fit", *TINY, *options, *into(base / "best_before_last"))
     return base / "best_before_last"
 

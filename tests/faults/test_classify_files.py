@@ -8,13 +8,15 @@ import random
 import re
 import shlex
 import zipfile
+from functools import cached_property
 
 import numpy as np
 import pytest
 
 from lit_bert.errors import UserError
-from lit_bert.tasks import ClassifyData, Seq2SeqData
-from tests.helpers import SMALL, json_lines, lit_bert
+from lit_bert.tasks import Classify, ClassifyData, Seq2SeqData
+from tests.faults.runs import refusal
+from tests.helpers import ARCHITECTURE, SMALL, json_lines, lit_bert
 
 NAMES = ["bed", "food", "view"]
 SETS = [["bed"], ["food"], ["view"], ["bed", "food"], ["food", "view"], ["bed"]]
@@ -44,21 +46,43 @@ def warnings():
     logging.getLogger("lit_bert").removeHandler(handler)
 
 
-def prepared(path, **options):
-    data = ClassifyData(train=path, val_share=0, **options)
-    data.setup("fit")
-    return data
+class Prepared:
+    """A training file, as a new classifier gets it."""
 
+    def __init__(self, path, **options):
+        self.data = ClassifyData(train=path, val_share=0, **options)
+        self.task = Classify(architecture=ARCHITECTURE)
+        self.task.prepare(self.data, "fit")
 
-def rows_of(data, split="train"):
-    return [(*x.texts, list(x.labels)) for x in map(data.summarize, data.examples(split))]
+    def examples(self, split):
+        return self.data.examples(split)
+
+    @cached_property
+    def answer(self):
+        return self.task.predict([self.examples("train")[0].texts])[0]
+
+    @property
+    def labels(self):
+        return tuple(self.answer.get("scores", ()))
+
+    @property
+    def is_multi_label(self):
+        return isinstance(self.answer["label"], list)
+
+    def rows(self, split="train"):
+        """Each example's texts, and the names of the labels that the loss gets for it."""
+        rows, found = self.data.rows(split), []
+        for index, example in enumerate(self.examples(split)):
+            row = rows.draw(index, np.random.default_rng(0))
+            numbers = [row.label] if row.values is None else np.flatnonzero(row.values)
+            found.append((*example.texts, [x for n, x in enumerate(self.labels) if n in numbers]))
+        return found
 
 
 def assert_read(path, rows, **options):
-    data = prepared(path, **options)
-    assert rows_of(data) == rows
-    has_several = any(len(labels) > 1 for *_, labels in rows)
-    assert data.spec.details["problem"] == ("multi_label" if has_several else "single_label")
+    data = Prepared(path, **options)
+    assert data.rows() == rows
+    assert data.is_multi_label == any(len(labels) > 1 for *_, labels in rows)
 
 
 def to_predict(path, **options):
@@ -97,8 +121,8 @@ def as_lines(records):
 def test_a_list_of_names_in_a_cell(write, cell):
     path = write(as_csv([("text", "labels"), *((x, cell(y)) for x, y in SEVERAL)]), "a.csv")
     assert_read(path, SEVERAL)
-    data = prepared(path, val=write(as_csv([("text", "labels"), ("a", cell(NAMES))]), "b.csv"))
-    assert rows_of(data, "val") == [("a", NAMES)]
+    data = Prepared(path, val=write(as_csv([("text", "labels"), ("a", cell(NAMES))]), "b.csv"))
+    assert data.rows("val") == [("a", NAMES)]
 
 
 @pytest.mark.parametrize("kind", [int, float, bool])
@@ -111,7 +135,7 @@ def test_a_vector_of_flags_in_a_cell(write, kind):
 def test_a_hash_joins_labels_only_if_they_occur_apart(write):
     def labels(cells):
         rows = [(f"text {i}", cell) for i, cell in enumerate(cells.split())]
-        return prepared(write(as_csv([("text", "label"), *rows]))).spec.labels
+        return Prepared(write(as_csv([("text", "label"), *rows]))).labels
 
     assert labels("C# Go C##Go") == ("C#", "Go")
     assert labels("a#b b#c a#c c#d b#d") == ("a", "b", "c", "d")
@@ -121,7 +145,7 @@ def test_a_hash_joins_labels_only_if_they_occur_apart(write):
 
 def test_a_list_that_is_cut_short_is_a_bad_row(write):
     with pytest.raises(UserError, match=r"line 3: .* is not a whole one"):
-        prepared(write("text\tlabel\na\t['x']\nb\t['x', 'y\n"))
+        Prepared(write("text\tlabel\na\t['x']\nb\t['x', 'y\n"))
 
 
 @pytest.mark.parametrize("mark", [",", " "])
@@ -133,7 +157,7 @@ def test_a_vector_of_flags_without_brackets(write, mark):
 
 @pytest.mark.parametrize("mark", ["/", " ", "+"])
 def test_labels_with_an_unusual_mark_between_them_get_a_warning(write, warnings, mark):
-    prepared(write(as_csv([("text", "labels"), *((x, mark.join(y)) for x, y in SEVERAL)])))
+    Prepared(write(as_csv([("text", "labels"), *((x, mark.join(y)) for x, y in SEVERAL)])))
     assert f"line 5: 'bed{mark}food' is one class" in warnings[0]
 
 
@@ -161,7 +185,7 @@ def test_fasttext_with_tabs_in_its_texts_or_between_a_pair(write):
 
 def test_a_line_of_fasttext_without_a_label_is_a_bad_row(write):
     with pytest.raises(UserError, match="line 2: no word starts with __label__"):
-        prepared(write("__label__a one\ntwo\n__label__b three\n"))
+        Prepared(write("__label__a one\ntwo\n__label__b three\n"))
 
 
 def test_toutiao(write, warnings):
@@ -200,7 +224,7 @@ def test_an_unusual_delimiter_is_named(write, mark):
     rows = [(f"第{i}间房很干净", labels) for i, (_, labels) in enumerate(SINGLE)]
     path = write("".join(f"{y}{mark}{x}\n" for x, (y,) in rows))
     with pytest.raises(UserError, match=re.escape(f"try --data.delimiter={shlex.quote(mark)}")):
-        prepared(path)
+        Prepared(path)
     assert_read(path, rows, delimiter=mark)
 
 
@@ -278,7 +302,7 @@ def test_the_export_of_a_labelling_tool(write, warnings, tool, rows):
 
 @pytest.mark.parametrize("tool", EXPORTS)
 def test_an_export_can_be_predicted(write, tool):
-    data = prepared(write(EXPORTS[tool](SINGLE)), predict=write(EXPORTS[tool](SEVERAL), "new"))
+    data = Prepared(write(EXPORTS[tool](SINGLE)), predict=write(EXPORTS[tool](SEVERAL), "new"))
     assert [each.texts for each in data.examples("predict")] == [(text,) for text, _ in SEVERAL]
 
 
@@ -287,28 +311,36 @@ def test_unannotated_rows_of_an_export_are_not_examples(write, warnings):
     assert_read(write(json.dumps(tasks)), SINGLE)
     assert "1 of 25 tasks" in warnings[0]
     path = write(EXPORTS["doccano"]([("not yet", []), *SINGLE]))
-    assert prepared(path).spec.details["problem"] == "multi_label"
+    assert Prepared(path).is_multi_label
     assert "--data.problem single_label" in warnings[1]
     assert re.search("nobody annotated.*line 1", warnings[2])
     with pytest.raises(UserError, match="line 1: the row has no label"):
-        prepared(path, problem="single_label")
+        Prepared(path, problem="single_label")
     assert_read(path, SINGLE, problem="single_label", skip_bad_rows=True)
 
 
 def test_lists_of_one_label_stay_lists_in_a_file_that_no_tool_marks(write, warnings):
     path = write(as_lines({"id": i, "text": x, "label": y} for i, (x, y) in enumerate(SINGLE)))
-    assert prepared(path).spec.details["problem"] == "multi_label"
+    assert Prepared(path).is_multi_label
     assert_read(path, SINGLE, problem="single_label")
     assert_read(path, SINGLE, layout="doccano")
     (warning,) = warnings
     assert "--data.problem single_label" in warning
 
 
+@pytest.mark.parametrize(("key", "field"), [("text", "annotations"), ("body", "predictions")])
+def test_a_record_with_its_own_text_is_not_label_studios(write, key, field):
+    others = {"data": {"city": "Oslo"}, field: []}
+    path = write(as_lines({key: x, "label": y} | others for x, (y,) in SINGLE))
+    assert_read(path, SINGLE)
+    assert to_predict(path) == [(text,) for text, _ in SINGLE]
+
+
 def test_a_zipped_export_must_be_unpacked(tmp_path):
     with zipfile.ZipFile(tmp_path / "export.zip", "w") as archive:
         archive.writestr("admin.jsonl", EXPORTS["doccano"](SINGLE))
     with pytest.raises(UserError, match=r"export\.zip is a zip archive.*unpack it"):
-        prepared(tmp_path / "export.zip")
+        Prepared(tmp_path / "export.zip")
 
 
 def test_label_studio_with_two_questions_needs_the_option(write):
@@ -317,7 +349,7 @@ def test_label_studio_with_two_questions_needs_the_option(write):
         answer = {"from_name": "tone", "value": {"choices": ["calm"]}}
         task["annotations"][0]["result"].append(answer)
     with pytest.raises(UserError, match=r"'aspect' and 'tone'; set --data\.label_column"):
-        prepared(write(json.dumps(tasks)))
+        Prepared(write(json.dumps(tasks)))
     assert_read(write(json.dumps(tasks)), SINGLE, label_column="aspect")
 
 
@@ -338,9 +370,9 @@ def test_a_folder_for_each_class(tmp_path, write, warnings):
     for path in (tmp_path / "all/train", tmp_path / "all/train/*/*.txt", tmp_path / "all"):
         assert_read(path, FILES)
     assert "README is not read" in warnings[0]
-    data = prepared(tmp_path / "all", val=tmp_path / "all", test=tmp_path / "all/dev/bed")
-    assert rows_of(data, "val") == FILES
-    assert rows_of(data, "test") == FILES[:8]
+    data = Prepared(tmp_path / "all", val=tmp_path / "all", test=tmp_path / "all/dev/bed")
+    assert data.rows("val") == FILES
+    assert data.rows("test") == FILES[:8]
     with pytest.raises(UserError, match="holds the splits dev, train"):
         ClassifyData(test=tmp_path / "all").examples("test")
 
@@ -352,7 +384,7 @@ def test_a_folder_for_each_class(tmp_path, write, warnings):
 def test_a_class_with_all_its_texts_in_one_file_gets_a_warning(tmp_path, write, warnings):
     for name in NAMES:
         write("The first stay\nThe second stay\n", f"classes/{name}/all.txt")
-    prepared(tmp_path / "classes")
+    Prepared(tmp_path / "classes")
     assert "each class has one file" in warnings[0]
 
 
@@ -366,6 +398,20 @@ def test_a_model_of_files_predicts_once_for_each_file(tmp_path, write):
         options = ["--data.predict", tmp_path / path, "--output", output]
         lit_bert("predict", "--ckpt_path", run / "checkpoints/last.ckpt", *options)
         assert len(json_lines(output)) == count
+
+
+def test_the_name_of_each_file_can_be_kept(tmp_path, write, classify_run, capsys):
+    write_classes(write, "classes")
+    output = tmp_path / "out.jsonl"
+    command = (
+        *("predict", "--ckpt_path", classify_run / "checkpoints/last.ckpt", "--output", output),
+        *("--data.predict", tmp_path / "classes", "--data.keep_columns", "file,folder"),
+    )
+    assert "set --data.layout folders" in refusal(capsys, *command)  # Not the model's classes.
+    lit_bert(*command, "--data.layout", "folders")
+    files = sorted(tmp_path.glob("classes/*/*"))
+    kept = [(record["file"], record["folder"]) for record in json_lines(output)]
+    assert kept == [(str(file), file.parent.name) for file in files]
 
 
 # Columns that a guess leaves out
@@ -401,7 +447,7 @@ def test_a_text_that_is_left_out_gets_a_warning(write, warnings, make):
     assert_read(path, SINGLE)
     (warning,) = warnings
     assert "does not read the text in 'terms'" in warning
-    both = prepared(path, text_columns=["text", "terms"])
+    both = Prepared(path, text_columns=["text", "terms"])
     assert both.examples("train")[0].texts == (SINGLE[0][0], "词0, 酒店")
     assert len(warnings) == 1
 
@@ -423,14 +469,14 @@ def test_flags_that_are_left_out_are_named_with_the_option(write, capsys):
     shown = inspect(capsys, path, *advised(said), "--data.val_share", 0).out
     assert re.search(r"labels .*bed: size 12 .*no 12 .*quality 8", shown)
     with pytest.raises(UserError, match=r'--data\.label_column .\["bed","food","view"\]'):
-        prepared(write(as_csv([("text", *NAMES), *rows])))
+        Prepared(write(as_csv([("text", *NAMES), *rows])))
 
 
 @pytest.mark.parametrize("values", [("yes", "no"), ("是", "否"), (-1, 0, 1)], ids=range(3))
 def test_columns_like_the_label_are_named(write, warnings, values):
     draw = random.Random(0)
     rows = [(text, *draw.choices(values, k=3)) for text, _ in SINGLE]
-    prepared(write(as_csv([("text", "bed", "food", "quality"), *rows])))
+    Prepared(write(as_csv([("text", "bed", "food", "quality"), *rows])))
     assert "'bed' and 'food' are not read" in warnings[0]
 
 
@@ -457,9 +503,9 @@ def test_rows_with_a_mark_for_no_label_can_be_dropped(write, capsys, classes, od
 
 def test_a_whole_number_is_one_class_however_it_is_written(write, warnings):
     path = write("text\tlabel\na\t0\nb\t1\nc\t1.0\n")
-    data = prepared(path, val=write("text\tlabel\nd\t0.0\n", "val.tsv"))
-    assert data.spec.labels == ("0", "1")
-    assert rows_of(data)[2:] + rows_of(data, "val") == [("c", ["1"]), ("d", ["0"])]
+    data = Prepared(path, val=write("text\tlabel\nd\t0.0\n", "val.tsv"))
+    assert data.labels == ("0", "1")
+    assert data.rows()[2:] + data.rows("val") == [("c", ["1"]), ("d", ["0"])]
     assert "line 4: '1.0' is taken as the class '1'" in warnings[0]
 
 
@@ -471,44 +517,44 @@ TOTAL = round(sum(score for _, score in SCORES), 1)
 def test_a_row_of_totals_is_a_bad_row(write, word):
     path = write(as_csv([("text", "score"), *SCORES, (word, TOTAL)]))
     with pytest.raises(UserError, match=r"line 22: .* is the total of the rows above"):
-        prepared(path)
-    assert len(prepared(path, skip_bad_rows=True).examples("train")) == 20
+        Prepared(path)
+    assert len(Prepared(path, skip_bad_rows=True).examples("train")) == 20
 
 
 @pytest.mark.parametrize(
     "row", [("平均", 2.36), ("Mean score", 2.4), ("All of them", round(TOTAL)), ("Total", 500)]
 )
 def test_a_last_row_that_may_be_a_total_gets_a_warning(write, warnings, row):
-    prepared(write(as_csv([("text", "score"), *SCORES[:9], ("average", 2), *SCORES[9:]])))
+    Prepared(write(as_csv([("text", "score"), *SCORES[:9], ("average", 2), *SCORES[9:]])))
     assert not warnings
-    prepared(write(as_csv([("text", "score"), *SCORES, row])))
+    Prepared(write(as_csv([("text", "score"), *SCORES, row])))
     assert "line 22 looks like a total" in warnings[0]
 
 
 def test_a_total_above_the_scores_gets_a_warning(write, warnings):
-    prepared(write(as_csv([("text", "score"), ("All", TOTAL), *SCORES])))
+    Prepared(write(as_csv([("text", "score"), ("All", TOTAL), *SCORES])))
     assert "line 2 looks like a total" in warnings[0]
 
 
 @pytest.mark.parametrize("code", [-1, "-1.0", -999])
 def test_a_code_for_no_score_gets_a_warning(write, warnings, code):
-    prepared(write(as_csv([("text", "score"), *SCORES, ("unrated", code), ("poor", -0.5)])))
+    Prepared(write(as_csv([("text", "score"), *SCORES, ("unrated", code), ("poor", -0.5)])))
     path = write(as_csv([("text", "score"), *SCORES, ("unrated", code)]))
-    prepared(path)
+    Prepared(path)
     (warning,) = warnings
     assert f"line 22: '{code}' looks like a missing score" in warning
     dropped = json.loads(advised(warning)[1].removesuffix("."))
-    assert len(prepared(path, drop_labels=dropped).examples("train")) == len(SCORES)
+    assert len(Prepared(path, drop_labels=dropped).examples("train")) == len(SCORES)
 
 
 @pytest.mark.parametrize(("labels", "encoding"), [("优 良 差", "gbk"), ("好 bad", "cp950")])
 def test_a_doubtful_encoding_shows_the_labels(write, warnings, labels, encoding):
     rows = [(f"room {i}", label) for i, label in enumerate(labels.split() * 5)]
     path = write(as_csv([("text", "label"), *rows]).encode(encoding))
-    prepared(path)
+    Prepared(path)
     assert re.search(f"gives '{labels.removesuffix(' bad')}'.*--data.encoding", warnings[0])
     warnings.clear()
-    assert set(prepared(path, encoding=encoding).spec.labels) == set(labels.split())
+    assert set(Prepared(path, encoding=encoding).labels) == set(labels.split())
     assert not warnings
 
 

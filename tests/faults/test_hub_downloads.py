@@ -12,10 +12,10 @@ import torch
 from huggingface_hub import constants
 
 from lit_bert.errors import UserError
-from lit_bert.tasks import ClassifyData, Embed
+from lit_bert.tasks import Classify, ClassifyData, Embed
 from tests.faults.foreign import configure_tokenizer, our_tokens, save_model, update_json
 from tests.faults.mock_hub import NAME, MockHub
-from tests.helpers import SAMPLES, json_lines, lit_bert
+from tests.helpers import ARCHITECTURE, ROOT, SAMPLES, json_lines, lit_bert
 
 LOWER, CASED = [["[CLS]", "nba", "[SEP]"]], [["[CLS]", "NBA", "[SEP]"]]
 
@@ -85,8 +85,9 @@ def test_a_failed_request_is_not_taken_for_a_missing_file(hub, file, fault, caus
 
 def test_a_tokenizer_alone_is_downloaded_as_carefully(hub):
     hub.faults = {"tokenizer_config.json": 503}
+    data = ClassifyData(train=SAMPLES / "reviews_val.tsv", tokenizer=NAME)
     with pytest.raises(UserError, match="HTTP 503"):
-        ClassifyData(train=SAMPLES / "reviews_val.tsv", tokenizer=NAME).setup("fit")
+        Classify(architecture=ARCHITECTURE).prepare(data, "fit")
 
 
 def test_a_half_filled_cache_is_refused_offline(hub, monkeypatch):
@@ -205,6 +206,7 @@ def test_sharded_weights(hub, folder, whole):
     ("name", "fault", "cause"),
     [
         ("someone/other", None, "has no such model"),
+        (f"http://127.0.0.1/{NAME}", None, "as OWNER/NAME, and a mirror as HF_ENDPOINT"),
         (f"{NAME}@v9", None, "has no revision 'v9'"),
         (NAME, (401, "GatedRepo"), "is gated; accept its terms .* HF_TOKEN"),
         (NAME, 502, "HTTP 502"),
@@ -223,6 +225,12 @@ def test_errors_give_the_cause(hub, monkeypatch, name, fault, cause):
         hub.faults = {"*": fault}
     with pytest.raises(UserError, match=cause):
         vector(name)
+
+
+@pytest.mark.parametrize("page", ["README.md", "README.zh.md"])
+def test_the_readmes_say_how_to_do_without_the_hub(page):
+    text = (ROOT / page).read_text("utf-8")
+    assert "HF_ENDPOINT" in text and "HF_HUB_OFFLINE" in text
 
 
 def test_a_full_disk_is_named(hub, monkeypatch, tmp_path):

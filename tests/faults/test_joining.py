@@ -12,8 +12,8 @@ from openpyxl.utils.escape import unescape
 
 import lit_bert as library
 from lit_bert.errors import UserError
-from lit_bert.tasks import ClassifyData
-from tests.helpers import SAMPLES, SMALL, json_lines, lit_bert, trainer
+from lit_bert.tasks import Classify, ClassifyData
+from tests.helpers import ARCHITECTURE, SAMPLES, SMALL, json_lines, lit_bert, trainer
 
 TEXTS = ["房间很干净", "快递太慢了", "早餐很好吃", "服务很差", "位置方便"]
 IDS = ["007", "A-12", "1e5", "12345678901234567890", "3-4"]
@@ -138,6 +138,14 @@ def test_predict_reads_the_rows_of_a_table_and_not_its_names(model, table):
     assert model.predict(table({"text": []})) == []
 
 
+@pytest.mark.parametrize("table", [pd.DataFrame, dict], ids=["DataFrame", "dict"])
+def test_a_table_can_be_trained_on(tmp_path, table):
+    data = ClassifyData(train=table({"text": TEXTS, "label": [*"ababa"]}), val_share=0)
+    trainer(tmp_path, max_steps=1).fit(task := Classify(architecture=ARCHITECTURE), data)
+    assert [example.texts for example in data.examples("train")] == [(text,) for text in TEXTS]
+    assert list(task.predict(TEXTS)[0]["scores"]) == ["a", "b"]
+
+
 def test_predict_reads_the_column_that_the_model_was_trained_on(tmp_path):
     rows = [{"text": "无", "note": x, "label": "ab"[n % 2]} for n, x in enumerate(TEXTS)]
     lit_bert(
@@ -171,6 +179,12 @@ def test_a_csv_guards_whatever_a_spreadsheet_would_convert(tmp_path, classify_ru
     path = write_json(tmp_path / "in.jsonl", [{"text": x} for x in CONVERTED + LEFT_ALONE])
     rows = read_csv(predict(classify_run, path, tmp_path / "out.csv"))
     assert [row["input"] for row in rows] == [f"'{text}" for text in CONVERTED] + LEFT_ALONE
+
+
+def test_an_output_named_xlsx_is_a_workbook(tmp_path, classify_run):
+    path = write_json(tmp_path / "in.jsonl", [{"text": text} for text in CONVERTED])
+    sheet = openpyxl.load_workbook(predict(classify_run, path, tmp_path / "out.xlsx")).active
+    assert [cell.value for cell in sheet["A"]] == ["input", *CONVERTED]
 
 
 def test_a_workbook_holds_text_as_text_and_scores_as_numbers(tmp_path, classify_run, model):

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from lit_bert.errors import UserError
-from lit_bert.tasks import ClassifyData, PretrainData, Seq2SeqData, SpanData, TagData
-from tests.helpers import SMALL, lit_bert
+from lit_bert.tasks import Classify, ClassifyData, PretrainData, Seq2SeqData, SpanData, TagData
+from tests.helpers import ARCHITECTURE, SMALL, lit_bert
 
 LIMIT = 10_000_000
 
@@ -95,7 +95,7 @@ def test_skipping_is_advised_only_if_it_would_leave_rows(tmp_path):
             train=[{"text": "a", "label": "x"}, {"text": "b", "label": "y"}],
             val=[{"text": "c", "label": label} for label in labels],
         )
-        data.setup("fit")
+        Classify(architecture=ARCHITECTURE).prepare(data, "fit")
 
     with pytest.raises(UserError, match=r"line 2: the label is empty \(--data\.skip_bad_rows"):
         read(tmp_path, "text,label\na,\nb,\nc,x\n")

@@ -14,6 +14,7 @@ def test_the_confusion_matrix_of_many_labels_holds_only_what_occurred(tmp_path, 
     lit_bert("fit", "-c", "task/classify", *SMALL, *options, "--trainer.default_root_dir", run)
     checkpoint = ("--ckpt_path", run / "checkpoints/last.ckpt")
     lit_bert("test", *checkpoint, "--data.test", path, "--data.batch_size", 200)
+    assert (run / "test_tables.json").stat().st_size < 500 * LABELS
     tables = json.loads((run / "test_tables.json").read_text())
     assert len(tables["classes"]) == LABELS
     assert [list(row["predicted"].values()) for row in tables["confusion"]] == [[1]] * LABELS

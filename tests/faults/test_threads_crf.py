@@ -14,7 +14,7 @@ TEXTS = ["张三在北京", "我们去上海"]
 
 def test_a_call_that_ends_does_not_allow_illegal_tags_under_another():
     task = Tag(architecture=ARCHITECTURE)
-    task.prepare(TagData(train=SAMPLES / "entities_val.txt", val_share=0))
+    task.prepare(TagData(train=SAMPLES / "entities_val.txt", val_share=0), "fit")
     (crf,) = (layer for layer in task.modules() if isinstance(layer, torchcrf.CRF))
     with torch.no_grad():
         crf.transitions[~crf.legal["transitions"]] = 50.0

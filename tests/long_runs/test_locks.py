@@ -13,7 +13,7 @@ from lit_bert import storage
 from lit_bert.errors import ResourceError
 from lit_bert.runs.results import add_metrics
 from lit_bert.tasks import Classify, ClassifyData
-from tests.faults.runs import TEST, VAL, checkpoint, copy_of_run, hidden_files
+from tests.faults.runs import TEST, checkpoint, copy_of_run, hidden_files, tied_validation
 from tests.helpers import ARCHITECTURE, lit_bert, metrics, trainer
 
 
@@ -24,10 +24,8 @@ def test_a_test_beside_a_fit_stores_its_scores(tmp_path_factory):
         def on_train_start(self, *_):
             lit_bert("test", *checkpoint(run, "best"), "--data.test", TEST)
 
-    task, data = (
-        Classify(architecture=ARCHITECTURE, monitor="val/examples"),
-        ClassifyData(train=TEST, val=VAL),
-    )
+    task = Classify(architecture=ARCHITECTURE)
+    data = ClassifyData(train=TEST, val=tied_validation(tmp_path_factory.getbasetemp()))
     resumed = trainer(run, callbacks=[Tester()], max_epochs=3)
     resumed.fit(task, data, ckpt_path=run / "checkpoints/last.ckpt")
     assert (metrics(run)["test/examples"], metrics(run)["train/steps"]) == (60, resumed.global_step)
