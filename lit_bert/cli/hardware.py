@@ -6,12 +6,10 @@ from typing import Any
 
 import torch
 from lightning import Trainer
+from lightning.fabric.plugins.environments.cluster_environment import ClusterEnvironment
+from lightning.fabric.plugins.environments.lsf import LSFEnvironment
+from lightning.fabric.plugins.environments.mpi import MPIEnvironment
 from lightning.pytorch.plugins import Precision
-from lightning.pytorch.plugins.environments import (
-    ClusterEnvironment,
-    LSFEnvironment,
-    MPIEnvironment,
-)
 
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.environment import is_typed, launched_layout
