@@ -1,5 +1,5 @@
-// Checked views of torch tensors. They read the tensors' Python attributes, so the extension needs
-// no PyTorch header. A kernel cannot go out of bounds on a tensor that passes these checks.
+// Checked views of torch tensors. A kernel cannot go out of bounds on a tensor that passes these
+// checks.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/tensor.h"
+#include "dlpack.h"
 
 namespace lit_bert {
 
@@ -22,31 +23,21 @@ inline void require(bool condition, const char* name, const char* complaint) {
   if (!condition) throw py::value_error(std::string(name) + " " + complaint);
 }
 
-// A name as Python stores it. Making one for each read would take longer than the read.
-inline py::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
-
-inline py::object call_method(py::handle object, py::handle name) {
-  PyObject* result = PyObject_CallMethodNoArgs(object.ptr(), name.ptr());
-  if (!result) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
+inline DType dtype_of(const dlpack::Description& tensor, const char* name) {
+  const auto is = [&](uint8_t code, int bits) {
+    return tensor.code == code && tensor.bits == bits;
+  };
+  if (is(dlpack::kFloat, 32)) return DType::kFloat32;
+  if (is(dlpack::kBFloat, 16)) return DType::kBFloat16;
+  if (is(dlpack::kFloat, 16)) return DType::kFloat16;
+  if (is(dlpack::kInt, 32)) return DType::kInt32;
+  if (is(dlpack::kInt, 64)) return DType::kInt64;
+  require(is(dlpack::kBool, 8), name, "has a dtype that no kernel takes");
+  return DType::kBool;
 }
 
 inline DType dtype_of(py::handle tensor, const char* name) {
-  // These follow the order of DType. torch keeps one object for each until the process ends.
-  static py::handle known[6];
-  if (!known[5]) {
-    const py::module_ torch = py::module_::import("torch");
-    int index = 0;
-    for (const char* dtype : {"float32", "bfloat16", "float16", "int32", "int64", "bool"}) {
-      known[index++] = torch.attr(dtype);
-    }
-  }
-  static const py::handle kDtype = interned("dtype");
-  const py::object dtype = tensor.attr(kDtype);
-  const auto found =
-      std::find_if(known, known + 6, [&](py::handle each) { return each.is(dtype); });
-  require(found != known + 6, name, "has a dtype that no kernel takes");
-  return static_cast<DType>(found - known);
+  return dtype_of(dlpack::describe(tensor), name);
 }
 
 inline Shape shape_of(const Tensor& tensor) { return {tensor.shape, tensor.shape + tensor.dims}; }
@@ -55,7 +46,7 @@ class Views {
  public:
   virtual ~Views() = default;
   virtual bool is_host() const = 0;  // If so, values can be read without synchronizing.
-  virtual bool holds(py::handle tensor) const = 0;
+  virtual bool holds(dlpack::Place place) const = 0;
 
   // The dtype of a kernel's main input, which its other inputs must share.
   DType input_dtype(py::handle tensor, const char* name) const {
@@ -68,20 +59,16 @@ class Views {
 
   // A view with any strides.
   Tensor strided_view(py::handle tensor, const char* name, DType dtype, const Shape& shape) const {
-    static const py::handle kShape = interned("shape"), kStride = interned("stride"),
-                            kDataPtr = interned("data_ptr");
-    require(holds(tensor), name, "is on the wrong device");
-    require(dtype_of(tensor, name) == dtype, name, "has the wrong dtype");
-    const py::tuple sizes = tensor.attr(kShape), strides = call_method(tensor, kStride);
-    require(sizes.size() == shape.size() && !shape.empty() && shape.size() <= Tensor::kMaxDims,
-            name, "has the wrong number of dimensions");
-    Tensor result{};
-    result.data = reinterpret_cast<void*>(call_method(tensor, kDataPtr).cast<uintptr_t>());
-    result.dtype = dtype;
-    result.dims = static_cast<int>(shape.size());
-    for (size_t dim = 0; dim < shape.size(); ++dim) {
-      result.shape[dim] = sizes[dim].cast<int64_t>();
-      result.strides[dim] = strides[dim].cast<int64_t>();
+    const dlpack::Description found = dlpack::describe(tensor);
+    require(holds(found.place), name, "is on the wrong device");
+    require(dtype_of(found, name) == dtype, name, "has the wrong dtype");
+    const int dims = static_cast<int>(shape.size());
+    require(found.dims == dims && dims > 0 && dims <= Tensor::kMaxDims, name,
+            "has the wrong number of dimensions");
+    Tensor result{found.data + found.byte_offset, dtype, dims, {}, {}};
+    for (int dim = 0; dim < dims; ++dim) {
+      result.shape[dim] = found.shape[dim];
+      result.strides[dim] = found.strides[dim];
       require(shape[dim] == kAny || shape[dim] == result.shape[dim], name, "has the wrong shape");
     }
     require(result.data || result.rows() * result.cols() == 0, name, "has no storage");

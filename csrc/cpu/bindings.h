@@ -11,10 +11,7 @@ namespace lit_bert::cpu {
 class Cpu : public Device {
  public:
   bool is_host() const override { return true; }
-  bool holds(py::handle tensor) const override {
-    static const py::handle kIsCpu = interned("is_cpu");
-    return tensor.attr(kIsCpu).cast<bool>();
-  }
+  bool holds(dlpack::Place place) const override { return place.type == dlpack::kCpu; }
   void run(const Call& call) const override { call(kernels()); }
   int64_t attention_scratch(int64_t, bool) const override { return 0; }
 };

@@ -12,10 +12,8 @@ class Gpu : public Device {
 
   bool is_host() const override { return false; }
 
-  bool holds(py::handle tensor) const override {
-    static const py::handle kIsCuda = interned("is_cuda"), kGetDevice = interned("get_device");
-    return tensor.attr(kIsCuda).cast<bool>() &&
-           call_method(tensor, kGetDevice).cast<int>() == index_;
+  bool holds(dlpack::Place place) const override {
+    return place.type == dlpack::kCuda && place.index == index_;
   }
 
   void run(const Call& call) const override {

@@ -47,6 +47,16 @@ def find_obstacle(
     device: torch.device, dtype: torch.dtype, op: str = "", head_size: int = 0
 ) -> str:
     """Return why such a tensor has no kernel, or an empty string if it has one."""
+    return _find_obstacle(device, dtype, op, head_size)
+
+
+# torch.compile must run this function instead of tracing it. The public `assume_constant_result`
+# sets the same flag, but it imports the compiler, which takes over a second.
+find_obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+@cache
+def _find_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_size: int) -> str:
     if extension is None:
         return load_failure
     if is_gpu(device):
@@ -58,12 +68,6 @@ def find_obstacle(
     return ""
 
 
-# torch.compile must run this function instead of tracing it. The public `assume_constant_result`
-# sets the same flag, but it imports the compiler, which takes over a second.
-find_obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
-
-
-@cache
 def _find_gpu_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_size: int) -> str:
     if devices.Gpu is None:
         return (

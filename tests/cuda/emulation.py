@@ -34,7 +34,7 @@ def _product_in_another_dtype(a, b, out_dtype):
 @contextmanager
 def posing_as_gpu(gpu_class, device_type="cpu"):
     stream = SimpleNamespace(device_index=0, cuda_stream=0)
-    backend._find_gpu_obstacle.cache_clear()
+    backend._find_obstacle.cache_clear()
     backend._announce.cache_clear()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(devices, "GPU_TYPE", device_type)
@@ -44,7 +44,7 @@ def posing_as_gpu(gpu_class, device_type="cpu"):
             devices, "current_stream", lambda x: (stream.device_index, stream.cuda_stream)
         )
         yield stream
-    backend._find_gpu_obstacle.cache_clear()
+    backend._find_obstacle.cache_clear()
 
 
 @contextmanager

@@ -15,7 +15,9 @@ def _allocate(
 ) -> tuple[Tensor, Tensor]:
     count, _, heads, dim = qkv.shape
     count = count if queries is None else queries.shape[0]
-    return qkv.new_empty(count, heads, dim), qkv.new_empty(count, heads, 2, dtype=torch.float32)
+    return qkv.new_empty(size=(count, heads, dim)), qkv.new_empty(
+        size=(count, heads, 2), dtype=torch.float32
+    )
 
 
 def _kernel_layout(x: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from lit_bert.ops.native.registration import Op
 
 
 def _allocate(x: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor]:
-    return empty_like(x), empty_like(x), x.new_empty(x.shape[0], 2, dtype=torch.float32)
+    return empty_like(x), empty_like(x), x.new_empty(size=(x.shape[0], 2), dtype=torch.float32)
 
 
 @Op

@@ -1,5 +1,7 @@
 """Brings tensors into the layouts that the kernels read."""
 
+import math
+from functools import partial
 from typing import overload
 
 import numpy as np
@@ -24,8 +26,8 @@ def in_chunks(x: Tensor) -> Tensor:
     width = 16 // x.element_size()
     if spare := -x.shape[-1] % width:
         return F.pad(x, (0, spare)).contiguous()
-    strides = x.stride()
-    if strides[-1] == 1 and x.data_ptr() % 16 == 0 and all(s % width == 0 for s in strides[:-1]):
+    *outer, last = x.stride()
+    if last == 1 and x.data_ptr() % 16 == 0 and math.gcd(*outer) % width == 0:
         return x
     return x.clone(memory_format=torch.contiguous_format)
 
@@ -36,8 +38,7 @@ def parameter(x: Tensor | None) -> Tensor | None:
     return x.float().contiguous()
 
 
-def empty_like(x: Tensor) -> Tensor:
-    return torch.empty_like(x, memory_format=torch.contiguous_format)
+empty_like = partial(torch.empty_like, memory_format=torch.contiguous_format)
 
 
 def large_floats(like: Tensor) -> Tensor:
@@ -50,9 +51,9 @@ def large_floats(like: Tensor) -> Tensor:
 def partial_sums(x: Tensor, *shape: int) -> Tensor:
     """Allocate the partial sums of parameter gradients, one for each block of rows of `x`."""
     blocks = -(-x.shape[0] // extension.ROWS_PER_PARTIAL)
-    return x.new_empty((blocks, *shape), dtype=torch.float32)
+    return x.new_empty(size=(blocks, *shape), dtype=torch.float32)
 
 
 def seed_value(seed: Tensor | None) -> int:
     """A seed travels as a tensor, so that a compiled graph draws a new one at each call."""
-    return 0 if seed is None else int(seed)
+    return 0 if seed is None else seed.item()  # type: ignore[return-value]

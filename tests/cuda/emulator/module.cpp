@@ -8,7 +8,9 @@ namespace py = pybind11;
 
 struct EmulatedGpu : lit_bert::cuda::Gpu {
   using Gpu::Gpu;
-  bool holds(py::handle tensor) const override { return tensor.attr("is_cpu").cast<bool>(); }
+  bool holds(lit_bert::dlpack::Place place) const override {
+    return place.type == lit_bert::dlpack::kCpu;
+  }
 };
 
 PYBIND11_MODULE(emulator, module) {
