@@ -29,14 +29,16 @@ class KeyValueCache:
         starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device) * capacity
         plans: Plans = {}
 
-        def attend(layer: int, qkv: Tensor, queries: Tensor | None, dropout: float) -> Tensor:
+        def attend(
+            layer: int, qkv: Tensor, queries: Tensor | None, dropout: float, seed: Tensor | None
+        ) -> Tensor:
             if layer == len(self.layers):
                 self.layers.append(qkv.new_zeros(count, capacity, *qkv.shape[1:]))
             stored = self.layers[layer].flatten(0, 1)
             stored.index_copy_(0, slots, qkv)
             wanted = slots if queries is None else slots[queries]
             return dispatch.attention(
-                stored, starts, capacity, prefix, dropout, wanted, relative, plans
+                stored, starts, capacity, prefix, dropout, wanted, relative, plans, seed
             )
 
         return attend

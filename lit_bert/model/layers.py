@@ -64,11 +64,17 @@ class AddNorm(nn.Module):
         self.dropout = dropout
 
     def forward(
-        self, x: Tensor, bias: Tensor | None = None, residual: Tensor | None = None
+        self,
+        x: Tensor,
+        bias: Tensor | None = None,
+        residual: Tensor | None = None,
+        seed: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The result, and the sum before it was normalized."""
         dropout = self.dropout if self.training else 0.0
-        return dispatch.add_layer_norm(x, bias, residual, self.weight, self.bias, self.eps, dropout)
+        return dispatch.add_layer_norm(
+            x, bias, residual, self.weight, self.bias, self.eps, dropout, seed
+        )
 
 
 class Embeddings(nn.Module):

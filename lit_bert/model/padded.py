@@ -66,7 +66,7 @@ class Padded(Packed):
             distances = (indices - indices[:, None]).clamp(-reach, reach)
             relative = relative[distances + reach]  # [queries, keys, dim]
 
-        def attend(qkv: Tensor, queries: Tensor | None, dropout: float) -> Tensor:
+        def attend(qkv: Tensor, queries: Tensor | None, **_: object) -> Tensor:
             q, k, v = self.by_row(qkv).permute(2, 0, 3, 1, 4).unbind()  # [B, heads, L, dim]
             scores = q @ k.mT
             if relative is not None:

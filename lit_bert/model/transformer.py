@@ -13,6 +13,7 @@ from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
 from lit_bert.model.padded import Padded
 from lit_bert.ops import checks, dispatch
+from lit_bert.ops.reference import draw_seeds
 from lit_bert.packed import Packed
 
 
@@ -21,6 +22,14 @@ class State(NamedTuple):
 
     normed: Tensor  # Its input.
     residual: Tensor  # What its output is added to.
+
+
+class Seeds(NamedTuple):
+    """The seeds of a block's three dropouts. An op that gets none draws its own."""
+
+    attention: Tensor | None = None
+    attention_out: Tensor | None = None
+    ffn_out: Tensor | None = None
 
 
 class Block(nn.Module):
@@ -53,15 +62,19 @@ class Block(nn.Module):
         self.ffn_out = Linear(ffn_size, width, std * gain)
         self.ffn_norm = AddNorm(architecture, architecture.hidden_dropout)
 
-    def forward(self, state: State, attend: Callable[..., Tensor], at: Tensor | None) -> State:
+    def forward(
+        self, state: State, attend: Callable[..., Tensor], at: Tensor | None, seeds: Seeds
+    ) -> State:
+        dropout = self.attention_dropout if self.training else 0.0
         qkv = self.qkv(state.normed).view(-1, *self.qkv_shape)  # [T, 3, heads, H / heads]
-        mixed = attend(qkv, queries=at, dropout=self.attention_dropout if self.training else 0.0)
+        mixed = attend(qkv, queries=at, dropout=dropout, seed=seeds.attention)
         update = with_bias_apart(self.attention_out, mixed.flatten(1))
         residual = state.residual if at is None else state.residual[at]
-        normed, total = self.attention_norm(*update, residual)
+        normed, total = self.attention_norm(*update, residual, seeds.attention_out)
 
         update = with_bias_apart(self.ffn_out, activated(self.ffn_in, normed, self.activation))
-        normed, total = self.ffn_norm(*update, normed if self.order == "post" else total)
+        residual = normed if self.order == "post" else total
+        normed, total = self.ffn_norm(*update, residual, seeds.ffn_out)
         return State(normed, total if self.order == "pre" else normed)
 
 
@@ -93,14 +106,22 @@ class Transformer(nn.Module):
         layers, attend = self.architecture.layers, self._attention(rows, at, cache)
         x = self.embeddings(rows)
         state = State(self.first_norm(x)[0] if self.first_norm else x, x)
-        for layer in range(layers):
+        for layer, seeds in enumerate(self._seeds()):
             yield state.residual
             block: Callable[..., State] = self.blocks[layer * len(self.blocks) // layers]
             if self.checkpoint_activations and self.training and torch.is_grad_enabled():
                 block = partial(checkpoint, block, use_reentrant=False)
             attend_here = partial(attend, layer) if cache else attend
-            state = block(state, attend_here, at if layer == layers - 1 else None)
+            state = block(state, attend_here, at if layer == layers - 1 else None, seeds)
         yield state.normed
+
+    def _seeds(self) -> list[Seeds]:
+        """Drawing all layers' seeds at once costs little more than drawing one."""
+        layers = self.architecture.layers
+        if not self.training:
+            return [Seeds()] * layers
+        drawn = draw_seeds(3 * layers).unbind()
+        return [Seeds(*drawn[3 * layer : 3 * layer + 3]) for layer in range(layers)]
 
     def _attention(
         self, rows: Packed, at: Tensor | None, cache: KeyValueCache | None

@@ -9,7 +9,7 @@ from torch import Tensor
 from lit_bert.ops import native, stock
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.linear import autocast
-from lit_bert.ops.reference import draw_seed
+from lit_bert.ops.reference import draw_seeds
 
 
 def attention(
@@ -21,11 +21,13 @@ def attention(
     queries: Tensor | None,
     relative: Tensor | None,
     plans: stock.Plans | None = None,
+    seed: Tensor | None = None,
 ) -> Tensor:
     """Layers that pass the same batch and the same `plans` share the indices that are built."""
     qkv = autocast(qkv)
     relative = None if relative is None else relative.to(qkv.dtype)
-    options = (prefix, queries, relative, dropout, draw_seed(dropout))
+    seed = draw_seeds() if dropout and seed is None else seed
+    options = (prefix, queries, relative, dropout, seed)
     if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
     if (backend := fallback(qkv)) is stock:
@@ -41,17 +43,18 @@ def add_layer_norm(
     beta: Tensor,
     eps: float,
     dropout: float,
+    seed: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output, and the sum before normalization, which is GPT-2's next residual."""
     if x.dim() != 2:
         residual = None if residual is None else as_rows(residual)
-        out, total = add_layer_norm(as_rows(x), bias, residual, gamma, beta, eps, dropout)
+        out, total = add_layer_norm(as_rows(x), bias, residual, gamma, beta, eps, dropout, seed)
         return out.view(x.shape), total.view(x.shape)
     x = autocast(x)
     if residual is not None and residual.dtype != x.dtype:
         residual = autocast(residual)
     backend = native if use_kernels(x, "add_layer_norm") else fallback(x)
-    seed = draw_seed(dropout)
+    seed = draw_seeds() if dropout and seed is None else seed
     return backend.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout, seed)[:2]  # type: ignore[no-any-return]
 
 

@@ -107,9 +107,9 @@ def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
 _WORD = 0xFFFFFFFF
 
 
-def draw_seed(rate: float) -> Tensor | None:
+def draw_seeds(*shape: int) -> Tensor:
     """Draw from torch's CPU generator, so `manual_seed` and activation checkpointing work."""
-    return torch.randint(2**62, (), device="cpu") if rate else None
+    return torch.randint(2**62, shape, device="cpu")
 
 
 def drop(x: Tensor, rate: float, seed: Tensor | None, rows: Tensor) -> Tensor:

@@ -117,7 +117,9 @@ class StepTracker(Callback):
     def on_train_batch_start(self, trainer: Trainer, task: Any, batch: Any, batch_idx: int) -> None:
         # Dropout then follows from the position, so a checkpoint needs no generator state.
         position = (data_of(trainer).seed, trainer.global_step, batch_idx, trainer.global_rank)
-        torch.manual_seed(int(np.random.SeedSequence(position).generate_state(1)[0]))
+        _seed_generators(
+            int(np.random.SeedSequence(position).generate_state(1)[0]), trainer.strategy.root_device
+        )
         lightning_internals.set_logged_batch_size(trainer, len(batch.indices))
         self.step_began = self.step_began or time.perf_counter()
 
@@ -175,3 +177,10 @@ class StepTracker(Callback):
         seconds = now - (self.step_began or now)
         self.step_began = now
         return seconds
+
+
+def _seed_generators(seed: int, device: torch.device) -> None:
+    """`torch.manual_seed` would also record a stack trace for each kind of device not in use."""
+    torch.default_generator.manual_seed(seed)
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(seed)
