@@ -12,6 +12,7 @@ import transformers
 from benchmarks import chart, kernels
 from benchmarks.crf import crf_speedups
 from benchmarks.generation import generation
+from benchmarks.host import host_time
 from benchmarks.prediction import prediction
 from benchmarks.settings import Settings, fast_dtypes
 from benchmarks.table import NAMES, Fraction, Result, Speedup
@@ -23,7 +24,7 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "predict", "generate")
+PARTS = (*GPU_PARTS, "long", "predict", "generate", "host")
 
 
 def parse_options() -> argparse.Namespace:
@@ -118,7 +119,7 @@ def measure(
         yield from training(settings, LONG)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
-        others.append(("crf", crf))
+        others += [("crf", crf), ("host", host_time)]
     for name, part in others:
         if name in parts:
             yield from in_subprocess(part, settings, reuse_memory=True)  # Baselines too.
