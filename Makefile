@@ -16,7 +16,8 @@ EXTRAS = $(shell $(BIN)/python -c "import tomllib; \
 	print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies'], sep=',')")
 NVCC = $(shell $(BIN)/python -c "import setup; print(setup.find_nvcc() or '')")
 
-.PHONY: setup test test-cuda test-gpu test-real test-install lint format bench bench-gpu results demo clean
+.PHONY: setup test test-cuda test-gpu test-real test-install lint format bench bench-gpu gpu-report \
+	results demo clean
 
 # The extension does not need torch, so it compiles while pip downloads.
 setup:
@@ -97,6 +98,10 @@ bench: setup
 
 bench-gpu: setup
 	$(BIN)/python -m benchmarks --device cuda $(ARGS)
+
+# A GPU machine may have no network, so this target uses $(PYTHON) as it is, and installs nothing.
+gpu-report:
+	$(PYTHON) -m benchmarks.gpu_report $(ARGS)
 
 results: setup
 	$(WITH_TOOLS) python -m benchmarks.results $(ARGS)

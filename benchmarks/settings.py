@@ -15,6 +15,14 @@ PRECISIONS: dict[torch.dtype, Any] = {
     torch.float16: "16-mixed",
 }
 LEARNING_RATE = 3e-5
+# A `BertConfig` for trying out the benchmarks themselves.
+SMALL_CONFIG = {
+    "vocab_size": 1500,
+    "num_hidden_layers": 2,
+    "hidden_size": 32,
+    "num_attention_heads": 2,
+    "intermediate_size": 48,
+}
 
 # For each use, a file among the public data sets and the sample that can replace it.
 _FILES = {

@@ -15,6 +15,12 @@ def pytest_addoption(parser):
         choices=["cuda", "sm_75", "sm_80", "sm_80_asan", "faulty"],
         help="run tests/ops on the CUDA kernels: on a real GPU, or in a build of the emulator",
     )
+    parser.addoption(
+        "--accelerator",
+        choices=["cuda", "cpu"],
+        default="cuda",
+        help="where tests/tasks/test_gpu.py runs; cpu only tries out the tests themselves",
+    )
 
 
 def pytest_configure(config):

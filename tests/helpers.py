@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from lit_bert.cli.main import main
 from lit_bert.model.architecture import Architecture
 
 ROOT = Path(__file__).parents[1]
@@ -54,6 +53,8 @@ def _arguments(command, options):
 
 
 def lit_bert(command, *options):
+    from lit_bert.cli.main import main  # The op tests run without the command's packages.
+
     main(_arguments(command, options))
 
 

@@ -1,4 +1,7 @@
-"""The benchmarks run, and compare like with like. No test here asserts a time."""
+"""The benchmarks run, and compare like with like. No test here asserts a time.
+
+The timings of ops and of training steps run in tests/gpu_report.
+"""
 
 from dataclasses import replace
 
@@ -15,24 +18,15 @@ from benchmarks.generation import generation
 from benchmarks.grouping import grouped_like
 from benchmarks.models import random_bert
 from benchmarks.prediction import prediction
-from benchmarks.settings import Settings
+from benchmarks.settings import SMALL_CONFIG, Settings
 from benchmarks.step import padded, stock_loss, tuned_loss
 from benchmarks.table import Fraction, Speedup, read_speedups
 from benchmarks.tagging import crf
-from benchmarks.training import training
 from benchmarks.workers import in_subprocess
 from lit_bert.data.batch import Row
 from lit_bert.registry import task_named
-from tests.helpers import needs_linux
 
-CONFIG = {
-    "vocab_size": 1500,
-    "num_hidden_layers": 2,
-    "hidden_size": 32,
-    "num_attention_heads": 2,
-    "intermediate_size": 48,
-}
-TINY = Settings(dtypes=(torch.float32,), rounds=2, config=CONFIG)
+TINY = Settings(dtypes=(torch.float32,), rounds=2, config=SMALL_CONFIG)
 
 
 def first_batch(name, folder):
@@ -61,7 +55,7 @@ def test_the_limit_counts_the_products_of_a_step(name, monkeypatch):
             term.total for term in task.losses(task(batch), batch).values() if term.in_loss
         ).backward()
     counts, aten = counter.get_flop_counts()["Global"], torch.ops.aten
-    layers = limit.dense_layers(transformers.BertConfig(**CONFIG), batch)
+    layers = limit.dense_layers(transformers.BertConfig(**SMALL_CONFIG), batch)
     assert limit.flops(layers) == counts[aten.mm] + counts[aten.addmm]  # Attention's are `bmm`.
 
 
@@ -73,14 +67,6 @@ def test_grouped_batches_have_the_tokens_of_the_timed_rows_and_little_padding():
     assert [len(batch.labels) for batch in batches] == [16] * 5
     assert tokens == pytest.approx(lengths[:80].sum(), rel=0.01)
     assert tokens > 0.97 * sum(16 * batch.packed.max_len for batch in batches)
-
-
-@needs_linux
-def test_training():
-    stock, tuned, memory, products = training(TINY, tasks=["pretrain"])
-    assert (stock.baseline, tuned.baseline) == ("stock", "tuned")
-    assert min(*memory.part, *memory.whole) > 1e8
-    assert len(products.part) == len(products.whole) == TINY.rounds
 
 
 def test_a_part_in_its_own_process_gives_its_results_and_says_why_it_failed():

@@ -13,16 +13,23 @@ from tests.ops.accuracy import run
 from tests.ops.test_registration import every_input, every_op, op_arguments
 from tests.tasks.test_training import TASKS, fit, make
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
-
-ON_GPU = {"accelerator": "cuda", "devices": 1}
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
 
-def skip_without(precision):
-    if precision in ("bf16-mixed", torch.bfloat16) and not backend.has_bf16("cuda"):
-        pytest.skip("this GPU has no bf16")
+@pytest.fixture
+def device(pytestconfig):
+    name = pytestconfig.getoption("accelerator")
+    if name == "cuda" and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
+    return name
 
 
+def skip_without(precision, device="cuda"):
+    if precision in ("bf16-mixed", torch.bfloat16) and not backend.has_bf16(device):
+        pytest.skip("this device has no bf16")
+
+
+@needs_cuda
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("op", self_check.CASES)
 def test_the_self_check_passes(op, dtype):
@@ -30,10 +37,10 @@ def test_the_self_check_passes(op, dtype):
     assert backend.find_obstacle(torch.device("cuda", 0), dtype, op, head_size=64) == ""
 
 
-def test_opcheck():
-    for name, arguments in op_arguments(torch.float16):
+def test_opcheck(device):
+    for name, arguments in op_arguments(torch.float16 if device == "cuda" else torch.bfloat16):
         if name != "linear":
-            on_gpu = [moved(x, "cuda") for x in arguments]
+            on_gpu = [moved(x, device) for x in arguments]
             leaves = [
                 x.detach().requires_grad_(x.requires_grad) if torch.is_tensor(x) else x
                 for x in on_gpu
@@ -42,12 +49,13 @@ def test_opcheck():
             assert set(results.values()) == {"SUCCESS"}, name
 
 
-def test_compiles_into_one_graph():
-    inputs = [x.cuda() for x in every_input()]
+def test_compiles_into_one_graph(device):
+    inputs = [x.to(device) for x in every_input()]
     compiled = torch.compile(every_op, backend="aot_eager", fullgraph=True)
     torch.testing.assert_close(run(compiled, inputs, "native"), run(every_op, inputs, "native"))
 
 
+@needs_cuda
 @pytest.mark.parametrize("op", self_check.CASES)
 def test_a_side_stream_of_the_last_device(op):
     device = torch.device("cuda", torch.cuda.device_count() - 1)
@@ -71,15 +79,16 @@ def test_a_side_stream_of_the_last_device(op):
 
 
 @pytest.mark.parametrize("name", every.TASKS)
-def test_a_step_gives_the_gradients_of_the_cpu(tmp_path, name):
+def test_a_step_gives_the_gradients_of_the_cpu(tmp_path, device, name):
     cpu, gpu = (
         fit(
-            tmp_path / where["accelerator"],
+            tmp_path / folder,
             every.make_task(name, tmp_path, dropout=0.0),
             max_steps=1,
-            **where,
+            accelerator=accelerator,
+            devices=1,
         ).grads
-        for where in ({"accelerator": "cpu"}, ON_GPU)
+        for folder, accelerator in (("expected", "cpu"), ("found", device))
     )
     torch.testing.assert_close(gpu, cpu, check_device=False)
 
@@ -91,13 +100,15 @@ class ForbidWaiting(lightning.Callback):
         torch.cuda.set_sync_debug_mode("error" if batch_idx in (1, 2) else "default")
 
 
+@needs_cuda
 @pytest.mark.parametrize("precision", ["bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("name", every.TASKS)
 def test_a_step_never_waits(tmp_path, name, precision):
     skip_without(precision)
     if (name, precision) == ("nezha", "16-mixed"):
         pytest.skip("LAMB waits to learn of an overflow")
-    parts, options = every.make_task(name, tmp_path), {"precision": precision, **ON_GPU}
+    parts = every.make_task(name, tmp_path)
+    options = {"precision": precision, "accelerator": "cuda", "devices": 1}
     parts["datamodule"].batch_size = 1  # So that no epoch ends.
     try:
         trainer(tmp_path, callbacks=[ForbidWaiting()], max_steps=4, **options).fit(**parts)
@@ -109,12 +120,13 @@ def test_a_step_never_waits(tmp_path, name, precision):
 @pytest.mark.parametrize("kernels", ["ours", "stock"])
 @pytest.mark.parametrize("precision", ["32-true", "bf16-mixed", "16-mixed"])
 @pytest.mark.parametrize("name", TASKS)
-def test_learning(tmp_path, monkeypatch, name, precision, kernels):
-    skip_without(precision)
+def test_learning(tmp_path, monkeypatch, device, name, precision, kernels):
+    skip_without(precision, device)
+    options = {"precision": precision, "accelerator": device, "devices": 1}
     if kernels == "stock":
         monkeypatch.setenv("LIT_BERT_BACKEND", "")
         monkeypatch.setattr(backend, "find_obstacle", lambda *_: "a test")
-    fit(tmp_path / "untrained", make(name, lr=0.0), max_steps=1, precision=precision, **ON_GPU)
-    fit(tmp_path, make(name, lr=5e-3), max_epochs=20, precision=precision, **ON_GPU)
+    fit(tmp_path / "untrained", make(name, lr=0.0), max_steps=1, **options)
+    fit(tmp_path, make(name, lr=5e-3), max_epochs=20, **options)
     assert metrics(tmp_path)["val/loss"] < metrics(tmp_path / "untrained")["val/loss"] - 0.3
-    assert len(load(tmp_path).cuda().predict(["房间很[MASK]净"])) == 1
+    assert len(load(tmp_path).to(device).predict(["房间很[MASK]净"])) == 1
