@@ -8,7 +8,7 @@ from typing import Any
 
 from lit_bert.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 
@@ -23,6 +23,14 @@ def tune_allocator() -> None:
     # Huge pages speed up reading a weight by column. torch reads this setting only once.
     if _HUGE_PAGES.is_file() and "[madvise]" in _HUGE_PAGES.read_text():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def return_freed_tensors() -> None:
+    """FSDP frees and allocates each block's weights in every step, which fragments a kept heap."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 65536)  # glibc's default.
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**20)
 
 
 def is_first_rank() -> bool:

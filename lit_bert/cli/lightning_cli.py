@@ -16,7 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_bert.cli.commands.inspect import inspect
 from lit_bert.cli.compose import Composition
-from lit_bert.cli.environment import is_first_rank
+from lit_bert.cli.environment import is_first_rank, return_freed_tensors
 from lit_bert.cli.hardware import Hardware
 from lit_bert.cli.help import help_text, help_topic
 from lit_bert.cli.output import check_output
@@ -218,6 +218,8 @@ class LitBertCLI(LightningCLI):
             trainer = Trainer(**options)
         except (MisconfigurationException, ValueError, TypeError) as error:
             raise UserError(f"--trainer: {' '.join(str(error).split())}") from None
+        if fitting and hasattr(trainer.strategy, "sharding"):
+            return_freed_tensors()
         if self.command not in _PREPARING:
             hardware.report_idle_gpus(trainer)
         return trainer

@@ -29,7 +29,7 @@ class Memory(lightning.Callback):
 
 
 def test_a_sharded_rank_holds_at_most_60_percent(tmp_path):
-    held = {}
+    held, peaks = {}, {}
     for strategy in ("ddp", "fsdp"):
         command = (
             *("fit", "-c", "task/pretrain", "-c", "size/base", "-c", f"trainer/{strategy}"),
@@ -41,7 +41,9 @@ def test_a_sharded_rank_holds_at_most_60_percent(tmp_path):
         assert run(command, ranks=2) == [0, 0]
         ranks = json_lines(tmp_path / strategy / "memory.jsonl")
         held[strategy] = [figures["held"] for figures in ranks]
+        peaks[strategy] = [figures["peak in training"] for figures in ranks]
         for figures in ranks:
             rank = figures.pop("rank")
             print(strategy, "rank", rank, {k: f"{x / 1e9:.2f} GB" for k, x in figures.items()})
     assert max(held["fsdp"]) <= 0.6 * min(held["ddp"])
+    assert max(peaks["fsdp"]) < min(peaks["ddp"])
