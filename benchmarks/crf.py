@@ -1,6 +1,6 @@
 """Times the CRF against stock pytorch-crf, on random scores for tags in the BIOES scheme."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 import torch
@@ -49,13 +49,15 @@ def against_pytorch_crf(
         loss = -stock(padded, tags.view(rows, length), mask)
         return torch.autograd.grad(loss, [padded, *stock.parameters()])
 
-    notes = f"{ours.num_tags} tags, {rows} x {length} tokens"
-    times = take_turns([our_loss, stock_loss], rounds)
-    yield Speedup.of(f"CRF loss and backward, {types} entity types", "pytorch-crf", *times, notes)
     decoders = [partial(ours.best_paths, emissions, lengths), partial(stock.decode, padded, mask)]
-    with torch.no_grad():
-        times = take_turns(decoders, rounds)
-    yield Speedup.of(f"CRF decoding, {types} entity types", "pytorch-crf", *times, notes)
+    works: dict[str, Sequence[Callable[[], object]]] = {
+        "loss and backward": [our_loss, stock_loss],
+        "decoding": [torch.no_grad()(decode) for decode in decoders],
+    }
+    notes = f"{ours.num_tags} tags, {rows} x {length} tokens"
+    for work, contenders in works.items():
+        mine, theirs = take_turns(contenders, rounds)
+        yield Speedup.of(f"CRF {work}, {types} entity types", "pytorch-crf", mine, theirs, notes)
 
 
 def crf_speedups(settings: Settings) -> Iterator[Speedup]:

@@ -37,11 +37,16 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
 
     def legal_weights(self) -> dict[str, Tensor]:
         """Return the parameters in fp32, with a very low score for illegal transitions."""
-        legal = {name: to_device(x, self.transitions.device) for name, x in self.legal.items()}
-        return {name: getattr(self, name).float().where(x, _FORBIDDEN) for name, x in legal.items()}
+        return {name: _only_legal(getattr(self, name), mask) for name, mask in self.legal.items()}
 
     def forward(self, emissions: Tensor, tags: Tensor | None, lengths: Sequence[int]) -> Tensor:
         """Return the loss of the tags, or without them the best tag of each position."""
         start, transitions, end = self.legal_weights().values()
         inputs = (emissions.float(), lengths, start, transitions, end)
         return crf_decode(*inputs) if tags is None else crf_loss(*inputs, tags)
+
+
+def _only_legal(weights: Tensor, is_legal: Tensor) -> Tensor:
+    # With hundreds of tags the mask is large, and CUDA may wait to copy it from pageable memory.
+    is_legal = to_device(is_legal.pin_memory() if weights.is_cuda else is_legal, weights.device)
+    return weights.float().where(is_legal, _FORBIDDEN)

@@ -44,11 +44,12 @@ def crf_loss(
     return native.crf_loss(*inputs, tags, differentiate)[0]  # type: ignore[no-any-return]
 
 
+@torch.no_grad()
 def crf_decode(
     emissions: Tensor, lengths: Sequence[int], start: Tensor, transitions: Tensor, end: Tensor
 ) -> Tensor:
     """int64 `[tokens]`: the best path of each sequence. A tie goes to the lowest tag."""
-    inputs = [x.detach() for x in _checked(emissions, lengths, start, transitions, end)]
+    inputs = _checked(emissions, lengths, start, transitions, end)
     if not use_kernels(inputs[0], "crf"):
         return crf_reference.crf_decode(*inputs, max([0, *lengths]))
     return native.crf_decode(*inputs)  # type: ignore[no-any-return]

@@ -92,4 +92,6 @@ class Scheme:
         has_end = np.array([("E", kind) in known and ("S", kind) in known for _, kind in left])
         continues = np.array([role in "IE" and ("B", kind) in known for role, kind in right])
         same_kind = np.array([kind for _, kind in left])[:, None] == [kind for _, kind in right]
-        return np.where(continues, is_open[:, None] & same_kind, ~(is_open & has_end)[:, None])
+        may_stop = ~(is_open & has_end)[:, None]
+        legal: NDArray[np.bool_] = np.where(continues, is_open[:, None] & same_kind, may_stop)
+        return legal
