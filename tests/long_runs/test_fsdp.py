@@ -4,6 +4,7 @@ import pytest
 import torch
 from lightning.pytorch.strategies import ModelParallelStrategy, StrategyRegistry
 from safetensors.torch import load_file
+from torch.nn.utils import get_total_norm
 
 import lit_bert as package
 from lit_bert.errors import UserError
@@ -20,7 +21,7 @@ HELPERS = "tests.long_runs.sharded"
 LAMB = ("--pretraining.optimizer.name", "lamb")
 RECOMPUTING = ("--model.checkpoint_activations", "true")
 DEEPER = ("--model.architecture.layers", 3)
-CLIP = 0.005
+CLIP = 0.05
 
 # Each case has the task whose sample it reads, and its options.
 CASES = {
@@ -45,6 +46,7 @@ def command(folder, case, ranks):
     file = odd_file(folder, task)
     return (
         *("fit", "-c", f"task/{task}", *SMALL, "--model.dropout", 0, *options),
+        *("--model.architecture.init_std", 0.1),  # The gradients are then far above the clip.
         *("--data.train", file, "--data.val", file, "--data.batch_size", 4 // ranks),
         *("--data.max_length", 64, "--trainer.max_epochs", 1, "--trainer.val_check_interval", 2),
         *("--trainer.gradient_clip_val", CLIP, "--trainer.num_sanity_val_steps", 1),
@@ -55,6 +57,10 @@ def command(folder, case, ranks):
 
 def assert_close(ours, theirs, atol):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=atol)
+
+
+def norms(steps):
+    return [float(get_total_norm(x.values())) for step in steps for x in step.values()]
 
 
 def assert_close_checkpoints(ours, theirs):
@@ -71,7 +77,8 @@ def test_every_task_trains_as_in_one_process(tmp_path, subtests):
             one, two = tmp_path / case / "1", tmp_path / case / "2"
             ours, theirs = (torch.load(folder / "gradients.pt") for folder in (two, one))
             assert_close(ours, theirs, 1e-5)
-            raw, clipped = (torch.nn.utils.get_total_norm(x.values()) for x in ours[0].values())
+            assert norms(ours) == pytest.approx(norms(theirs), rel=1e-5)
+            raw, clipped, *_ = norms(ours)
             assert clipped < raw
             assert metrics(two) == pytest.approx(metrics(one), rel=1e-5)
             for name in ("last", "best"):
