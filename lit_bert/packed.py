@@ -1,6 +1,6 @@
 """Rows of tokens laid end to end: what the data hands to the model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -35,12 +35,12 @@ class Packed:
     def lengths(self) -> Tensor:
         return self.cu_seqlens.diff().long()
 
-    def parts(self, most_tokens: int) -> Iterator["Packed"]:
-        """The same rows in smaller batches."""
-        step = max(1, most_tokens // self.max_len)
-        for first in range(0, len(self.cu_seqlens) - 1, step):
+    def parts(self, most_tokens: int, host_bounds: Sequence[int] = ()) -> Iterator["Packed"]:
+        """The same rows in smaller batches. Given a copy of `cu_seqlens`, it waits for no GPU."""
+        step, edges = max(1, most_tokens // self.max_len), host_bounds or self.cu_seqlens.tolist()
+        for first in range(0, len(edges) - 1, step):
             bounds = self.cu_seqlens[first : first + step + 1]
-            tokens = slice(int(bounds[0]), int(bounds[-1]))
+            tokens = slice(edges[first], edges[first + len(bounds) - 1])
             prefix = None if self.prefix is None else self.prefix[first : first + step]
             by_token = self.ids[tokens], self.segments[tokens], self.positions[tokens]
             yield Packed(*by_token, bounds - bounds[0], self.max_len, prefix)

@@ -22,16 +22,18 @@ from lit_bert.write_errors import explain_write_errors, is_write_failure, write_
 Stored = TypeVar("Stored")
 
 FORMAT_VERSION = 2
+# Only of a model with `--data.long_texts`, whose texts an earlier release would silently truncate.
+NEWEST_FORMAT = 3
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _DRAFT_FOLDER = re.compile(r"(?<![^/\\])\.[^/\\]+\.partial[/\\][0-9a-f]{8}[/\\]")
 
 
 def check_format(version: object, source: object) -> None:
-    if not isinstance(version, int) or not 1 <= version <= FORMAT_VERSION:
+    if not isinstance(version, int) or not 1 <= version <= NEWEST_FORMAT:
         raise UserError(
             f"{source} has format version {version}, and this lit_bert reads up to "
-            f"{FORMAT_VERSION}; upgrade lit_bert"
+            f"{NEWEST_FORMAT}; upgrade lit_bert"
         )
 
 

@@ -37,3 +37,10 @@ def test_lightnings_private_names_are_used_in_one_file():
 
     users = {path.name for path, tree in TREES.items() if any(map(is_private, ast.walk(tree)))}
     assert users == {"lightning_internals.py"}
+
+
+def test_copies_that_do_not_block_go_through_to_device():
+    """On MPS they may read a tensor that is gone. `AsyncMax` makes one from CUDA to the host."""
+    nodes = ((path, node) for path, tree in TREES.items() for node in ast.walk(tree))
+    users = [path.name for path, node in nodes if getattr(node, "arg", "") == "non_blocking"]
+    assert sorted(users) == ["interruptions.py", "transfer.py"]

@@ -77,6 +77,13 @@ class Batch:
     host_labels: list[int] = field(default_factory=list)
     row_counts: list[int] = field(default_factory=list)  # Of each example.
     origin: Origin | None = None  # Training batches have none.
+    # A copy of `packed.cu_seqlens` that stays on the host.
+    host_bounds: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether some example has several rows."""
+        return sum(self.row_counts) > len(self.row_counts)
 
     @property
     def examples(self) -> list[Any]:
@@ -145,6 +152,7 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
         step_counts=torch.tensor([labelled, len(targets), len(packed.ids)]),
         host_labels=[row.label for row in examples],
         row_counts=[len(each) for each in windows],
+        host_bounds=starts,
     )
 
 

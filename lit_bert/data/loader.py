@@ -219,6 +219,7 @@ class Stream(Generic[Example]):
     read: Callable[[], Iterator[Example]]
     count: int
     make_loader: Callable[[list[Example]], tuple[Loader, int]]  # And how many it truncated.
+    truncation_advice: str
     shard: Shard = Shard(1)
 
     def __len__(self) -> int:
@@ -230,13 +231,14 @@ class Stream(Generic[Example]):
             loader, cut = self.make_loader(chunk)
             truncated += cut
             if first + len(chunk) == self.count:  # Lightning does not read past the last batch.
-                warn_of_truncation(truncated)
+                warn_of_truncation(truncated, self.truncation_advice)
             for batch in loader:
                 batch.indices = [first + index for index in batch.indices]
                 yield batch
             first += len(chunk)
 
 
-def warn_of_truncation(inputs: int) -> None:
+def warn_of_truncation(inputs: int, advice: str) -> None:
     if inputs:
-        log.warning("Warning: %s inputs were truncated to fit the model's rows.", f"{inputs:,}")
+        count = f"{inputs:,}"
+        log.warning("Warning: %s inputs were truncated to fit the model's rows; %s.", count, advice)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lit_bert.data.tokenization.alignment import encode_whole
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 
 # The fractions from which each fault is serious.
@@ -47,6 +47,7 @@ class Statistics:
     truncated: int
     skipped: int = 0
     training: Sequence[ExampleSummary] | None = None  # If these are for evaluation.
+    truncation_advice: str = ""
 
     def lines(self) -> Iterator[tuple[str, str]]:
         lengths, unknown = self._tokens()
@@ -71,7 +72,7 @@ class Statistics:
         if (unknown := self._unknown()) > _UNKNOWN:
             yield f"{unknown:.1%} of the tokens are [UNK]; the tokenizer may not suit this text"
         for count, fraction, fault in (
-            (self.truncated, _TRUNCATED, "are truncated; see --data.max_length"),
+            (self.truncated, _TRUNCATED, f"are truncated; {self.truncation_advice}"),
             (self._seen, _SEEN, "have a text that is in the training data too"),
             (conflicts, _CONFLICTS, "repeat an earlier text with another label"),
             (copies, _DUPLICATES, "are duplicates"),
@@ -114,9 +115,8 @@ class Statistics:
     def _measure(self, summaries: Sequence[ExampleSummary]) -> tuple[list[int], float]:
         """Each one's tokens before any are cut, and the fraction of [UNK] among them."""
         unknown_id, lengths, unknown = self.tokenizer.special_ids.get("unk_token", -1), [], 0
-        encodings = self.tokenizer.encodings([text for each in summaries for text in each.texts])
-        for each in summaries:
-            ids = [token for found in islice(encodings, len(each.texts)) for token in found.ids]
+        for texts in encode_whole([each.texts for each in summaries], self.tokenizer):
+            ids = [token for text in texts for token in text.tolist()]
             lengths.append(len(ids))
             unknown += ids.count(unknown_id)
         return lengths, unknown / max(1, sum(lengths))

@@ -73,6 +73,8 @@ def _facts(task: Task[Any]) -> dict[str, Any]:
         "Vocabulary": spec.vocab_size,
         "Longest sequence, in tokens": spec.max_length,
     }
+    if spec.long_texts != "start":
+        facts["`--data.long_texts`"] = spec.long_texts
     for name, value in spec.head.items():  # A user's option may be a path, which must not show.
         if is_built_in(task) or isinstance(value, int | float) or str(value).isidentifier():
             facts[f"`--model.{name}`"] = value

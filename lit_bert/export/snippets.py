@@ -13,6 +13,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lit_bert.data.tokenization import chinese, scripts, spelling
+from lit_bert.data.tokenization.long_texts import MOST_OVERLAP
 from lit_bert.data.tokenization.tokenizer import Ids
 from lit_bert.export.graph import is_built_in
 from lit_bert.hub.config import choose_family
@@ -62,6 +63,7 @@ def snippet_for(task: Task[Any], library: Library | None) -> Snippet:
     )
     environment.globals |= {
         "TEXT": _TEXT,
+        "MOST_OVERLAP": MOST_OVERLAP,
         "chinese": chinese,
         "scripts": scripts,
         "spelling": spelling,

@@ -15,7 +15,7 @@ from lit_bert.data.io.files import is_our_model
 from lit_bert.metrics.scores import Evaluation, evaluation_path
 from lit_bert.runs.checkpoint import Weights
 from lit_bert.runs.files import METRICS, MODEL_METRICS, read_metrics, read_model_metrics
-from lit_bert.runs.saved_model import holds_weights
+from lit_bert.runs.saved_model import holds_weights, reads_texts_alike
 from lit_bert.storage import FORMAT_VERSION, write_json
 
 log = logging.getLogger(__name__)
@@ -49,13 +49,21 @@ def save_scores(
     """Stores the result of `validate` or `test`, which may have scored any weights."""
     model = run / "model"
     with _turn_to_write(run):
-        are_others = is_our_model(model) and not holds_weights(run, task, task.state_dict())
-        _add(run, scores, are_the_models=not are_others)
+        difference = is_our_model(model) and _difference_from_the_model(run, task)
+        _add(run, scores, are_the_models=not difference)
         evaluation.write(evaluation_path(run, split))
         if split == "test" and evaluation.tables:
             write_json(run / _TABLES, {"format_version": FORMAT_VERSION, **evaluation.tables})
-    if are_others:
-        log.info("These are not the weights of %s, whose scores are in %s.", model, MODEL_METRICS)
+    if difference:
+        log.info(
+            "These are not the %s of %s, whose scores are in %s.", difference, model, MODEL_METRICS
+        )
+
+
+def _difference_from_the_model(run: Path, task: Any) -> str | None:
+    if not holds_weights(run, task, task.state_dict()):
+        return "weights"
+    return None if reads_texts_alike(run, task) else "--data.max_length and --data.long_texts"
 
 
 def storable(scores: Mapping[str, float]) -> dict[str, float | None]:

@@ -1,10 +1,11 @@
-"""Compares weights with a run's `model/`, and rebuilds `best.ckpt` from it."""
+"""Compares a task with a run's `model/`, and rebuilds `best.ckpt` from it."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from lit_bert.data.io.files import read_json_object
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.runs.best import BestScore
@@ -28,6 +29,13 @@ def holds_weights(run: Path, task: Any, weights: Weights) -> bool:
     except UserError:  # The folder is missing or damaged, or a tensor has another shape.
         return False
     return True
+
+
+def reads_texts_alike(run: Path, task: Any) -> bool:
+    """Whether `model/` reads the same part of a long text as the task does."""
+    notes = read_json_object(run / "model/config.json")["lit_bert"]
+    saved = notes["max_length"], notes.get("long_texts", "start")
+    return saved == (task.spec.max_length, task.spec.long_texts)
 
 
 def rebuild_best_checkpoint(run: Path, task: Any) -> bool:

@@ -28,6 +28,7 @@ from lit_bert.data.loader import Loader, Position, Shard, Stream
 from lit_bert.data.resuming import Groups, SeenData, SeenValidation
 from lit_bert.data.splits import SPLITS, Split, SplitInputs
 from lit_bert.data.statistics import ExampleSummary, Statistics
+from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import for_masked_lm
 from lit_bert.errors import ResourceError, UserError
@@ -70,6 +71,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     path_options: ClassVar[Sequence[str]] = SPLITS  # A saved config makes these paths absolute.
     # The options that name the columns which the model reads. `Task.predict` remembers them.
     input_column_options: ClassVar[Sequence[str]] = ("text_columns", "text_column", "source_column")
+    long_texts: LongTexts | None = None  # The user's choice, in a task that has this option.
 
     # What `-c variant/...` sets for the tasks that learn from plain text:
     pretraining_options: ClassVar[Sequence[str]] = ()  # The `pretraining.*` that have an effect.
@@ -223,6 +225,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """The number of examples that lost text because their row was too short."""
         return int(getattr(rows, "truncated", 0))
 
+    def truncation_advice(self) -> str:
+        """The end of the warning that examples were truncated."""
+        return "see --data.max_length"
+
     def label_names(self) -> Sequence[str]:
         """For `inspect`: what each value of `Row.label` means."""
         return self.schema.labels
@@ -360,7 +366,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """It changes when the validation data does, and scores are then no longer comparable."""
         examples = self.examples("val") if self.has_validation else ()
         summaries = map(self.summarize, examples)
-        return resuming.validation_digest(self.files("val"), summaries, self.spec.max_length)
+        digest = resuming.validation_digest(self.files("val"), summaries, self.spec.max_length)
+        return digest if self.spec.long_texts == "start" else f"{digest} {self.spec.long_texts}"
 
     # Deciding a spec
 
@@ -506,7 +513,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         trained_on = self.trained_on(split)
         training = None if trained_on is None else list(map(self.summarize, trained_on))
         truncated, skipped = self.truncated(self.rows(split)), self.splits[split].skipped
-        return Statistics(summaries, self.spec.tokenizer, truncated, skipped, training)
+        advice = self.truncation_advice()
+        return Statistics(summaries, self.spec.tokenizer, truncated, skipped, training, advice)
 
     def trained_on(self, split: Split) -> Sequence[Example] | None:
         """The examples that an evaluation split should not repeat, if they have been read."""

@@ -55,6 +55,7 @@ def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = 
     for_this_run = replace(
         task.spec,
         max_length=data.row_length(task.spec.architecture, task.spec.max_length),
+        long_texts=data.long_texts or task.spec.long_texts,
         optimizer=task.optimizer_options.applied_to(data.variant_optimizer),
     )
     task.built_spec = task.complete_spec(for_this_run)
@@ -100,6 +101,7 @@ def load_pretrained(
         vocab_size=max(folder.vocab_size, tokenizer.size),
         tokenizer=tokenizer,
         max_length=max_length,
+        long_texts=folder.notes.get("long_texts", "start") if is_own else "start",
         head=task.head_options,
     )
     if is_own and not training and (options := folder.notes.get("details", {}).get("options")):
@@ -214,7 +216,9 @@ def restore(task: "Task[Any]", checkpoint: Mapping[str, Any]) -> None:
         if None not in (given, stored.get(name)) and given != stored[name]:
             raise UserError(f"--model.{name} cannot change: the checkpoint has {stored[name]}")
     spec = _completed(task, replace(spec, head=task.head_options).with_head_defaults(**stored))
-    current = task.built_spec and replace(task.built_spec, max_length=spec.max_length)
+    current = task.built_spec and replace(
+        task.built_spec, max_length=spec.max_length, long_texts=spec.long_texts
+    )
     if current and current.to_plain() == spec.to_plain():
         task.built_spec = current
     else:

@@ -22,7 +22,7 @@ def stream_of(data: "TaskData[Any]") -> Stream[Input]:
     """The input is read through once first, so that a bad row stops it before any output."""
     read = partial(data.splits["predict"].stream, partial(_read, data))
     count, columns = _survey(data, read())
-    return Stream(read, count, partial(_loader, data, columns))
+    return Stream(read, count, partial(_loader, data, columns), data.truncation_advice())
 
 
 def batches_of(
@@ -48,7 +48,7 @@ def batches_of(
         read = [(data.parse(item), {}) for item in items]
     _, columns = _survey(data, read)
     loader, truncated = _loader(data, columns, read)
-    warn_of_truncation(truncated)
+    warn_of_truncation(truncated, data.truncation_advice())
     return loader
 
 

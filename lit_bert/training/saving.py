@@ -13,7 +13,8 @@ from lit_bert import classes
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import write_folder
 from lit_bert.runs.checkpoint import KEY, is_plain, plain
-from lit_bert.storage import FORMAT_VERSION
+from lit_bert.storage import FORMAT_VERSION, NEWEST_FORMAT
+from lit_bert.training.spec import Spec
 
 if TYPE_CHECKING:
     from lit_bert.training.module import Task
@@ -87,6 +88,10 @@ def check_stored_class(task_class: type, stored: Mapping[str, Any], source: str)
         )
 
 
+def _format_version(spec: Spec) -> int:
+    return FORMAT_VERSION if spec.long_texts == "start" else NEWEST_FORMAT
+
+
 def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     """Only plain values go in, so that the checkpoint loads with `weights_only=True`."""
     # Lightning does not record the arguments of an `__init__` that never calls `super()`.
@@ -98,7 +103,7 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
         checkpoint["datamodule_hyper_parameters"] = stored_options(data, data.hparams)
     checkpoint.setdefault(KEY, {}).update(
         _identity(task),
-        format_version=FORMAT_VERSION,
+        format_version=_format_version(task.spec),
         precision=task.trained_precision,
         blueprint=task.spec.to_plain(),
     )
@@ -114,6 +119,7 @@ def stored_settings(task: "Task[Any]", without_details: Collection[str] = ()) ->
         "paired": spec.paired,
         "details": {k: v for k, v in spec.details.items() if k not in without_details},
         "max_length": spec.max_length,
+        **({} if spec.long_texts == "start" else {"long_texts": spec.long_texts}),
         "precision": task.trained_precision,
     }
 
@@ -126,6 +132,7 @@ def save_folder(
 ) -> None:
     """Writes a folder in Hugging Face's format, with the task's own weights unless given others."""
     spec, notes = task.spec, stored_settings(task, without_details)
+    notes["format_version"] = _format_version(spec)
     tensors = dict(weights or task.state_dict())
     task.convert_weights(tensors, saving=True)
     # The folder must not claim that a transformers class computes the same as a changed model.

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 from lit_bert.config.optimizer import Optimization
+from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.data.tokenization.settings import AS_IN_BERT, TokenizerSettings
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.model.architecture import Architecture
@@ -31,6 +32,7 @@ class Spec(Schema):
     vocab_size: int
     tokenizer: Tokenizer
     max_length: int
+    long_texts: LongTexts = "start"  # In the tasks that have this option.
     head: Mapping[str, Any] = field(default_factory=dict)  # The options that shape the head.
 
     # Each run sets these two again, so they are not stored.
@@ -59,6 +61,7 @@ class Spec(Schema):
             "paired": self.paired,
             "details": dict(self.details),
             "max_length": self.max_length,
+            "long_texts": self.long_texts,
             "head": dict(self.head),
         }
 

@@ -25,6 +25,11 @@ for kind, file, item in cases:
     task.prepare(kind.data_class(train=Path(sys.argv[1], file)))
     assert len(task.predict([item])) == 1
     growth[kind.name] = peak() - start
+
+task = Classify(architecture=shape)
+task.prepare(Classify.data_class(train=Path(sys.argv[1], "reviews_train.tsv")))
+assert len(task.predict([sentence * 170_000], long_texts="windows")) == 1
+growth["windows"] = peak() - start
 print(json.dumps(growth))
 """
 
@@ -32,5 +37,5 @@ print(json.dumps(growth))
 @needs_linux
 def test_a_long_text_needs_little_more_memory_than_a_short_one():
     megabytes = json.loads(python("-c", MEASURE, SAMPLES).stdout)
-    assert len(megabytes) == 4
+    assert len(megabytes) == 5
     assert max(megabytes.values()) < 250, megabytes

@@ -22,6 +22,12 @@ def _parse(options: list[str]) -> argparse.Namespace:
     add("--model.head", dest="head", metavar="CLASS", help="your tagging head, as module:Class")
     add("--model.pooling", dest="pooling", metavar="NAME", help="for `embed`; by default mean")
     add("--model.layers", dest="layers", metavar="LIST", type=layers, help="for `embed`: [-2,-1]")
+    add(
+        "--data.long_texts",
+        dest="long_texts",
+        choices=("start", "ends", "windows"),
+        help="for `classify` and `embed`; by default the model's",
+    )
     return parser.parse_args(options)
 
 
@@ -45,7 +51,7 @@ def main(options: list[str]) -> None:
     given = _parse(options)
     name = _chosen_model(given.model, given.ckpt_path)
     # Imported late, so that help comes at once.
-    from lit_bert.cli.commands.export_source import open_source
+    from lit_bert.cli.commands.export_source import open_source, with_long_texts
     from lit_bert.export.folder import export
     from lit_bert.export.history import run_of
     from lit_bert.export.onnx_files import missing_extra
@@ -57,6 +63,8 @@ def main(options: list[str]) -> None:
     if given.head and ":" in given.head:
         import_users_module(given.head.partition(":")[0])
     source = open_source(name, given.task, **embedding)
+    if given.long_texts:
+        source = with_long_texts(source, given.long_texts)
 
     # Exports of different kinds get different folders, or one would replace the other.
     other_task = given.task if ":" not in (given.task or "") else None

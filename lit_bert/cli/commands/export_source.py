@@ -1,8 +1,11 @@
 """Opens what is to be exported: a run, a checkpoint, a model folder or a hub name."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lit_bert.classes import accepted_options
+from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.errors import UserError
 from lit_bert.export.folder import ExportSource
 from lit_bert.export.history import History
@@ -33,3 +36,14 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
         history = History()
     history = history if path.is_dir() else History(hub_name(name))
     return ExportSource(task.eval(), folder.path, history)
+
+
+def with_long_texts(source: ExportSource, long_texts: LongTexts) -> ExportSource:
+    """The run's scores were measured with its own setting, so with another the card has none."""
+    task = source.task
+    if "long_texts" not in accepted_options(task.data_class):
+        raise UserError(f"task {task.name} has no --data.long_texts")
+    if long_texts == task.spec.long_texts:
+        return source
+    task.built_spec = replace(task.spec, long_texts=long_texts)
+    return replace(source, history=replace(source.history, scores={}, run_scores={}))

@@ -90,6 +90,12 @@ class UnitEncoder:
             yield from [self._known[unit] for unit in some]
 
 
+def encode_whole(examples: Sequence[Sequence[str]], tokenizer: Tokenizer) -> list[list[Ids]]:
+    """The ids of each example's texts."""
+    encoded = iter(tokenizer.encode([text for example in examples for text in example]))
+    return [list(islice(encoded, len(example))) for example in examples]
+
+
 def encode_to_truncate(
     examples: Sequence[Sequence[str]], tokenizer: Tokenizer, max_length: int
 ) -> list[list[Ids]]:

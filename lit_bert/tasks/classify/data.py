@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, get_args
 
@@ -16,10 +16,10 @@ from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.splits import Split
 from lit_bert.data.statistics import ExampleSummary
-from lit_bert.data.tokenization.alignment import encode_to_truncate, truncate
-from lit_bert.data.tokenization.tokenizer import Tokenizer
+from lit_bert.data.tokenization.alignment import encode_to_truncate, encode_whole, truncate
+from lit_bert.data.tokenization.long_texts import LongTexts, keep_ends, windows_over
+from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
-from lit_bert.packed import IGNORE
 from lit_bert.tasks.classify.problems import (
     Problem,
     as_whole_number,
@@ -96,6 +96,14 @@ class LabelReader:
         return self.numbers[name]
 
 
+@dataclass(kw_only=True)
+class WindowedRow(Row):
+    """The first window of an example that does not fit in one row."""
+
+    texts: Sequence[Ids]  # Whole.
+    sizes: Sequence[int]  # Each text's tokens in a window.
+
+
 class ClassifyRows:
     def __init__(self, examples: Sequence[LabelledText], spec: Spec, read: LabelReader) -> None:
         self.spec = spec
@@ -104,8 +112,11 @@ class ClassifyRows:
         self.room = {count: spec.tokenizer.room(spec.max_length, count) for count in counts}
         self.labels = list(map(read, examples))
         texts = [example.texts for example in examples]
-        self.texts = encode_to_truncate(texts, spec.tokenizer, spec.max_length)
-        self.truncated = sum(sum(map(len, each)) > self.room[len(each)] for each in self.texts)
+        if spec.long_texts == "start":
+            self.texts = encode_to_truncate(texts, spec.tokenizer, spec.max_length)
+        else:
+            self.texts = encode_whole(texts, spec.tokenizer)
+        self.truncated = 0 if spec.long_texts == "windows" else sum(map(self._is_long, self.texts))
 
     def __len__(self) -> int:
         return len(self.texts)
@@ -115,16 +126,34 @@ class ClassifyRows:
         return Counter(label for labels in self.labels for label in labels or ())
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
-        texts, label = self.texts[index], self.labels[index]
-        tokenizer = self.spec.tokenizer
-        kept = truncate(texts, self.room[len(texts)], tokenizer.settings)
-        ids, segments, _ = tokenizer.join(*kept)
-        if label is None or self.problem == "single_label":
-            return Row(ids, segments, IGNORE if label is None else int(label[0]))
-        if self.problem == "regression":
-            return Row(ids, segments, 0, values=np.array(label))
-        flags = np.isin(np.arange(len(self.spec.labels)), label)
-        return Row(ids, segments, 0, values=flags.astype(float))
+        row, label = self._unlabelled(self.texts[index]), self.labels[index]
+        if label is None:
+            return row
+        if self.problem == "single_label":
+            row.label = int(label[0])
+        elif self.problem == "regression":
+            row.label, row.values = 0, np.array(label)
+        else:
+            flags = np.isin(np.arange(len(self.spec.labels)), label)
+            row.label, row.values = 0, flags.astype(float)
+        return row
+
+    def _is_long(self, texts: Sequence[Ids]) -> bool:
+        return sum(map(len, texts)) > self.room[len(texts)]
+
+    def _unlabelled(self, texts: Sequence[Ids]) -> Row:
+        kept = truncate(texts, self.room[len(texts)], self.spec.tokenizer.settings)
+        if self.spec.long_texts == "start" or not self._is_long(texts):
+            return self._joined(kept)
+        sizes = list(map(len, kept))
+        if self.spec.long_texts == "ends":
+            return self._joined(list(map(keep_ends, texts, sizes)))
+        first, *more = map(self._joined, windows_over(texts, sizes))
+        return WindowedRow(first.ids, first.segments, more=more, texts=texts, sizes=sizes)
+
+    def _joined(self, texts: Sequence[Ids]) -> Row:
+        ids, segments, _ = self.spec.tokenizer.join(*texts)
+        return Row(ids, segments)
 
 
 def _names(given: str | int | Sequence[str | float] | None) -> list[str]:
@@ -140,6 +169,7 @@ class ClassifyData(TaskData[LabelledText]):
         problem: Problem | None = None,
         layout: ClassifyLayout | None = None,
         drop_labels: str | int | list[str | int | float] | None = None,
+        long_texts: LongTexts | None = None,
         **kwargs: Any,
     ) -> None:
         """The input files, and how they become batches.
@@ -152,6 +182,8 @@ class ClassifyData(TaskData[LabelledText]):
             problem: The kind of labels. By default it is detected from the training data.
             layout: The layout of the files. By default it is detected.
             drop_labels: Leaves out the rows that have one of these labels, such as '["-", -1]'.
+            long_texts: What is read of a text that is longer than `max_length`: its `start`, its
+                two `ends`, or all of it in `windows`. By default the model's own, or else `start`.
         """
         super().__init__(**kwargs)
         texts, labels = _names(text_columns), _names(label_column)
@@ -159,10 +191,12 @@ class ClassifyData(TaskData[LabelledText]):
             raise UserError(f"--data.text_columns takes one or two columns, not {len(texts)}")
         check_choice("--data.problem", problem, (*get_args(Problem), None))
         check_choice("--data.layout", layout, (*get_args(ClassifyLayout), None))
+        check_choice("--data.long_texts", long_texts, (*get_args(LongTexts), None))
         self.columns = Columns(texts, next(iter(labels), None), labels if len(labels) > 1 else [])
         self.problem = problem
         self.layout = layout
         self.drop_labels = _names(drop_labels)
+        self.long_texts = long_texts
         self._folders: dict[Split, ClassFolders | None] = {}
         self._label_reader = LabelReader(self.schema)
 
@@ -255,4 +289,10 @@ class ClassifyData(TaskData[LabelledText]):
         return Schema(labels=tuple(labels), paired=paired, details=details)
 
     def make_rows(self, examples: Sequence[LabelledText], spec: Spec, split: Split) -> ClassifyRows:
-        return ClassifyRows(examples, spec, self.row_check(spec))
+        as_chosen = replace(spec, long_texts=self.long_texts or spec.long_texts)
+        return ClassifyRows(examples, as_chosen, self.row_check(spec))
+
+    def truncation_advice(self) -> str:
+        keeps_ends = (self.long_texts or self.spec.long_texts) == "ends"
+        choices = "windows" if keeps_ends else "ends or windows"
+        return f"see --data.max_length, or set --data.long_texts {choices}"

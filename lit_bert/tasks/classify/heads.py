@@ -18,8 +18,22 @@ from lit_bert.tasks.classify import metrics
 from lit_bert.tasks.classify.data import ClassifyDetails
 from lit_bert.training.module import Prediction
 from lit_bert.training.spec import Spec
+from lit_bert.transfer import to_device
 
 Golds = Sequence[Any]  # For each example, what `LabelReader` gives.
+
+
+def _highest(logits: Tensor) -> Tensor:
+    """The maximum over the windows, with half of its gradient shared out by their softmax.
+
+    With the plain maximum, a label is often never learned: if the window that holds its sentence
+    starts out below another, it gets no gradient.
+    """
+    highest = logits.amax(0)
+    if not logits.requires_grad:
+        return highest
+    softer = (highest + logits.logsumexp(0)) / 2
+    return highest.detach() + (softer - softer.detach())
 
 
 class ClassifyHead(Head):
@@ -44,6 +58,10 @@ class ClassifyHead(Head):
         rate = self.architecture.head_dropout("classifier_dropout")
         logits: Tensor = self.classifier(F.dropout(vectors, rate, self.training))
         return logits.float()
+
+    def pool_windows(self, logits: Tensor) -> Tensor:
+        """From `[windows, labels]` to `[labels]`. In a mean, one sentence would be outvoted."""
+        return _highest(logits)
 
     @abstractmethod
     def loss(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:
@@ -91,7 +109,7 @@ class MultiLabelHead(ClassifyHead):
     hub_problem = "multi_label_classification"
 
     def loss(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:
-        gold = torch.tensor(batch.values).view(logits.shape).to(logits, non_blocking=True)
+        gold = to_device(torch.tensor(batch.values).view(logits.shape), logits.device, logits.dtype)
         bce = F.binary_cross_entropy_with_logits
         return bce(logits, gold, pos_weight=weights, reduction="none").mean(1).sum()
 
@@ -121,9 +139,14 @@ class RegressionHead(ClassifyHead):
         self.mean = details.mean if has_bias else 0.0
         self.std = details.std if has_bias else math.hypot(details.mean, details.std)
 
+    def pool_windows(self, logits: Tensor) -> Tensor:
+        """The largest rise above the mean plus the largest fall below it, so either can decide."""
+        highest, lowest = _highest(logits), -_highest(-logits)
+        return torch.where(lowest >= 0, highest, lowest + highest.relu())
+
     def loss(self, logits: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:
         gold = (torch.tensor(batch.values).view(logits.shape) - self.mean) / self.std
-        return (logits - gold.to(logits, non_blocking=True)).square().mean(1).sum()
+        return (logits - to_device(gold, logits.device, logits.dtype)).square().mean(1).sum()
 
     def decode(self, logits: Tensor, threshold: float) -> Prediction:
         return {"label": float(logits) * self.std + self.mean}

@@ -28,11 +28,22 @@ from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term
+from lit_bert.training.windows import in_parts, pool_by_example
+from lit_bert.transfer import to_device
 
 log = logging.getLogger(__name__)
 
 _UNNAMED_LABELS = ("LABEL_0", "LABEL_1")  # transformers does not write its default labels.
 _SCORES_KEPT = 100  # Of each example in evaluation, where thousands would fill the memory.
+
+
+def _check_pooled(logits: Tensor, examples: int) -> None:
+    """A subclass that knows nothing of windows would be judged by the first one alone."""
+    if len(logits) > examples:
+        raise UserError(
+            "forward must give logits for each example, not for each window; with "
+            "--data.long_texts windows, return self.pool_windows(logits, batch)"
+        )
 
 
 class Classify(Task[LabelledText]):
@@ -95,13 +106,21 @@ class Classify(Task[LabelledText]):
 
     def forward(self, batch: Batch) -> Tensor:
         """`[examples, labels]`."""
+        return self.pool_windows(in_parts(self._row_logits, batch), batch)
+
+    def _row_logits(self, batch: Batch) -> Tensor:
         logits: Tensor = self.head(self.row_vectors(batch, self.head.pooling, dropout=False))
         return logits
 
+    def pool_windows(self, logits: Tensor, batch: Batch) -> Tensor:
+        """From `[rows, labels]` to `[examples, labels]`."""
+        return pool_by_example(self.head.pool_windows, logits, batch)
+
     def losses(self, logits: Tensor, batch: Batch) -> dict[str, Term]:
+        _check_pooled(logits, len(batch.labels))
         weights = None
         if self.training and self.class_weights:
-            weights = torch.tensor(self._label_weights()).to(logits, non_blocking=True)
+            weights = to_device(torch.tensor(self._label_weights()), logits.device, logits.dtype)
         return {"loss": Term(self.head.loss(logits, batch, weights), per="rows")}
 
     def _label_weights(self) -> list[float]:
@@ -112,6 +131,7 @@ class Classify(Task[LabelledText]):
         return [self.head.balanced_weight(count, len(rows)) for count in counts]
 
     def decode(self, logits: Tensor, example: LabelledText, row: Any) -> Prediction:
+        _check_pooled(logits, 1)
         return self.head.decode(logits[0], self.threshold)
 
     def score(self, records: Sequence[Prediction], examples: Sequence[LabelledText]) -> Scores:

@@ -1,0 +1,40 @@
+"""Runs a model on all windows of a batch in bounded memory, and pools each example's windows."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from lit_bert.data.batch import Batch, batch_of
+from lit_bert.training.distributed import in_sharded_step
+
+_FEWEST_TOKENS = 4096  # In a part. Smaller ones would be slow.
+
+
+def in_parts(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+    """`compute(batch)`, in the memory that one row for each example would take.
+
+    In training, only the last part keeps its activations. The backward pass recomputes the others.
+    """
+    if not batch.has_windows or in_sharded_step.get():  # FSDP's ranks must make as many passes.
+        return compute(batch)
+    most_tokens = max(_FEWEST_TOKENS, len(batch.row_counts) * batch.packed.max_len)
+    rows = batch.packed.parts(most_tokens, batch.host_bounds.tolist())
+    *parts, last = (batch_of(each, batch.target_positions[:0]) for each in rows)
+    run = partial(_recomputed, compute) if torch.is_grad_enabled() else compute
+    return torch.cat([*map(run, parts), compute(last)])
+
+
+def _recomputed(compute: Callable[[Batch], Tensor], part: Batch) -> Tensor:
+    # Given no tensor, `checkpoint` would not restore a GPU's generator, and dropout would differ.
+    outputs: Tensor = checkpoint(lambda _: compute(part), part.packed.ids, use_reentrant=False)
+    return outputs
+
+
+def pool_by_example(pool: Callable[[Tensor], Tensor], outputs: Tensor, batch: Batch) -> Tensor:
+    """From `[rows, ...]` to `[examples, ...]`. `pool` gets the rows of one example."""
+    if not batch.has_windows:
+        return outputs
+    return torch.stack(list(map(pool, torch.split(outputs.float(), batch.row_counts))))
