@@ -83,7 +83,7 @@ def _peer(attention_dropout: float) -> nn.Module:
         "attn_implementation": "sdpa",
     }
     config = transformers.BertConfig(**options)
-    peer: nn.Module = transformers.BertModel(config, add_pooling_layer=False)  # type: ignore[no-untyped-call]
+    peer: nn.Module = transformers.BertModel(config, add_pooling_layer=False)
     return peer.train()
 
 

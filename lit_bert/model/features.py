@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
+from lit_bert.model.overflow import refuse_overflow
 from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
 from lit_bert.packed import Packed
@@ -55,6 +56,7 @@ class Features(nn.Module):
         for layer, hidden in zip(range(max(self.layers) + 1), states, strict=False):
             if layer in self.layers:
                 found[layer] = hidden if at is None or layer == self.depth else hidden[at]
+        refuse_overflow(hidden)  # An overflow in a lower layer has reached this one.
         chosen = [found[layer] for layer in self.layers]
         if self.mix is None:
             return torch.cat(chosen, -1) if len(chosen) > 1 else chosen[0]

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
+from lit_bert.model.overflow import refuse_overflow
 from lit_bert.model.padded import Padded
 from lit_bert.ops import checks, dispatch
 from lit_bert.ops.reference import draw_seeds
@@ -97,7 +98,7 @@ class Transformer(nn.Module):
         """
         for hidden in self.hidden_states(rows, at, cache):  # noqa: B007 (a list would keep all)
             pass
-        return hidden
+        return refuse_overflow(hidden)
 
     def hidden_states(
         self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None

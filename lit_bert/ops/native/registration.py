@@ -50,7 +50,7 @@ class Op:
         methods = {"forward": staticmethod(forward), "backward": staticmethod(first_derivative)}
         function: Any = type(run.__name__, (torch.autograd.Function,), methods)
         # `Function.apply` only prepares for `torch.func`, which these ops do not support.
-        self.with_autograd = super(torch.autograd.Function, function).apply
+        self.with_autograd = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
     def __call__(self, *arguments: Any) -> Any:
         x = arguments[0]

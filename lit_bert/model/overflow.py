@@ -1,0 +1,18 @@
+"""Stops an overflow in fp16 from becoming a prediction."""
+
+import torch
+from torch import Tensor
+
+from lit_bert.errors import UserError
+
+
+def refuse_overflow(hidden: Tensor) -> Tensor:
+    """Return the hidden states if they are finite. A head would give NaN its first label.
+
+    The check waits for the GPU, so it is left out of training, which watches its loss.
+    """
+    if hidden.dtype != torch.float16 or torch.is_grad_enabled() or torch.compiler.is_compiling():
+        return hidden
+    if not hidden.isfinite().all():
+        raise UserError("the model overflows in fp16; use --trainer.precision 32-true")
+    return hidden

@@ -1,0 +1,27 @@
+"""A model that overflows fp16, which is a T4's default, gives an error and no prediction."""
+
+import pytest
+import torch
+
+from lit_bert.errors import UserError
+from lit_bert.model.architecture import Architecture
+from lit_bert.model.features import Features
+from lit_bert.model.transformer import Transformer
+from tests.helpers import pack
+
+ARCHITECTURE = Architecture(layers=2, hidden_size=16, heads=2, ffn_size=32)
+
+
+@pytest.mark.parametrize("layers", [[-1], [1], "mix"])
+def test_an_overflow_is_refused_whichever_layers_are_read(monkeypatch, layers):
+    monkeypatch.setenv("LIT_BERT_BACKEND", "reference")
+    encoder, features = Transformer(ARCHITECTURE, 9).eval(), Features(ARCHITECTURE, layers)
+    ids = torch.arange(8).view(2, 4)
+    rows = pack({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    in_fp16 = torch.autocast("cpu", torch.float16)
+    with torch.no_grad():
+        assert in_fp16(features)(encoder, rows).isfinite().all()
+        encoder.blocks[0].ffn_in.weight *= 1e7
+        assert features(encoder, rows).isfinite().all()
+        with pytest.raises(UserError, match=r"overflows in fp16.*32-true"):
+            in_fp16(features)(encoder, rows)
