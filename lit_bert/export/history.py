@@ -1,7 +1,7 @@
 """What a run recorded about one model's training, as far as it is fit to publish."""
 
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import torch
 from jsonargparse import Namespace, dict_to_namespace
 
 from lit_bert.errors import DamagedFileError
+from lit_bert.hub.download import Repository
 from lit_bert.hub.locate import hub_name
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
@@ -33,11 +34,20 @@ _OBJECTIVE = ("objective", "pairs", "masking.unit", "masking.rate")
 @dataclass(frozen=True)
 class History:
     base_model: str | None = None  # Its name on the hub.
+    base_revision: str | None = None  # None for the main branch.
     is_from_scratch: bool | None = None  # None where no run is known.
     settings: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)  # Known to be of these weights.
     # The runs of earlier releases do not say which of their checkpoints a command scored.
     run_scores: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of_base(cls, name: str, revision: str | None = None) -> Self:
+        """All that is known of a model from its name, which says nothing if it is a folder's."""
+        if not (base_model := hub_name(name)):
+            return cls()
+        revision = revision or Repository.parse(name).revision
+        return cls(base_model, None if revision == "main" else revision)
 
     @classmethod
     def of(cls, task: Task[Any], path: Path) -> Self:
@@ -55,8 +65,8 @@ class History:
         metrics = read_model_metrics(run) if is_best or best.best_step is None else {}
         scored = {k: x for k, x in metrics.items() if k.startswith(("val/", "test/"))}
         pretrained = config.get("model.pretrained")
-        return cls(
-            base_model=hub_name(pretrained) if pretrained else None,
+        return replace(
+            cls.of_base(pretrained, config.get("model.revision")) if pretrained else cls(),
             is_from_scratch=not pretrained,
             settings=_progress(task, checkpoint, metrics) | _options(task, config),
             scores=scores,

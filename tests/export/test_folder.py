@@ -14,7 +14,8 @@ from lit_bert import load
 from lit_bert.export import onnx_files
 from lit_bert.export.snippets import snippet_for
 from lit_bert.model.padded import Padded
-from tests.export.exports import export, fit, results_of_card
+from tests.export.exports import export, fit, results_of_card, snippets_of_card
+from tests.faults.foreign import save_model
 from tests.helpers import SAMPLES, metrics, python
 
 
@@ -84,6 +85,17 @@ def test_the_card_promises_nothing_if_its_code_gives_other_answers(tmp_path, cap
     assert card.data.pipeline_tag is None
     assert "For 1 of them its answer was not lit_bert's" in card.text
     assert "same as lit_bert's" not in card.text
+    assert "import pipeline" not in card.text and "may give other answers" in card.text
+
+
+def test_the_pipeline_of_a_foreign_cross_encoder_takes_a_text_or_a_pair(tmp_path):
+    auto = transformers.AutoModelForSequenceClassification
+    save_model(tmp_path / "model", auto=auto, num_labels=1, max_position_embeddings=16)
+    export(tmp_path / "model", "--format", "hf", "--output", folder := tmp_path / "out")
+    (predict,) = (x["predict"] for _, x in snippets_of_card(folder) if "pipeline" in x)
+    inputs = [("a b",), ("a b", "c"), ("a", ""), ("a b " * 9, "c d " * 9)]
+    wanted = [load(folder).predict([x if x[1:] else x[0]])[0]["label"] for x in inputs]
+    assert [predict(*x)["label"] for x in inputs] == pytest.approx(wanted, abs=1e-5)
 
 
 def test_a_stored_setting_is_a_value_in_the_cards_code_and_never_code(run):

@@ -3,6 +3,7 @@
 import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote
 
 NAME = "someone/model"
 
@@ -39,7 +40,7 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         name, _, rest = self.path[1:].partition("/resolve/")
         revision, _, file = rest.partition("/")
-        commit = hub.revisions.get(revision, revision)
+        commit = hub.revisions.get(unquote(revision), revision)
         hub.requested.append(file)
         fault = hub.faults.get(file, hub.faults.get("*"))
         if fault == "hang":

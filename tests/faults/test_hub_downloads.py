@@ -3,6 +3,7 @@
 import errno
 import shutil
 import time
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -15,6 +16,7 @@ from lit_bert.errors import UserError
 from lit_bert.tasks import Classify, ClassifyData, Embed
 from tests.faults.foreign import configure_tokenizer, our_tokens, save_model, update_json
 from tests.faults.mock_hub import NAME, MockHub
+from tests.faults.runs import into
 from tests.helpers import ARCHITECTURE, ROOT, SAMPLES, json_lines, lit_bert
 
 LOWER, CASED = [["[CLS]", "nba", "[SEP]"]], [["[CLS]", "NBA", "[SEP]"]]
@@ -176,6 +178,29 @@ def test_revisions(hub, folder, tmp_path):
     assert [record["tokens"] for record in json_lines(tmp_path / "out.jsonl")] == CASED
     with pytest.raises(UserError, match="only a model on the hub has revisions"):
         vector(f"{folder}@v2")
+
+
+def test_an_export_names_the_revision(hub, folder, tmp_path, monkeypatch):
+    hub.publish(folder, "refs/pr/1")
+    monkeypatch.chdir(tmp_path)
+    lit_bert("export", f"{NAME}@refs/pr/1", "--format", "hf")
+    lit_bert("export", NAME, "--format", "hf")
+    lit_bert(
+        *(
+            "fit",
+            "-c",
+            "task/classify",
+            "--model.pretrained",
+            NAME,
+            "--model.revision",
+            "refs/pr/1",
+        ),
+        *("--data.train", SAMPLES / "reviews_val.tsv", "--trainer.max_steps", 1, *into("run")),
+    )
+    lit_bert("export", "run", "--format", "hf")
+    for export in ("model@refs-pr-1-export-hf", "run/export-hf"):
+        assert f"{NAME}) at revision `refs/pr/1`." in Path(export, "README.md").read_text("utf-8")
+    assert f"{NAME})." in Path("model-export-hf/README.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize("whole", ["model.safetensors", "pytorch_model.bin"])

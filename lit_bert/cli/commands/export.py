@@ -47,6 +47,13 @@ def _chosen_model(model: str | None, checkpoint: str | None) -> str:
     return name
 
 
+def _own_name(model: str) -> str:
+    if not Path(model).expanduser().exists():  # A revision such as refs/pr/1 is not a path.
+        name, at, revision = model.partition("@")
+        model = name + at + revision.replace("/", "-")
+    return Path(model).resolve().name.removesuffix(".ckpt")
+
+
 def main(options: list[str]) -> None:
     given = _parse(options)
     name = _chosen_model(given.model, given.ckpt_path)
@@ -69,7 +76,7 @@ def main(options: list[str]) -> None:
     # Exports of different kinds get different folders, or one would replace the other.
     other_task = given.task if ":" not in (given.task or "") else None
     folder_name = "-".join(filter(None, ["export", other_task, given.format]))
-    run, own_name = run_of(source.path), Path(name).resolve().name.removesuffix(".ckpt")
+    run, own_name = run_of(source.path), _own_name(name)
     usual = run / folder_name if run else Path(f"{own_name}-{folder_name}")
     folder = Path(given.output).expanduser() if given.output else usual
 

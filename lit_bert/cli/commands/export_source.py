@@ -10,7 +10,6 @@ from lit_bert.errors import UserError
 from lit_bert.export.folder import ExportSource
 from lit_bert.export.history import History
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.hub.locate import hub_name
 from lit_bert.registry import import_task, load_as, task_for_foreign_model
 from lit_bert.training.loading import load_pretrained
 
@@ -34,7 +33,7 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
         task = (given or task_for_foreign_model(folder))(pretrained=name, **options)
         load_pretrained(task, folder)
         history = History()
-    history = history if path.is_dir() else History(hub_name(name))
+    history = history if path.is_dir() else History.of_base(name)
     return ExportSource(task.eval(), folder.path, history)
 
 
