@@ -185,18 +185,9 @@ def test_an_export_names_the_revision(hub, folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lit_bert("export", f"{NAME}@refs/pr/1", "--format", "hf")
     lit_bert("export", NAME, "--format", "hf")
-    lit_bert(
-        *(
-            "fit",
-            "-c",
-            "task/classify",
-            "--model.pretrained",
-            NAME,
-            "--model.revision",
-            "refs/pr/1",
-        ),
-        *("--data.train", SAMPLES / "reviews_val.tsv", "--trainer.max_steps", 1, *into("run")),
-    )
+    base = ("--model.pretrained", NAME, "--model.revision", "refs/pr/1")
+    options = ("--data.train", SAMPLES / "reviews_val.tsv", "--trainer.max_steps", 1)
+    lit_bert("fit", "-c", "task/classify", *base, *options, *into("run"))
     lit_bert("export", "run", "--format", "hf")
     for export in ("model@refs-pr-1-export-hf", "run/export-hf"):
         assert f"{NAME}) at revision `refs/pr/1`." in Path(export, "README.md").read_text("utf-8")
