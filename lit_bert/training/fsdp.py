@@ -146,10 +146,8 @@ class FSDP2Strategy(DDPStrategy):
 
     def load_checkpoint(self, checkpoint_path: Any, weights_only: bool | None = None) -> Any:
         """Maps the file into memory, so that the ranks of a node do not each hold a copy of it."""
-        is_plain_file = (
-            isinstance(self.checkpoint_io, CheckedIO) and Path(checkpoint_path).is_file()
-        )
-        if is_plain_file and weights_only is not False and self.world_size > 1:
+        is_plain = isinstance(self.checkpoint_io, CheckedIO) and weights_only is not False
+        if is_plain and self.world_size > 1 and Path(checkpoint_path).is_file():
             return read_checkpoint(Path(checkpoint_path))
         return super().load_checkpoint(checkpoint_path, weights_only)
 

@@ -20,12 +20,12 @@ from tests.long_runs.processes import run
 from tests.long_runs.sharded import Gradients, OverflowingOnce, held_bytes
 
 
-def fit(folder, task=None, strategy=None, **options):
+def fit(folder, task=None, strategy=None, reading=None, **options):
     lightning.seed_everything(1, verbose=False)
     task = task or Classify(architecture=ARCHITECTURE)
     settings = {"devices": 2, "max_epochs": 1, "num_sanity_val_steps": 0, **options}
     fitter = trainer(folder, strategy=strategy or lit_bert.FSDP2Strategy(), **settings)
-    fitter.fit(task, ClassifyData(train=TRAIN, val=VAL, test=VAL, batch_size=16))
+    fitter.fit(task, ClassifyData(train=TRAIN, val=VAL, test=VAL, batch_size=16, **(reading or {})))
     return task
 
 
@@ -83,6 +83,14 @@ def check_all_ranks_skip_a_step_that_overflows_in_one_shard(folder):
         patch.setenv("LIT_BERT_BACKEND", "reference")  # The CPU has no kernels for fp16.
         assert_same_as_ddp(folder, OverflowingOnce, options)
     assert [scaler.get_scale() for scaler in scalers] == [512, 512]
+
+
+def check_ranks_with_different_numbers_of_windows(folder):
+    """Under DDP the ranks would each cut their windows into their own number of passes."""
+    reading = {"long_texts": "windows", "max_length": 8}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lit_bert.training.windows._FEWEST_TOKENS", 1)
+        assert_same_as_ddp(folder, partial(Classify, dropout=0), lambda: {"reading": reading})
 
 
 class Unfreeze(BaseFinetuning):
