@@ -79,7 +79,7 @@ class Job:
             with suppress(OSError):
                 os.killpg(group, number)
 
-    def finish(self, stopped_as: str = "") -> None:
+    def finish(self, verdict: tuple[str, str] | None = None) -> None:
         """This never waits, because a process that is stuck in a GPU's driver may never die."""
         self.signal(signal.SIGKILL)
         outcome = self.outcome
@@ -87,9 +87,7 @@ class Job:
         outcome.checks = read_checks(self.checks)
         outcome.output = self.log.read_text("utf-8", errors="replace")
         code = self.process.poll()
-        outcome.status, outcome.reason = (
-            (stopped_as, "") if stopped_as else _verdict(code or 0, outcome)
-        )
+        outcome.status, outcome.reason = verdict or _verdict(code or 0, outcome)
 
 
 def _verdict(code: int, outcome: Outcome) -> tuple[str, str]:
@@ -128,10 +126,10 @@ def run(
                     jobs.remove(job)
                     changed()
         except BaseException:
-            _stop(jobs, "interrupted")
+            _stop(jobs, "interrupted", "The report was stopped.")
             raise
         else:
-            _stop(jobs, "timed out")
+            _stop(jobs, "timed out", "It hung, or needs more --minutes.")
         finally:
             changed()
     return list(outcomes.values())
@@ -150,9 +148,9 @@ def _start(stages: Sequence[Stage], outcomes: dict[str, Outcome], scratch: Path)
             outcome.status, outcome.reason = "failed", str(error)
 
 
-def _stop(jobs: Sequence[Job], status: str) -> None:
+def _stop(jobs: Sequence[Job], status: str, reason: str) -> None:
     for job in jobs:
         job.signal(signal.SIGABRT)  # Python's fault handler then prints where each thread is.
     time.sleep(_STOP_SECONDS if jobs else 0)
     for job in jobs:
-        job.finish(stopped_as=status)
+        job.finish((status, reason))

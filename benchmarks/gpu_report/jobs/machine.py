@@ -36,10 +36,7 @@ def main(device: str) -> None:
     with attempt(f"torch on {device}"):
         import torch  # The rows above are wanted even if this fails.
 
-        cudnn = torch.backends.cudnn.version()  # type: ignore[no-untyped-call]
-        record_row(
-            _HEADER, "torch", f"{torch.__version__}, CUDA {torch.version.cuda}, cuDNN {cudnn}"
-        )
+        record_row(_HEADER, "torch", f"{torch.__version__}, for CUDA {torch.version.cuda}")
         if device == "cuda":
             if not torch.cuda.is_available():
                 raise RuntimeError(f"torch {torch.__version__} sees no GPU")

@@ -23,13 +23,14 @@ FILES = {
     "span": ("questions_train.jsonl", "questions_val.jsonl"),
     "seq2seq": ("titles_train.tsv", "titles_val.tsv"),
 }
-# The steps, and the fraction of the first third's loss that the last third's must stay below.
-_GOALS = {"cuda": (90, 0.9), "cpu": (6, 1.0)}
+# The steps, how many of them are averaged at each end, and the fraction of the early loss that the
+# late loss must be below. Pretraining learns the least, and reaches about 0.85 in 90 steps.
+_GOALS = {"cuda": (90, 6, 0.95), "cpu": (6, 2, 1.0)}
 
 
 def train(task: str, device: str, run: Path) -> None:
     train_file, val_file = FILES[task]
-    steps, fraction = _GOALS[device]
+    steps, averaged, fraction = _GOALS[device]
     options = {
         "model.lr": 1e-3,
         "data.train": SAMPLES / train_file,
@@ -48,7 +49,7 @@ def train(task: str, device: str, run: Path) -> None:
     lit_bert(["fit", *(word for config in configs for word in ("-c", config)), *typed])
 
     losses = list(Curves.read(run).series["train/loss"].values())  # These are the finite ones.
-    first, last = statistics.mean(losses[: steps // 3]), statistics.mean(losses[-steps // 3 :])
+    first, last = statistics.mean(losses[:averaged]), statistics.mean(losses[-averaged:])
     if len(losses) != steps or last >= fraction * first:
         raise RuntimeError(f"the loss must be finite and fall over {steps} steps, but is {losses}")
     validation = json.loads((run / "metrics.json").read_text("utf-8"))["val/loss"]
