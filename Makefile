@@ -78,7 +78,7 @@ test-real: setup
 	$(BIN)/pytest -m real -rP $(ARGS)
 
 test-install: setup
-	$(BIN)/pytest -m install tests/install $(ARGS)
+	$(BIN)/pytest -m install tests/install tests/gpu_report $(ARGS)
 
 lint: setup
 	$(BIN)/ruff check .
