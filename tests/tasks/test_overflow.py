@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import torch.nn.functional as F
 
 from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
@@ -12,9 +13,13 @@ from tests.helpers import pack
 ARCHITECTURE = Architecture(layers=2, hidden_size=16, heads=2, ffn_size=32)
 
 
+@pytest.mark.parametrize("norms_give_fp32", [False, True])
 @pytest.mark.parametrize("layers", [[-1], [1], "mix"])
-def test_an_overflow_is_refused_whichever_layers_are_read(monkeypatch, layers):
+def test_an_overflow_is_refused_whichever_layers_are_read(monkeypatch, layers, norms_give_fp32):
     monkeypatch.setenv("LIT_BERT_BACKEND", "reference")
+    if norms_give_fp32:  # As under CUDA's autocast, on a GPU without our kernels.
+        layer_norm = F.layer_norm
+        monkeypatch.setattr(F, "layer_norm", lambda *inputs: layer_norm(*inputs).float())
     encoder, features = Transformer(ARCHITECTURE, 9).eval(), Features(ARCHITECTURE, layers)
     ids = torch.arange(8).view(2, 4)
     rows = pack({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
