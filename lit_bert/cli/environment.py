@@ -58,7 +58,8 @@ def is_typed(name: str, typed: list[str]) -> bool:
 def launched_layout(options: dict[str, Any], typed: list[str]) -> dict[str, Any]:
     """Return Trainer options that fit this job. Saved options may come from another job's size."""
     if not (found := _nodes_and_ranks()):
-        wants_ranks = options["strategy"] != "auto" or str(options["devices"]) not in ("auto", "1")
+        asks_for_one = ("1",) if is_typed("devices", typed) else ("1", "auto")
+        wants_ranks = options["strategy"] != "auto" or str(options["devices"]) not in asks_for_one
         if os.environ.get("SLURM_NTASKS") != "1" or not wants_ranks or options["plugins"]:
             return {}
         from lightning.fabric.plugins.environments.lightning import LightningEnvironment

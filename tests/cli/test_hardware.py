@@ -89,6 +89,13 @@ def test_what_asks_for_more(trainer_of, monkeypatch, messages, options, environm
     assert ("of 8 GPUs" in messages.text) == (devices == 1)
 
 
+@pytest.mark.parametrize("devices", ["auto", "-1", "8"])
+def test_a_slurm_job_of_one_task_starts_its_own_ranks(trainer_of, monkeypatch, devices):
+    for name, value in SLURM.items():
+        monkeypatch.setenv(name, str(value))
+    assert trainer_of("fit", *NEW_RUN, f"--trainer.devices={devices}").world_size == 8
+
+
 def test_mpi_asks_for_more(trainer_of, monkeypatch):
     answers = iter([True])  # Lightning asks next, and would then need a real MPI.
     monkeypatch.setattr(MPIEnvironment, "detect", lambda: next(answers, False))
