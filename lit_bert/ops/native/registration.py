@@ -5,6 +5,7 @@ On a GPU the dispatcher takes longer than many kernels do. Compilers and tracers
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import Any
 
 import torch
@@ -29,7 +30,9 @@ class Op:
 
         self.run = self.with_autograd = function
         name = f"lit_bert::{function.__name__}"
-        self.registered = torch.library.custom_op(name, on_its_device, mutates_args=())
+        # The host reads the seed, so a CUDA graph would replay one dropout mask for ever.
+        tags = [torch.Tag.cudagraph_unsafe] if "seed" in signature(function).parameters else []
+        self.registered = torch.library.custom_op(name, on_its_device, mutates_args=(), tags=tags)
         self.register_fake = self.registered.register_fake
 
     def register_autograd(
