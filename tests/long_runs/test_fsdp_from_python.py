@@ -25,7 +25,9 @@ def fit(folder, task=None, strategy=None, reading=None, **options):
     task = task or Classify(architecture=ARCHITECTURE)
     settings = {"devices": 2, "max_epochs": 1, "num_sanity_val_steps": 0, **options}
     fitter = trainer(folder, strategy=strategy or lit_bert.FSDP2Strategy(), **settings)
-    fitter.fit(task, ClassifyData(train=TRAIN, val=VAL, test=VAL, batch_size=16, **(reading or {})))
+    fitter.fit(
+        task, ClassifyData(train=TRAIN, val=VAL, test=VAL, **(reading or {"batch_size": 16}))
+    )
     return task
 
 
@@ -87,10 +89,11 @@ def check_all_ranks_skip_a_step_that_overflows_in_one_shard(folder):
 
 def check_ranks_with_different_numbers_of_windows(folder):
     """Under DDP the ranks would each cut their windows into their own number of passes."""
-    reading = {"long_texts": "windows", "max_length": 8}
+    reading = {"long_texts": "windows", "max_length": 8, "batch_size": 1}
+    options = {"reading": reading, "limit_train_batches": 3, "limit_val_batches": 2}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lit_bert.training.windows._FEWEST_TOKENS", 1)
-        assert_same_as_ddp(folder, partial(Classify, dropout=0), lambda: {"reading": reading})
+        assert_same_as_ddp(folder, partial(Classify, dropout=0), lambda: options)
 
 
 class Unfreeze(BaseFinetuning):
