@@ -1,7 +1,8 @@
 """Runs a model on all windows of a batch in bounded memory, and pools each example's windows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 
 import torch
 from torch import Tensor
@@ -13,10 +14,11 @@ from lit_bert.training.distributed import in_sharded_step
 _FEWEST_TOKENS = 4096  # In a part. Smaller ones would be slow.
 
 
-def in_parts(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
+def in_parts(compute: Callable[[Batch], Tensor], batch: Batch, by_token: bool = False) -> Tensor:
     """`compute(batch)`, in the memory that one row for each example would take.
 
-    In training, only the last part keeps its activations. The backward pass recomputes the others.
+    Its result has an entry for each row, or for each token. In training, only the last part keeps
+    its activations. The backward pass recomputes the others.
     """
     if not batch.has_windows or in_sharded_step.get():  # FSDP's ranks must make as many passes.
         return compute(batch)
@@ -24,7 +26,18 @@ def in_parts(compute: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
     rows = batch.packed.parts(most_tokens, batch.host_bounds.tolist())
     *parts, last = (batch_of(each, batch.target_positions[:0]) for each in rows)
     run = partial(_recomputed, compute) if torch.is_grad_enabled() else compute
-    return torch.cat([*map(run, parts), compute(last)])
+    outputs = chain(map(run, parts), map(compute, [last]))
+    return _concatenated(outputs, sum(batch.token_counts if by_token else batch.row_counts))
+
+
+def _concatenated(parts: Iterator[Tensor], length: int) -> Tensor:
+    """A list for `torch.cat` would lie scattered over the heap, and keep gigabytes from reuse."""
+    first, end = next(parts), 0
+    whole = first.new_empty(length, *first.shape[1:])
+    for part in chain([first], parts):
+        whole[end : end + len(part)] = part
+        end += len(part)
+    return whole
 
 
 def _recomputed(compute: Callable[[Batch], Tensor], part: Batch) -> Tensor:

@@ -77,7 +77,7 @@ class Embed(Task[LabelledText]):
 
     def forward(self, batch: Batch) -> Tensor:
         if self.pooling == "tokens":
-            return in_parts(self.token_vectors, batch)
+            return in_parts(self.token_vectors, batch, by_token=True)
         vectors = in_parts(partial(self.row_vectors, pooling=self.pooling), batch)
         return pool_by_example(self._pool_windows, vectors, batch)
 
