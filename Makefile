@@ -72,7 +72,7 @@ test-cuda: setup build/cutlass
 
 test-gpu: setup
 	$(BIN)/pytest tests/ops --gpu cuda --ignore tests/ops/test_registration.py $(ARGS)
-	$(BIN)/pytest tests/tasks/test_gpu.py $(ARGS)
+	$(BIN)/pytest tests/tasks/test_gpu.py tests/tasks/test_gpu_sharding.py $(ARGS)
 
 test-real: setup
 	$(BIN)/pytest -m real -rP $(ARGS)

@@ -64,8 +64,10 @@ class FSDP2Strategy(DDPStrategy):
     # Training
 
     def configure_ddp(self) -> None:
-        if self.world_size == 1:
-            return
+        if self.world_size > 1:
+            self.shard_task()
+
+    def shard_task(self) -> None:
         task = self.trainer.lightning_module
         _check_can_shard(task)
         for callback in self.trainer.callbacks:
