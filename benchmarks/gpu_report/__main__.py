@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.gpu_report import ROOT, markdown
-from benchmarks.gpu_report.runner import Outcome, run
+from benchmarks.gpu_report.runner import Outcome, has_passed, run
 from benchmarks.gpu_report.stages import Plan, copy_checkout, only
 
 _STAGES_SHARE = 0.97  # The rest of the time is for starting, and for removing the scratch folder.
@@ -83,7 +83,7 @@ def main() -> None:
         rounds = only(options.only, plan.rounds()) if options.only else plan.rounds()
         outcomes = run(rounds, seconds, plan.scratch, Display(title, options.output))
     print(f"\n{markdown.summary(outcomes)}\n\nThe report is in {options.output}")
-    sys.exit(0 if all(outcome.passed for outcome in outcomes) else 1)
+    sys.exit(0 if has_passed(outcomes) else 1)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from benchmarks.gpu_report.checks import Check
-from benchmarks.gpu_report.runner import Outcome
+from benchmarks.gpu_report.runner import Outcome, has_passed
 
 # One bad kernel can fail every later test, so each kind of failure is shown once.
 _KINDS, _NAMES = 30, 50
@@ -19,7 +19,7 @@ def report(title: str, outcomes: Sequence[Outcome]) -> str:
 
 def summary(outcomes: Sequence[Outcome]) -> str:
     passed = sum(each.passed for each in outcomes)
-    verdict = "Passed" if passed == len(outcomes) else "Not passed"
+    verdict = "Passed" if has_passed(outcomes) else "Not passed"
     return "\n".join(
         [
             f"**{verdict}:** {passed} of {len(outcomes)} stages passed.\n",

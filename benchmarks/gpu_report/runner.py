@@ -22,7 +22,7 @@ class Stage:
     folder: Path
     environment: Mapping[str, str] = field(default_factory=dict)
     needs: Sequence[str] = ()  # Earlier stages that must have passed.
-    obstacle: str = ""  # Why this machine cannot run it.
+    absent_tool: str = ""  # An optional program that it needs, and that this machine lacks.
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Round:
 
     share: float
     stages: Sequence[Stage]
+    overtime: float = 0  # What it may take from the later rounds, in the unit of `share`.
 
 
 @dataclass
@@ -45,6 +46,14 @@ class Outcome:
     @property
     def passed(self) -> bool:
         return self.status == "passed"
+
+
+def has_passed(outcomes: Sequence[Outcome]) -> bool:
+    """An optional tool may be absent, unless nothing but the stages' preparations is then left."""
+    needed = {name for each in outcomes for name in each.stage.needs}
+    possible = [each for each in outcomes if not each.stage.absent_tool]
+    has_result = any(each.stage.name not in needed for each in possible)
+    return has_result and all(each.passed for each in possible)
 
 
 class Job:
@@ -108,13 +117,17 @@ def run(
 ) -> list[Outcome]:
     """Run the stages within `seconds`, and call `show` whenever the state of one changes."""
     outcomes = {stage.name: Outcome(stage) for each in rounds for stage in each.stages}
-    deadline, total = time.monotonic(), sum(each.share for each in rounds)
+    end = time.monotonic() + seconds
+    unit = seconds / sum(each.share for each in rounds)
 
     def changed() -> None:
         show(list(outcomes.values()))
 
-    for each in rounds:
-        deadline += seconds * each.share / total
+    for number, each in enumerate(rounds):
+        later = sum(x.share for x in rounds[number + 1 :])
+        # After overtime, all later rounds become shorter in proportion.
+        unit = min(unit, (end - time.monotonic()) / (each.share + later))
+        deadline = end - unit * max(later - each.overtime, later / 2)
         jobs: list[Job] = []
         try:
             jobs += _start(each.stages, outcomes, scratch)
@@ -139,7 +152,8 @@ def _start(stages: Sequence[Stage], outcomes: dict[str, Outcome], scratch: Path)
     for stage in stages:
         outcome = outcomes[stage.name]
         unmet = [f"{name} did not pass." for name in stage.needs if not outcomes[name].passed]
-        if reason := stage.obstacle or " ".join(unmet):
+        absent = stage.absent_tool and f"{stage.absent_tool} is not installed."
+        if reason := absent or " ".join(unmet):
             outcome.status, outcome.reason = "skipped", reason
             continue
         try:

@@ -14,6 +14,7 @@ from benchmarks.gpu_report.runner import Round, Stage
 _FOLDERS = ("benchmarks", "configs", "csrc", "lit_bert", "samples", "templates", "tests")
 _FILES = ("CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml", "setup.py")
 
+_MODEL_TESTS = ("tests/tasks/test_gpu.py", "tests/tasks/test_gpu_sharding.py")
 _FALLBACK_TESTS = "tests/ops/test_stock_attention.py"
 # Between them, these tests launch every kernel.
 _SANITIZED = (
@@ -67,7 +68,7 @@ class Plan:
         ]
         # Each timing has the machine to itself.
         return [
-            Round(115, preparations),
+            Round(115, preparations, overtime=115),  # Most stages are lost without the build.
             Round(125, [_with(stage, OMP_NUM_THREADS="1") for stage in checks]),
             Round(30, [self._job("op-times", "op_times")]),
             Round(85, [self._job("step-times", "step_times")]),
@@ -122,9 +123,9 @@ class Plan:
         return self._pytest("fallback-op-tests", [_FALLBACK_TESTS, "-k", chosen], kernels=False)
 
     def _model_tests(self) -> Stage:
-        tests = ["tests/tasks/test_gpu.py", f"--accelerator={self.device}"]
+        tests = [*_MODEL_TESTS, f"--accelerator={self.device}"]
         if self.device == "cpu":
-            return self._pytest("model-tests", [*tests, "-k", "gradients and classify"])
+            return self._pytest("model-tests", [*tests, "-k", "gradients and classify or sharded"])
         return self._pytest("model-tests", tests, workers=min(4, _cores() // 4))
 
     def _sanitizer(self, tool: str) -> Stage:
@@ -133,7 +134,7 @@ class Plan:
             chosen = ["-k", "portable and fp32 and not attention"]
         stage = self._pytest(tool, [*_SANITIZED, *chosen])
         if not (program := shutil.which("compute-sanitizer", path=stage.environment["PATH"])):
-            return replace(stage, obstacle="compute-sanitizer is not installed.")
+            return replace(stage, absent_tool="compute-sanitizer")
         options = ["--tool", tool, "--error-exitcode", "99", "--print-limit", "20"]
         # PyTorch's own kernels and calls raise false alarms, and are slow to check.
         options += ["--kernel-name", "kns=lit_bert"]

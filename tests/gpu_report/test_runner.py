@@ -42,7 +42,7 @@ def test_each_way_to_fail_is_reported_and_stops_no_other_stage(stage, tmp_path):
         stage("partly", "with attempt('division'): 1 / 0\nfine()"),
         stage("empty", "pass"),
         stage("noisy", "print(*range(9000), sep='\\n'); os.write(1, b'\\xff'); sys.exit(1)"),
-        stage("hindered", obstacle="There is no tool."),
+        stage("hindered", absent_tool="a-tool"),
         Stage("absent", [str(tmp_path / "no-program")], tmp_path),
     ]
     second = [stage("dependent", needs=["crash"]), stage("good")]
@@ -63,7 +63,7 @@ def test_each_way_to_fail_is_reported_and_stops_no_other_stage(stage, tmp_path):
         "No module named 'no_such_package' |",
         "| 1 failed, 1 passed | ZeroDivisionError: division by zero |",
         "It checked nothing.",
-        "There is no tool.",
+        "a-tool is not installed.",
         "crash did not pass.",
         "lines are left out]\n8651\n",
         "| Header |\n| a row |",
@@ -71,6 +71,23 @@ def test_each_way_to_fail_is_reported_and_stops_no_other_stage(stage, tmp_path):
         assert said in reports[-1]
     assert any("**crashed**" in x and "| good | **not run** |" in x for x in reports)
     assert not any("**Passed" in report for report in reports)
+
+
+def test_an_absent_optional_tool_fails_only_a_report_that_has_nothing_else(stage, tmp_path):
+    first = Round(1, [stage("build")])
+    optional, other = stage("sanitizer", needs=["build"], absent_tool="a-tool"), stage("tests")
+    _, reports = run_and_report([first, Round(1, [optional, other])], tmp_path)
+    assert "**Passed:** 2 of 3 stages passed." in reports[-1]
+    assert "| sanitizer | **skipped** | 0 |  | a-tool is not installed. |" in reports[-1]
+    _, reports = run_and_report([first, Round(1, [optional])], tmp_path)
+    assert "**Not passed:** 1 of 2 stages passed." in reports[-1]
+
+
+def test_a_slow_build_may_outlast_its_share(stage, tmp_path):
+    build = Round(0.01, [stage("build", "time.sleep(0.5); fine()")], overtime=100)
+    rounds = [build, Round(100, [stage("tests", needs=["build"])]), Round(500, [stage("times")])]
+    outcomes, _ = run_and_report(rounds, tmp_path)
+    assert [each.status for each in outcomes.values()] == ["passed"] * 3
 
 
 # Its child has a process group of its own, outlasts the first signal, and holds a lock.
