@@ -6,6 +6,16 @@ from lit_bert.ops.functional import (
     bias_activation,
     masked_softmax,
     mlm_loss,
+    rotary_table,
+    rotate,
 )
 
-__all__ = ["add_layer_norm", "attention", "bias_activation", "masked_softmax", "mlm_loss"]
+__all__ = [
+    "add_layer_norm",
+    "attention",
+    "bias_activation",
+    "masked_softmax",
+    "mlm_loss",
+    "rotary_table",
+    "rotate",
+]

@@ -41,6 +41,15 @@ def check_rate(name: str, rate: float) -> None:
         raise ValueError(f"{name} must be at least 0 and below 1, not {rate}")
 
 
+def check_window(window: int | None) -> None:
+    if window is None:
+        return
+    if isinstance(window, bool) or not isinstance(window, int):
+        raise TypeError(f"window must be an integer or None, not {type(window).__name__}")
+    if not 0 <= window < 2**30:
+        raise ValueError(f"window must be at least 0 and below 2^30, not {window}")
+
+
 def check_mask(mask: Tensor, scores: Tensor) -> None:
     check_tensor("mask", mask, dtype=torch.bool, beside=scores)
     sizes = zip(reversed(mask.shape), reversed(scores.shape), strict=False)

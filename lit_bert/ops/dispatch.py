@@ -6,7 +6,7 @@ GPU, a step waits for this Python code more than for the kernels, so it does as 
 
 from torch import Tensor
 
-from lit_bert.ops import native, stock
+from lit_bert.ops import native, reference, stock
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.linear import autocast
 from lit_bert.ops.reference import draw_seeds
@@ -22,12 +22,15 @@ def attention(
     relative: Tensor | None,
     plans: stock.Plans | None = None,
     seed: Tensor | None = None,
+    window: int | None = None,
 ) -> Tensor:
     """Layers that pass the same batch and the same `plans` share the indices that are built."""
     qkv = autocast(qkv)
     relative = None if relative is None else relative.to(qkv.dtype)
     seed = draw_seeds() if dropout and seed is None else seed
     options = (prefix, queries, relative, dropout, seed)
+    if window is not None:
+        return reference.attention(qkv, cu_seqlens, max_len, *options, window)
     if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
     if (backend := fallback(qkv)) is stock:
@@ -35,12 +38,16 @@ def attention(
     return backend.attention(qkv, cu_seqlens, max_len, *options)  # type: ignore[no-any-return]
 
 
+def rotate(qkv: Tensor, table: Tensor, adjacent: bool = False, values: bool = False) -> Tensor:
+    return reference.rotate(autocast(qkv), table, adjacent, values)
+
+
 def add_layer_norm(
     x: Tensor,
     bias: Tensor | None,
     residual: Tensor | None,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     eps: float,
     dropout: float,
     seed: Tensor | None = None,
@@ -53,15 +60,19 @@ def add_layer_norm(
     x = autocast(x)
     if residual is not None and residual.dtype != x.dtype:
         residual = autocast(residual)
+    beta = gamma.new_zeros(gamma.shape) if beta is None else beta
     backend = native if use_kernels(x, "add_layer_norm") else fallback(x)
     seed = draw_seeds() if dropout and seed is None else seed
     return backend.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout, seed)[:2]  # type: ignore[no-any-return]
 
 
-def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
+def bias_activation(x: Tensor, bias: Tensor | None, activation: str, gated: bool = False) -> Tensor:
     if x.dim() != 2:
-        return bias_activation(as_rows(x), bias, activation).view(x.shape)
+        out = bias_activation(as_rows(x), bias, activation, gated)
+        return out.view(*x.shape[:-1], out.shape[1])
     x = autocast(x)
+    if gated or bias is None or activation == "silu":
+        return reference.bias_activation(x, bias, activation, gated)
     backend = native if use_kernels(x, "bias_activation") else fallback(x)
     return backend.bias_activation(x, bias, activation)  # type: ignore[no-any-return]
 

@@ -11,7 +11,7 @@ from lit_bert.ops.checks import check_tensor
 from lit_bert.ops.linear import autocast
 from lit_bert.packed import IGNORE
 
-Activation = Literal["gelu", "gelu_tanh", "relu"]
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu"]
 
 
 def attention(
@@ -23,6 +23,7 @@ def attention(
     *,
     queries: Tensor | None = None,
     relative: Tensor | None = None,
+    window: int | None = None,
 ) -> Tensor:
     """Self-attention within each sequence of a packed batch, which has no padding.
 
@@ -37,6 +38,7 @@ def attention(
         queries: Increasing int64 token indices. If given, only their outputs are computed.
         relative: A fixed table `[2 * reach + 1, dim]`. Its row `clamp(j - i, -reach, reach) +
             reach` is added to key `j` and to value `j` for query `i`, as in NEZHA.
+        window: If given, `abs(j - i) <= window` must hold too. ModernBERT's local layers have 64.
 
     Returns:
         `[tokens, heads, dim]`, or `[queries, heads, dim]`.
@@ -46,8 +48,47 @@ def attention(
         raise ValueError("qkv must have a head size of at least 1")
     checks.check_relative(relative, qkv)
     checks.check_rate("dropout", dropout)
+    checks.check_window(window)
     checks.check_rows(qkv, cu_seqlens, max_len, prefix, queries)
-    return dispatch.attention(qkv, cu_seqlens, max_len, prefix, dropout, queries, relative)
+    return dispatch.attention(
+        qkv, cu_seqlens, max_len, prefix, dropout, queries, relative, window=window
+    )
+
+
+def rotary_table(positions: Tensor, dim: int, base: float, stretch: float = 1.0) -> Tensor:
+    """The table for `rotate`, in which pair `k` turns by `position * base^(-2k / dim) / stretch`.
+
+    The angles are rounded to fp32 in transformers' order. At position 8,191 any other order, or
+    more precision, moves an angle by up to 5e-4.
+    """
+    check_tensor("positions", positions, ("tokens",), torch.int64)
+    if dim < 2 or dim % 2:
+        raise ValueError(f"dim must be even and positive, not {dim}")
+    for name, number in (("base", base), ("stretch", stretch)):
+        if not number > 0:
+            raise ValueError(f"{name} must be positive, not {number}")
+    exponents = torch.arange(0, dim, 2, dtype=torch.float32, device=positions.device) / dim
+    angles = positions[:, None].float() * (1 / base**exponents / stretch)
+    return torch.stack([angles.cos(), angles.sin()], 1)
+
+
+def rotate(qkv: Tensor, table: Tensor, *, adjacent: bool = False, values: bool = False) -> Tensor:
+    """Rotary positions: turn each pair of columns of the queries and the keys by its angle.
+
+    Args:
+        qkv: `[tokens, 3, heads, dim]`.
+        table: fp32 `[tokens, 2, dim / 2]`: each token's cosines and sines, from `rotary_table`.
+        adjacent: Pair the columns `2k` and `2k + 1`, as RoFormer does, not `k` and `k + dim / 2`.
+        values: Turn the values too.
+    """
+    check_tensor("qkv", qkv, ("tokens", 3, "heads", "dim"))
+    tokens, _, _, dim = qkv.shape
+    if dim == 0 or dim % 2:
+        raise ValueError(f"qkv must have an even head size of at least 2, not {dim}")
+    check_tensor("table", table, (tokens, 2, dim // 2), torch.float32, qkv)
+    if table.requires_grad:
+        raise ValueError("table is fixed, and must not require a gradient")
+    return dispatch.rotate(qkv, table, adjacent, values)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float = 1.0) -> Tensor:
@@ -138,7 +179,7 @@ def add_layer_norm(
     bias: Tensor | None,
     residual: Tensor | None,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     eps: float = 1e-12,
     dropout: float = 0.0,
 ) -> Tensor:
@@ -146,21 +187,28 @@ def add_layer_norm(
     _check_last_dim("x", x)
     check_tensor("residual", residual, tuple(x.shape), beside=x, optional=True)
     for name, parameter in (("bias", bias), ("gamma", gamma), ("beta", beta)):
-        check_tensor(name, parameter, (x.shape[-1],), beside=x, optional=name == "bias")
+        check_tensor(name, parameter, (x.shape[-1],), beside=x, optional=name != "gamma")
     checks.check_rate("dropout", dropout)
     if residual is not None and residual.dtype != x.dtype:
         check_tensor("residual", autocast(residual), dtype=autocast(x).dtype)
     return dispatch.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout)[0]
 
 
-def bias_activation(x: Tensor, bias: Tensor, activation: Activation = "gelu") -> Tensor:
-    """`activation(x + bias)`, where `gelu` is the exact, erf form."""
+def bias_activation(
+    x: Tensor, bias: Tensor | None, activation: Activation = "gelu", *, gated: bool = False
+) -> Tensor:
+    """`activation(x + bias)`, where `gelu` is the exact, erf form.
+
+    If `gated`, the result is half as wide: the activation of the first half, times the second half.
+    """
     _check_last_dim("x", x)
-    check_tensor("bias", bias, (x.shape[-1],), beside=x)
+    check_tensor("bias", bias, (x.shape[-1],), beside=x, optional=True)
+    if gated and x.shape[-1] % 2:
+        raise ValueError(f"x must have an even last dimension to be gated, not {x.shape[-1]}")
     if activation not in reference.ACTIVATIONS:
         known = ", ".join(reference.ACTIVATIONS)
         raise ValueError(f"activation must be one of {known}, not {activation!r}")
-    return dispatch.bias_activation(x, bias, activation)
+    return dispatch.bias_activation(x, bias, activation, gated)
 
 
 def _check_last_dim(name: str, x: Tensor) -> None:

@@ -8,12 +8,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_bert.ops.mask import is_visible
 from lit_bert.packed import IGNORE
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
     "relu": F.relu,
+    "silu": F.silu,
 }
 
 
@@ -26,6 +28,7 @@ def attention(
     relative: Tensor | None,
     dropout: float,
     seed: Tensor | None,
+    window: int | None = None,
 ) -> Tensor:
     tokens, _, heads, dim = qkv.shape
     starts, lengths = cu_seqlens[:-1].long(), cu_seqlens.diff().long()
@@ -33,8 +36,8 @@ def attention(
     padded = (starts[:, None] + positions).clamp(max=tokens - 1)  # [rows, max_len]
     q, k, v = qkv[padded].permute(2, 0, 3, 1, 4)  # Each [rows, heads, max_len, dim].
 
-    limits = torch.maximum((lengths if prefix is None else prefix)[:, None], positions + 1)
-    visible = positions < limits[:, None, :, None]  # [rows, 1, queries, keys]
+    prefix = (lengths if prefix is None else prefix)[:, None, None, None]
+    visible = is_visible(positions[:, None], positions, prefix, window)  # [rows, 1, queries, keys]
     scores = q @ k.mT
     if relative is not None:
         reach = len(relative) // 2
@@ -54,6 +57,16 @@ def attention(
     wanted = torch.arange(tokens, device=qkv.device) if queries is None else queries
     rows = torch.searchsorted(starts, wanted.contiguous(), right=True) - 1
     return out[rows, :, wanted - starts[rows]]
+
+
+def rotate(qkv: Tensor, table: Tensor, adjacent: bool, values: bool) -> Tensor:
+    turned = 3 if values else 2
+    x = qkv[:, :turned].to(torch.promote_types(qkv.dtype, torch.float32))
+    cos, sin = table[:, None, None].unbind(3)  # Each [tokens, 1, 1, dim / 2].
+    a, b = (x[..., 0::2], x[..., 1::2]) if adjacent else x.chunk(2, -1)
+    pairs = torch.stack([a * cos - b * sin, b * cos + a * sin], -1 if adjacent else -2)
+    out = pairs.flatten(-2).to(qkv.dtype)
+    return out if values else torch.cat([out, qkv[:, turned:]], 1)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -86,7 +99,7 @@ def add_layer_norm(
     bias: Tensor | None,
     residual: Tensor | None,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     eps: float,
     dropout: float,
     seed: Tensor | None,
@@ -97,11 +110,17 @@ def add_layer_norm(
     x = drop(x, dropout, seed, torch.arange(len(x), device=x.device))
     if residual is not None:
         x = x + residual
-    return F.layer_norm(x, gamma.shape, gamma.to(x.dtype), beta.to(x.dtype), eps), x
+    beta = None if beta is None else beta.to(x.dtype)
+    return F.layer_norm(x, gamma.shape, gamma.to(x.dtype), beta, eps), x
 
 
-def bias_activation(x: Tensor, bias: Tensor, activation: str) -> Tensor:
-    return ACTIVATIONS[activation](x + bias.to(x.dtype))
+def bias_activation(x: Tensor, bias: Tensor | None, activation: str, gated: bool = False) -> Tensor:
+    if bias is not None:
+        x = x + bias.to(x.dtype)
+    if not gated:
+        return ACTIVATIONS[activation](x)
+    first, second = x.chunk(2, -1)
+    return ACTIVATIONS[activation](first) * second
 
 
 _WORD = 0xFFFFFFFF

@@ -108,7 +108,7 @@ def add_layer_norm(
     bias: Tensor | None,
     residual: Tensor | None,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     eps: float,
     dropout: float,
     seed: Tensor,
