@@ -13,7 +13,7 @@ from torch.nn.attention.varlen import varlen_attn
 from benchmarks.table import NAMES, Speedup
 from benchmarks.timing import take_turns
 from lit_bert import ops
-from lit_bert.model.transformer import relative_table
+from lit_bert.model.attention import relative_table
 from lit_bert.ops.backend import has_bf16
 
 HEADS, DIM, VOCABULARY = 12, 64, 21128

@@ -28,6 +28,8 @@ MASKED_VARIANTS = (
     "albert",
     "ernie",
     "nezha",
+    "roformer",
+    "modern",
     "unilm",
     "mass",
 )

@@ -1,11 +1,13 @@
 """Converts between config.json and `Architecture`."""
 
+import re
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from typing import Any
 
 from lit_bert.errors import UserError
-from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, NEZHA, OWN, Family
+from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, GTE, NEZHA, OWN, Family
+from lit_bert.hub.families.family import UnsupportedSetting
 from lit_bert.model.architecture import HEAD_DROPOUTS, Architecture
 
 # The config keys that no family may set, and what each one stands for.
@@ -15,6 +17,7 @@ _UNSUPPORTED = {
     "quantization_config": "quantized weights",
     "transformers_weights": "other names for the weight file",
 }
+_ACTIVATION_FIELDS = ("activation", "transform_activation")
 
 
 def find_family(config: dict[str, Any], weight_names: Collection[str], source: str) -> Family:
@@ -26,6 +29,8 @@ def find_family(config: dict[str, Any], weight_names: Collection[str], source: s
         return NEZHA
     if model_type is None:  # The original releases have no model_type in their configs.
         return ALBERT if "num_hidden_groups" in config else BERT
+    if model_type == "new":  # GTE's name before transformers had it.
+        return GTE
     return family_named(model_type, f"{source} has model_type")
 
 
@@ -51,18 +56,31 @@ def choose_family(architecture: Architecture) -> Family:
 
 def _essentials(architecture: Architecture) -> Architecture:
     """Reset the settings that do not affect a trained model's outputs."""
-    without_dropout = architecture.with_dropout(0)
-    return replace(without_dropout, init_std=1, model_type="", layer_groups=architecture.blocks)
+    has_window = any(map(architecture.is_local, range(architecture.layers)))
+    return replace(
+        architecture.with_dropout(0),
+        dropout_places="bert",
+        init_std=1,
+        model_type="",
+        layer_groups=architecture.blocks,
+        window=architecture.window if has_window else None,
+        global_every=architecture.global_every if has_window else 1,
+        local_rotary_base=architecture.local_base if has_window else None,
+        transform_activation=architecture.transform_activation or architecture.activation,
+        classifier_pooling="cls",  # A trained classifier stores its own.
+    )
 
 
 def read_architecture(config: dict[str, Any], family: Family, source: str) -> Architecture:
-    _refuse_unsupported(config, family, source)
-    keys = (*family.keys.items(), *family.aliases.items())
+    keys = (*family.older_keys.items(), *family.keys.items(), *family.aliases.items())
     found = {ours: config[key] for ours, key in keys if config.get(key) is not None}
-    if "activation" in found:
-        found["activation"] = _read_activation(found["activation"], family, source)
     try:
+        _refuse_unsupported(config, family, source)
+        for name in found.keys() & _ACTIVATION_FIELDS:
+            found[name] = _read_activation(family.keys[name], found[name], family)
         return _complete(found, config, family)
+    except UnsupportedSetting as setting:
+        raise UserError(f"{source} has {setting}") from None
     except TypeError:
         raise UserError(f"{source} has a size or rate in its config that is not a number") from None
 
@@ -70,10 +88,16 @@ def read_architecture(config: dict[str, Any], family: Family, source: str) -> Ar
 def _refuse_unsupported(config: dict[str, Any], family: Family, source: str) -> None:
     for key, supported in family.assumed.items():
         if config.get(key, supported) != supported:
-            raise UserError(f"{source} has {key} {config[key]!r}; supported: {supported!r}")
+            raise UnsupportedSetting(key, config[key], repr(supported))
     for key, feature in _UNSUPPORTED.items():
-        if config.get(key):
+        if config.get(key) and not (key == "auto_map" and _is_original_code(config[key], family)):
             raise UserError(f"{source} has {key} in its config; {feature} are not supported")
+
+
+def _is_original_code(auto_map: object, family: Family) -> bool:
+    if not (family.original_code and isinstance(auto_map, dict)):
+        return False
+    return all(re.fullmatch(family.original_code, str(name)) for name in auto_map.values())
 
 
 def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> Architecture:
@@ -85,24 +109,25 @@ def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> 
         fields["positions"] -= fields["position_offset"]
         if fields["position_offset"] < 1:
             raise UserError("RoBERTa's pad_token_id must be 0 or more, as positions start after it")
-    if family is not OWN and "segments" in family.keys and fields["segments"] == 0:
+    if family not in (OWN, GTE) and "segments" in family.keys and fields["segments"] == 0:
         raise UserError(f"a model of type {family.model_type} needs a type_vocab_size of 1 or more")
     if family is not OWN and not config.get("use_task_id"):
         fields["task_types"] = 0
-    return Architecture(**fields)
+    return Architecture(**fields | family.read(config, fields))
 
 
-def _read_activation(name: object, family: Family, source: str) -> str:
+def _read_activation(key: str, name: object, family: Family) -> str:
     for ours, names in family.activations.items():
         if name in names:
             return ours
     known = ", ".join(each for names in family.activations.values() for each in names)
-    raise UserError(f"{source} has {family.keys['activation']} {name!r}; supported: {known}")
+    raise UnsupportedSetting(key, name, known)
 
 
 def write_architecture(architecture: Architecture, family: Family) -> dict[str, Any]:
-    fields = asdict(architecture) | {"layer_groups": architecture.blocks}
-    fields["activation"] = family.activations.get(architecture.activation, ("",))[0]
+    fields: dict[str, Any] = asdict(architecture) | {"layer_groups": architecture.blocks}
+    for name in _ACTIVATION_FIELDS:
+        fields[name] = family.activations.get(fields[name] or architecture.activation, ("",))[0]
     if architecture.embedding_dropout is None:
         fields["embedding_dropout"] = architecture.hidden_dropout
     if _counts_from_padding(family):
@@ -112,7 +137,7 @@ def write_architecture(architecture: Architecture, family: Family) -> dict[str, 
     config = {key: fields[ours] for ours, key in family.keys.items() if ours not in unset}
     if "task_types" in family.keys:
         config["use_task_id"] = architecture.task_types > 0
-    return {"model_type": family.model_type, **config}
+    return {"model_type": family.model_type, **config, **family.write(architecture)}
 
 
 def _counts_from_padding(family: Family) -> bool:

@@ -46,7 +46,9 @@ class ModelFolder:
         weights = read_weights(path)
         family = find_family(config, weights, name)
         architecture = read_architecture(config, family, name)
-        if WeightMap(family, architecture.blocks, False).has_untied_table(weights):
+        names = WeightMap(family, architecture.blocks)
+        names.check_constants(architecture, weights, name)
+        if names.has_untied_table(weights):
             # transformers too believes the weights rather than the config.
             architecture = replace(architecture, tie_word_embeddings=False)
         unnamed = {index: f"LABEL_{index}" for index in range(config.get("num_labels") or 0)}
@@ -67,8 +69,7 @@ class ModelFolder:
     @property
     def use(self) -> str | None:
         """The fine-tuning task that the model's transformers class is for, if any."""
-        uses = (use for use, ending in TASK_CLASSES.items() if self.hub_class.endswith(ending))
-        return next(uses, None)
+        return _use_of(self.hub_class)
 
     @property
     def stated_length(self) -> int:
@@ -77,10 +78,14 @@ class ModelFolder:
 
     @property
     def weight_map(self) -> WeightMap:
-        return WeightMap(self.family, self.architecture.blocks, self.use == "classify")
+        return WeightMap(self.family, self.architecture.blocks, self.use)
 
     def has_weights(self, *names: str) -> bool:
         return all(self.weight_map.has(name, self.weights) for name in names)
+
+
+def _use_of(hub_class: str) -> str | None:
+    return next((use for use, ending in TASK_CLASSES.items() if hub_class.endswith(ending)), None)
 
 
 def write_folder(
@@ -103,14 +108,15 @@ def write_folder(
         "vocab_size": len(weights["encoder.embeddings.tokens"]),
         "lit_bert": {"format_version": FORMAT_VERSION, **notes},
     }
+    config |= {key: config[same] for key, same in family.token_keys.items()}
     config["lit_bert"]["tokenizer"] = describe_tokenizer(tokenizer)
     if problem_type:
         config["problem_type"] = problem_type
     if labels:
         config["id2label"] = dict(enumerate(labels))
         config["label2id"] = {label: index for index, label in enumerate(labels)}
-    is_classifier = hub_class.endswith(TASK_CLASSES["classify"])
-    tensors = WeightMap(family, architecture.blocks, is_classifier).write(weights)
+    tensors = WeightMap(family, architecture.blocks, _use_of(hub_class)).write(weights)
+    tensors |= family.constants(architecture)
     with replacing(path) as draft:
         draft.mkdir()
         write_json(draft / "config.json", config)

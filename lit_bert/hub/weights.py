@@ -12,7 +12,8 @@ from torch import Tensor
 from lit_bert.archives import is_damaged
 from lit_bert.data.io.files import read_json_object
 from lit_bert.errors import DamagedFileError, UserError
-from lit_bert.hub.families import Family, Names
+from lit_bert.hub.families.family import Family, Names
+from lit_bert.model.architecture import Architecture
 
 # In transformers' order of preference. An index lists the shards of a large model.
 WEIGHT_FILES = (
@@ -25,12 +26,12 @@ WEIGHT_FILES = (
 class WeightMap:
     family: Family
     blocks: int
-    is_classifier: bool
+    use: str | None = None  # The fine-tuning task of the transformers class.
 
     def hub_names(self, name: str) -> list[str]:
         """The stored names of one of our tensors. If the family lacks it, it keeps its name."""
         family, (prefix, *_) = self.family, self.family.prefixes
-        heads = {**family.heads, **(family.classifier if self.is_classifier else {})}
+        heads = {**family.heads, **family.task_heads.get(self.use or "", {})}
         in_body = self._look_up(family.body, name.removeprefix("encoder."))
         return self._look_up(heads, name) or [prefix + part for part in in_body] or [name]
 
@@ -49,7 +50,9 @@ class WeightMap:
         return next(own, name[name.rindex(".") :])
 
     def _turn(self, name: str, tensor: Tensor) -> Tensor:
-        """Transposes between our layout and the family's, in either direction."""
+        """Converts between our layout and the family's, in either direction."""
+        if self.family.gates_second_half and re.match(r"encoder\.blocks\.\d+\.ffn_in\.", name):
+            return torch.cat(tensor.chunk(2)[::-1])
         turned = self.family.transposed and name.startswith("encoder.blocks") and tensor.dim() == 2
         return tensor.T if turned else tensor
 
@@ -76,6 +79,17 @@ class WeightMap:
         names = ("mlm.table", "encoder.embeddings.tokens")
         output, tokens = (self._find(self.hub_names(name)[0], stored) for name in names)
         return output is not None and tokens is not None and not torch.equal(output, tokens)
+
+    def check_constants(
+        self, architecture: Architecture, stored: Mapping[str, Tensor], source: str
+    ) -> None:
+        """transformers computes with the stored values, and we with those that the config gives."""
+        for name, usual in self.family.constants(architecture).items():
+            if (found := self._find(name, stored)) is None:
+                continue
+            # They may be stored in half precision.
+            if found.shape != usual.shape or not torch.allclose(found.float(), usual, atol=0.01):
+                raise UserError(f"{name} in {source} is not the table that its config.json gives")
 
     def read(
         self, wanted: Mapping[str, Tensor], stored: Mapping[str, Tensor], source: str
@@ -105,6 +119,8 @@ class WeightMap:
         for name, tensor in weights.items():
             parts = self.hub_names(name)
             for part, piece in zip(parts, _chunks(tensor, len(parts)), strict=True):
+                if part in tensors:
+                    raise UserError(f"{name} cannot be saved, as another weight is named {part}")
                 tensors[part] = self._turn(name, piece).detach().to("cpu", copy=True).contiguous()
         if "mlm.table" in weights and "mlm.bias" in weights:
             # With untied embeddings, transformers does not tie the two copies of the bias either.
@@ -115,7 +131,7 @@ class WeightMap:
 
 def _in_decoder(name: str) -> str:
     """transformers has the language-model bias a second time, in its `decoder` layer."""
-    return re.sub(r"(predictions|lm_head)\.bias$", r"\1.decoder.bias", name)
+    return re.sub(r"\b(predictions|lm_head)\.bias$", r"\1.decoder.bias", name)
 
 
 def _chunks(tensor: Tensor, count: int) -> tuple[Tensor, ...]:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, get_args
 
-from lit_bert.config.groups import check_choices, check_range
+from lit_bert.config.groups import check_choice, check_choices, check_range
 from lit_bert.errors import UserError
 from lit_bert.ops.functional import Activation
 
@@ -51,6 +51,30 @@ class Architecture:
         span_dropout: The dropout probability in the head of `span`. By default `hidden_dropout`.
         tie_word_embeddings: Whether the language-model head projects onto the token embeddings.
             If not, it has a table of its own.
+        rotary: Rotary positions, in place of position embeddings. They turn pairs of a head's
+            columns, from its two `halves` as in ModernBERT, or `adjacent` ones as in RoFormer.
+        rotary_base: The base of their wavelengths.
+        rotary_stretch: Divides their angles, to stretch a model over longer sequences.
+        rotary_values: Whether they turn the values too, and not only the queries and keys.
+        window: If set, a token in a local layer sees only this many tokens to each side.
+        global_every: With a window, the layers 0, this number, twice this number and so on are
+            global, and the others are local.
+        local_rotary_base: The base in the local layers. By default `rotary_base`.
+        gated: Whether the feed-forward layer multiplies its activation by a second projection.
+        first_norm: Whether the first layer starts with a LayerNorm too, if `block_order` is `pre`.
+        attention_bias: Whether the linear layers of attention have biases.
+        ffn_in_bias: Whether the first linear layer of a feed-forward layer has a bias.
+        ffn_out_bias: Whether the second has one.
+        norm_bias: Whether LayerNorms have biases.
+        dropout_places: In `bert`, `hidden_dropout` follows each sub-layer. `gte` also has it inside
+            the feed-forward layer. `modernbert` has it only there, and `attention_dropout` follows
+            the attention sub-layer too.
+        head_transform: Whether the heads of `classify`, `tag` and `span` start as the
+            language-model head does, with a dense layer and a LayerNorm. It replaces the pooler.
+        transform_activation: The activation after that dense layer, in any head. By default
+            `activation`.
+        transform_bias: Whether that dense layer has a bias.
+        classifier_pooling: The default pooling of `classify`, unless the model is left-to-right.
     """
 
     layers: int = 12
@@ -74,17 +98,38 @@ class Architecture:
     block_order: Literal["post", "pre", "gpt2_ml"] = "post"
     causal: bool = False
     lm_transform: bool = True
-    pooler_activation: Literal["tanh", "relu"] = "tanh"
+    pooler_activation: Literal["tanh", Activation] = "tanh"
     model_type: str = "bert"
     classifier_dropout: float | None = None
     tagger_dropout: float | None = None
     span_dropout: float | None = None
     tie_word_embeddings: bool = True
+    rotary: Literal["none", "halves", "adjacent"] = "none"
+    rotary_base: float = 10000.0
+    rotary_stretch: float = 1.0
+    rotary_values: bool = False
+    window: int | None = None
+    global_every: int = 3
+    local_rotary_base: float | None = None
+    gated: bool = False
+    first_norm: bool = True
+    attention_bias: bool = True
+    ffn_in_bias: bool = True
+    ffn_out_bias: bool = True
+    norm_bias: bool = True
+    dropout_places: Literal["bert", "gte", "modernbert"] = "bert"
+    head_transform: bool = False
+    transform_activation: Activation | None = None
+    transform_bias: bool = True
+    classifier_pooling: Literal["cls", "mean"] = "cls"
 
     def __post_init__(self) -> None:
         check_choices(self, "architecture")
-        sizes = ("layers", "hidden_size", "heads", "ffn_size", "positions")
-        for name in (*sizes, "embedding_size", "layer_groups", "norm_eps", "init_std"):
+        activations = (*get_args(Activation), None)
+        check_choice("architecture.transform_activation", self.transform_activation, activations)
+        sizes = ("layers", "hidden_size", "heads", "ffn_size", "positions", "embedding_size")
+        scales = ("norm_eps", "init_std", "rotary_base", "local_rotary_base", "rotary_stretch")
+        for name in (*sizes, *scales, "layer_groups", "window", "global_every"):
             check_range(f"architecture.{name}", getattr(self, name), above=0)
         for name in ("segments", "position_offset", "relative_positions", "task_types"):
             check_range(f"architecture.{name}", getattr(self, name), at_least=0)
@@ -100,6 +145,17 @@ class Architecture:
                 f"architecture.layer_groups ({self.layer_groups}) must be at most "
                 f"architecture.layers ({self.layers})"
             )
+        if self.rotary != "none" and self.relative_positions:
+            raise UserError("architecture.rotary cannot be combined with relative_positions")
+        if self.rotary != "none" and self.head_size % 2:
+            raise UserError(
+                "architecture.rotary turns pairs of columns, so hidden_size / heads must be even, "
+                f"not {self.head_size}"
+            )
+
+    @property
+    def head_size(self) -> int:
+        return self.hidden_size // self.heads
 
     @property
     def blocks(self) -> int:
@@ -113,6 +169,25 @@ class Architecture:
     @property
     def longest_row(self) -> float:
         return math.inf if self.relative_positions else self.positions
+
+    @property
+    def learns_positions(self) -> bool:
+        return self.rotary == "none" and not self.relative_positions
+
+    @property
+    def local_base(self) -> float:
+        return self.local_rotary_base or self.rotary_base
+
+    def is_local(self, layer: int) -> bool:
+        return self.window is not None and layer % self.global_every > 0
+
+    @property
+    def block_dropouts(self) -> tuple[float, float, float]:
+        """The rates after attention, inside the feed-forward layer, and after it."""
+        rate = self.hidden_dropout
+        if self.dropout_places == "modernbert":
+            return self.attention_dropout, rate, 0.0
+        return rate, rate if self.dropout_places == "gte" else 0.0, rate
 
     def head_dropout(self, setting: HeadDropout) -> float:
         rate: float | None = getattr(self, setting)

@@ -30,7 +30,12 @@ class KeyValueCache:
         plans: Plans = {}
 
         def attend(
-            layer: int, qkv: Tensor, queries: Tensor | None, dropout: float, seed: Tensor | None
+            qkv: Tensor,
+            layer: int,
+            queries: Tensor | None,
+            dropout: float,
+            seed: Tensor | None,
+            window: int | None = None,
         ) -> Tensor:
             if layer == len(self.layers):
                 self.layers.append(qkv.new_zeros(count, capacity, *qkv.shape[1:]))
@@ -38,7 +43,7 @@ class KeyValueCache:
             stored.index_copy_(0, slots, qkv)
             wanted = slots if queries is None else slots[queries]
             return dispatch.attention(
-                stored, starts, capacity, prefix, dropout, wanted, relative, plans, seed
+                stored, starts, capacity, prefix, dropout, wanted, relative, plans, seed, window
             )
 
         return attend

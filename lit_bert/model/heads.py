@@ -11,6 +11,7 @@ from lit_bert import ops
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.layers import AddNorm, Linear, activated, new_weight
 from lit_bert.ops.linear import linear
+from lit_bert.ops.reference import ACTIVATIONS
 
 _PREFIX = "head."
 
@@ -53,8 +54,26 @@ def new_pooler(architecture: Architecture) -> Linear:
 
 def pool(pooler: nn.Module, cls_vectors: Tensor, architecture: Architecture) -> Tensor:
     """BERT's summary of each row, from the hidden state of its `[CLS]`."""
-    activation = torch.tanh if architecture.pooler_activation == "tanh" else torch.relu
-    return activation(pooler(cls_vectors))
+    name = architecture.pooler_activation
+    return (torch.tanh if name == "tanh" else ACTIVATIONS[name])(pooler(cls_vectors))
+
+
+class Transform(nn.Module):
+    """A dense layer, an activation and a LayerNorm, which begin each of ModernBERT's heads."""
+
+    def __init__(self, architecture: Architecture, width: int) -> None:
+        super().__init__()
+        self.dense = Linear(width, width, architecture.init_std, architecture.transform_bias)
+        self.activation = architecture.transform_activation or architecture.activation
+        self.norm = AddNorm(architecture, width=width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        normed: Tensor = self.norm(activated(self.dense, x, self.activation))[0]
+        return normed
+
+
+def new_transform(architecture: Architecture, width: int) -> Transform | None:
+    return Transform(architecture, width) if architecture.head_transform else None
 
 
 class LMHead(Head):
@@ -68,8 +87,9 @@ class LMHead(Head):
         width = architecture.embedding_width
         self.bias: nn.Parameter | None = None
         if architecture.lm_transform or architecture.embedding_size:
-            self.transform = Linear(architecture.hidden_size, width, architecture.init_std)
-            self.activation = architecture.activation
+            std, has_bias = architecture.init_std, architecture.transform_bias
+            self.transform = Linear(architecture.hidden_size, width, std, has_bias)
+            self.activation = architecture.transform_activation or architecture.activation
             self.norm = AddNorm(architecture, width=width)
             self.bias = nn.Parameter(torch.zeros(vocab_size))
         self.table: nn.Parameter | None = None

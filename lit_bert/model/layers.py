@@ -36,19 +36,18 @@ class Linear(nn.Linear):
         return linear(x, self.weight, self.bias if add_bias else None)
 
 
-def with_bias_apart(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+def with_bias_apart(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor | None]:
     """Calls a linear layer, and leaves its bias for the next fused op to add.
 
     A layer that has a forward hook, or was wrapped or replaced, must give its whole output.
     """
     if type(layer) is Linear and not layer._forward_hooks:
         return layer(x, add_bias=False), layer.bias
-    output = layer(x)
-    return output, output.new_zeros(output.shape[-1])
+    return layer(x), None
 
 
-def activated(layer: nn.Module, x: Tensor, activation: Activation) -> Tensor:
-    return dispatch.bias_activation(*with_bias_apart(layer, x), activation)
+def activated(layer: nn.Module, x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
+    return dispatch.bias_activation(*with_bias_apart(layer, x), activation, gated)
 
 
 class AddNorm(nn.Module):
@@ -58,8 +57,9 @@ class AddNorm(nn.Module):
         self, architecture: Architecture, dropout: float = 0.0, width: int | None = None
     ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.ones(width or architecture.hidden_size))
-        self.bias = nn.Parameter(torch.zeros(width or architecture.hidden_size))
+        width = width or architecture.hidden_size
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width)) if architecture.norm_bias else None
         self.eps = architecture.norm_eps
         self.dropout = dropout
 
@@ -88,7 +88,7 @@ class Embeddings(nn.Module):
             return new_weight(rows, width, architecture.init_std) if rows else None
 
         self.tokens = new_weight(vocab_size, width, architecture.init_std)
-        self.positions = table(0 if architecture.relative_positions else positions)
+        self.positions = table(positions if architecture.learns_positions else 0)
         self.segments = table(architecture.segments)
         self.task_types = table(architecture.task_types)
         self.norm = AddNorm(architecture, width=width) if architecture.embedding_norm else None

@@ -8,6 +8,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from lit_bert.ops.mask import is_visible
 from lit_bert.packed import Packed
 
 
@@ -55,24 +56,24 @@ class Padded(Packed):
 
     def attention(self, prefix: Tensor | None, relative: Tensor | None) -> Callable[..., Tensor]:
         """Return the equivalent of `ops.attention` for this padded batch, without dropout."""
-        visible = self.mask[:, None, None, :]  # [B, heads, queries, keys], once broadcast
-        if prefix is not None:
-            positions = self.by_row(self.positions)
-            limits = torch.maximum(prefix[:, None], positions + 1)
-            visible = visible & (positions[:, None, None, :] < limits[:, None, :, None])
+        masks: dict[int | None, Tensor] = {}  # For each window.
         if relative is not None:
             reach = len(relative) // 2
             indices = torch.arange(self.max_len, device=relative.device)
             distances = (indices - indices[:, None]).clamp(-reach, reach)
             relative = relative[distances + reach]  # [queries, keys, dim]
 
-        def attend(qkv: Tensor, queries: Tensor | None, **_: object) -> Tensor:
+        def attend(
+            qkv: Tensor, queries: Tensor | None, window: int | None = None, **_: object
+        ) -> Tensor:
+            if window not in masks:
+                masks[window] = self._visible(prefix, window)
             q, k, v = self.by_row(qkv).permute(2, 0, 3, 1, 4).unbind()  # [B, heads, L, dim]
             scores = q @ k.mT
             if relative is not None:
                 scores = scores + torch.einsum("bhqd,qkd->bhqk", q, relative)
             scores = scores / math.sqrt(q.shape[-1])
-            probs = torch.where(visible, scores, _lowest(scores)).softmax(-1)
+            probs = torch.where(masks[window], scores, _lowest(scores)).softmax(-1)
             out: Tensor = probs @ v
             if relative is not None:
                 out = out + torch.einsum("bhqk,qkd->bhqd", probs, relative)
@@ -80,6 +81,15 @@ class Padded(Packed):
             return out if queries is None else out[queries]
 
         return attend
+
+    def _visible(self, prefix: Tensor | None, window: int | None) -> Tensor:
+        """`[B, heads, queries, keys]`, once broadcast."""
+        real = self.mask[:, None, None, :]
+        if prefix is None and window is None:
+            return real
+        keys = self.by_row(self.positions)[:, None, None, :]
+        prefix = (self.lengths if prefix is None else prefix)[:, None, None, None]
+        return real & is_visible(keys.mT, keys, prefix, window)
 
 
 def _lowest(x: Tensor) -> float:

@@ -5,15 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lit_bert.model.architecture import Architecture
+from lit_bert.model.attention import Attend, attention_by_layer
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
 from lit_bert.model.overflow import refuse_overflow
-from lit_bert.model.padded import Padded
-from lit_bert.ops import checks, dispatch
 from lit_bert.ops.reference import draw_seeds
 from lit_bert.packed import Packed
 
@@ -50,22 +50,21 @@ class Block(nn.Module):
         super().__init__()
         width, ffn_size = architecture.hidden_size, architecture.ffn_size
         self.order = architecture.block_order
-        self.activation = architecture.activation
+        self.activation, self.gated = architecture.activation, architecture.gated
         self.attention_dropout = architecture.attention_dropout
-        self.qkv_shape = (3, architecture.heads, width // architecture.heads)
+        after_attention, self.ffn_dropout, after_ffn = architecture.block_dropouts
+        self.qkv_shape = (3, architecture.heads, architecture.head_size)
         # GPT-2 never normalizes its residual, so it starts the layers that add to it smaller.
         std = architecture.init_std
         gain = (2 * architecture.layers) ** -0.5 if self.order == "pre" else 1.0
-        self.qkv = Linear(width, 3 * width, std)
-        self.attention_out = Linear(width, width, std * gain)
-        self.attention_norm = AddNorm(architecture, architecture.hidden_dropout)
-        self.ffn_in = Linear(width, ffn_size, std)
-        self.ffn_out = Linear(ffn_size, width, std * gain)
-        self.ffn_norm = AddNorm(architecture, architecture.hidden_dropout)
+        self.qkv = Linear(width, 3 * width, std, architecture.attention_bias)
+        self.attention_out = Linear(width, width, std * gain, architecture.attention_bias)
+        self.attention_norm = AddNorm(architecture, after_attention)
+        self.ffn_in = Linear(width, ffn_size * (1 + self.gated), std, architecture.ffn_in_bias)
+        self.ffn_out = Linear(ffn_size, width, std * gain, architecture.ffn_out_bias)
+        self.ffn_norm = AddNorm(architecture, after_ffn)
 
-    def forward(
-        self, state: State, attend: Callable[..., Tensor], at: Tensor | None, seeds: Seeds
-    ) -> State:
+    def forward(self, state: State, attend: Attend, at: Tensor | None, seeds: Seeds) -> State:
         dropout = self.attention_dropout if self.training else 0.0
         qkv = self.qkv(state.normed).view(-1, *self.qkv_shape)  # [T, 3, heads, H / heads]
         mixed = attend(qkv, queries=at, dropout=dropout, seed=seeds.attention)
@@ -73,7 +72,10 @@ class Block(nn.Module):
         residual = state.residual if at is None else state.residual[at]
         normed, total = self.attention_norm(*update, residual, seeds.attention_out)
 
-        update = with_bias_apart(self.ffn_out, activated(self.ffn_in, normed, self.activation))
+        inner = activated(self.ffn_in, normed, self.activation, self.gated)
+        if self.ffn_dropout and self.training:
+            inner = F.dropout(inner, self.ffn_dropout)
+        update = with_bias_apart(self.ffn_out, inner)
         residual = normed if self.order == "post" else total
         normed, total = self.ffn_norm(*update, residual, seeds.ffn_out)
         return State(normed, total if self.order == "pre" else normed)
@@ -84,7 +86,8 @@ class Transformer(nn.Module):
         super().__init__()
         self.architecture = architecture
         self.embeddings = Embeddings(architecture, vocab_size)
-        self.first_norm = AddNorm(architecture) if architecture.block_order == "pre" else None
+        has_first_norm = architecture.block_order == "pre" and architecture.first_norm
+        self.first_norm = AddNorm(architecture) if has_first_norm else None
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
         self.checkpoint_activations = False
 
@@ -104,7 +107,8 @@ class Transformer(nn.Module):
         self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None
     ) -> Iterator[Tensor]:
         """The embeddings and then each layer's output, as transformers numbers them."""
-        layers, attend = self.architecture.layers, self._attention(rows, at, cache)
+        layers = self.architecture.layers
+        attend = attention_by_layer(self.architecture, rows, at, cache)
         x = self.embeddings(rows)
         state = State(self.first_norm(x)[0] if self.first_norm else x, x)
         for layer, seeds in enumerate(self._seeds()):
@@ -112,8 +116,7 @@ class Transformer(nn.Module):
             block: Callable[..., State] = self.blocks[layer * len(self.blocks) // layers]
             if self.checkpoint_activations and self.training and torch.is_grad_enabled():
                 block = partial(checkpoint, block, use_reentrant=False)
-            attend_here = partial(attend, layer) if cache else attend
-            state = block(state, attend_here, at if layer == layers - 1 else None, seeds)
+            state = block(state, attend[layer], at if layer == layers - 1 else None, seeds)
         yield state.normed
 
     def _seeds(self) -> list[Seeds]:
@@ -123,37 +126,3 @@ class Transformer(nn.Module):
             return [Seeds()] * layers
         drawn = draw_seeds(3 * layers).unbind()
         return [Seeds(*drawn[3 * layer : 3 * layer + 3]) for layer in range(layers)]
-
-    def _attention(
-        self, rows: Packed, at: Tensor | None, cache: KeyValueCache | None
-    ) -> Callable[..., Tensor]:
-        architecture, relative = self.architecture, None
-        if reach := architecture.relative_positions:
-            dim = architecture.hidden_size // architecture.heads
-            relative = relative_table(reach, dim, rows.ids.device)
-        if cache:
-            return cache.attention(rows, relative)
-        prefix = rows.prefix
-        if prefix is None and architecture.causal:
-            prefix = torch.zeros_like(rows.cu_seqlens[1:])
-        if isinstance(rows, Padded):
-            return rows.attention(prefix, relative)
-        checks.check_rows(rows.ids, rows.cu_seqlens, rows.max_len, prefix, at)
-        return partial(
-            dispatch.attention,
-            cu_seqlens=rows.cu_seqlens,
-            max_len=rows.max_len,
-            prefix=prefix,
-            relative=relative,
-            plans={},
-        )
-
-
-def relative_table(reach: int, dim: int, device: torch.device) -> Tensor:
-    """NEZHA's sines and cosines, interleaved, for the distances from `-reach` to `reach`.
-
-    The angle is that of the row's number, not of the distance: the released weights need this.
-    """
-    columns = torch.arange(dim, device=device)
-    angles = torch.arange(2 * reach + 1, device=device)[:, None] / 10000 ** (columns // 2 * 2 / dim)
-    return torch.where(columns % 2 == 0, angles.sin(), angles.cos())

@@ -299,7 +299,8 @@ def unread_parts(encoder: Transformer, top: int) -> Iterator[nn.Module]:
     # In GPT-2's order the LayerNorm after a layer feeds only the next.
     if encoder.first_norm and top == 0:
         yield encoder.first_norm
-    elif encoder.first_norm and top < layers and used.count(used[-1]) == 1:
+    is_pre = encoder.architecture.block_order == "pre"
+    if is_pre and 0 < top < layers and used.count(used[-1]) == 1:
         yield used[-1].get_submodule("ffn_norm")
 
 

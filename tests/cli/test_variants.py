@@ -29,6 +29,7 @@ WIDE = "--model.architecture.ffn_size=128"  # transformers' GPT has only 4 x the
 NEW = SAMPLES / "reviews_new.txt"
 MODEL_TYPES = {"roberta": "roberta", "albert": "albert", "ernie": "ernie", "nezha": "nezha"}
 MODEL_TYPES |= {"gpt": "openai-gpt", "gpt2": "gpt2", "gpt2_ml": "gpt2_ml"}
+MODEL_TYPES |= {"roformer": "roformer", "modern": "modernbert"}
 
 
 def options(variant):
@@ -91,6 +92,10 @@ def test_pretrains_opens_elsewhere_and_fine_tunes(tmp_path, variant):
             "--model.architecture.segments 0 --model.architecture.pooler_activation relu",
             "distilbert",
         ),
+        ("modern", "-c masking/word -c pairs/sop --data.new_tokenizer wordpiece", "modernbert"),
+        ("modern", "-c masking/ngram -c variant/unilm", "modernbert"),
+        ("roformer", "-c masking/entity -c pairs/nsp", "roformer"),
+        ("roformer", "-c variant/mass", "roformer"),
         ("bert_wwm", "--data.tokenizer GPT2", "bert"),
         ("roberta", "--data.tokenizer GPT2", "bert"),
     ],

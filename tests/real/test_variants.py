@@ -14,6 +14,7 @@ from tests.real.test_data_sets import split_news
 pytestmark = pytest.mark.real
 
 NEWS, WIKI = "pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "wikitext2/valid.txt"
+LONG_ROWS = ("roberta", "modern")  # Their rows are 4 times as long.
 
 
 @pytest.mark.parametrize("unit", ["token", "word", "ngram", "entity"])
@@ -45,7 +46,7 @@ def test_pretrains_and_fine_tunes(data, tmp_path, variant):
     lit_bert(
         *("fit", "-c", f"task/{VARIANTS[variant]}", "-c", f"variant/{variant}", "-c", "size/tiny"),
         *(*split_news(data, tmp_path, 125), "--data.vocab_size", 8000),
-        *("--data.batch_size", 4 if variant == "roberta" else 16),  # Its rows are 4 times as long.
+        *("--data.batch_size", 4 if variant in LONG_ROWS else 16),
         *("--trainer.max_steps", 300, "--trainer.val_check_interval", 100),
         *("--trainer.check_val_every_n_epoch", "null", "--trainer.default_root_dir", base),
     )

@@ -1,6 +1,7 @@
 """Tiny random models from transformers, saved with a tokenizer of their family's kind."""
 
 import json
+from copy import deepcopy
 
 import tokenizers
 import torch
@@ -25,6 +26,23 @@ _BERT = {
 }
 _GPT = {"n_embd": 24, "n_layer": 2, "n_head": 3, "n_positions": 200}
 _ROBERTA = {**_BERT, "type_vocab_size": 1, "max_position_embeddings": 202, "layer_norm_eps": 1e-5}
+_MODERNBERT = {
+    **_BERT,
+    **dict.fromkeys(("bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 0),
+    "pad_token_id": 1,
+    "num_hidden_layers": 4,
+    "local_attention": 4,  # Each text in TEXTS is longer.
+}
+_MODERNBERT_OPTIONS = {
+    **dict.fromkeys(("attention_bias", "mlp_bias", "norm_bias", "classifier_bias"), True),
+    "layer_types": ["full_attention", "sliding_attention"] * 2,
+    "global_rope_theta": 300.0,
+    "local_rope_theta": 7.0,
+    "classifier_activation": "silu",
+    "classifier_pooling": "mean",
+    "tie_word_embeddings": False,
+}
+_STRETCHED = {"rope_type": "linear", "rope_theta": 50.0, "factor": 1.5}
 CONFIGS = {
     "bert": ("bert", _BERT),
     "roberta": ("roberta", _ROBERTA),
@@ -34,6 +52,22 @@ CONFIGS = {
     "albert-groups": ("albert", {**_BERT, "num_hidden_layers": 5, "num_hidden_groups": 2}),
     "ernie": ("ernie", {**_BERT, "hidden_act": "relu"}),
     "ernie-3": ("ernie", {**_BERT, "use_task_id": True}),
+    "camembert": ("camembert", _ROBERTA),
+    "electra": ("electra", {**_BERT, "embedding_size": 10}),
+    "electra-options": ("electra", {**_BERT, "embedding_size": 24, "hidden_act": "silu"}),
+    "roformer": ("roformer", _BERT),
+    "roformer-options": (
+        "roformer",
+        {**_BERT, "embedding_size": 10, "rotary_value": True, "hidden_act": "relu"},
+    ),
+    "modernbert": ("modernbert", _MODERNBERT),
+    "modernbert-options": ("modernbert", _MODERNBERT | _MODERNBERT_OPTIONS),
+    "nomic_bert": ("nomic_bert", _BERT),
+    "gte": ("gte", _BERT),
+    "gte-options": (
+        "gte",
+        {**_BERT, "type_vocab_size": 0, "rope_parameters": _STRETCHED, "hidden_act": "silu"},
+    ),
     "openai-gpt": ("openai-gpt", _GPT),
     "gpt2": ("gpt2", {**_GPT, "n_inner": 40}),
 }
@@ -57,8 +91,13 @@ def sentencepiece():
 
 
 def write_tokenizer(folder, name):
-    if name == "xlm-roberta":
+    name = name.removesuffix("-options")
+    if name == "roformer":  # As in the published models that read characters.
+        (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    if name in ("xlm-roberta", "camembert", "gte"):
         sentencepiece().save(str(folder / "tokenizer.json"))
+    elif name == "modernbert":
+        train_bpe(LINES, 400, False).backend.save(str(folder / "tokenizer.json"))
     elif name == "roberta":
         train_bpe(LINES, 400, False).backend.model.save(str(folder))
     elif name in CAUSAL:
@@ -83,7 +122,8 @@ def write_tokenizer(folder, name):
 def shake(model):
     """Biases and gains too, or mixing them up would not show."""
     for parameter in model.parameters():
-        parameter.data += torch.randn_like(parameter) * 0.2
+        if parameter.requires_grad:
+            parameter.data += torch.randn_like(parameter) * 0.2
     return model.eval()
 
 
@@ -93,7 +133,7 @@ def save(folder, name, auto=transformers.AutoModel, **options):
     size = write_tokenizer(folder, name).size
     ends = {"bos_token_id": 0, "eos_token_id": 0} if name == "gpt2" else {}
     config = transformers.AutoConfig.for_model(
-        model_type, vocab_size=size, **config | ends | options
+        model_type, vocab_size=size, **deepcopy(config) | ends | options
     )
     model = shake(auto.from_config(config))
     model.save_pretrained(folder)

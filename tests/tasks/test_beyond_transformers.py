@@ -13,7 +13,8 @@ from bert4torch.models import build_transformer_model
 from lit_bert import load
 from lit_bert.config.optimizer import Optimization
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.transformer import Transformer, relative_table
+from lit_bert.model.attention import relative_table
+from lit_bert.model.transformer import Transformer
 from lit_bert.tasks import LM, LMData, Pretrain, PretrainData
 from lit_bert.training.lamb import Lamb
 from lit_bert.training.optim import make_optimizer

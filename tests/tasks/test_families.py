@@ -5,6 +5,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+from safetensors.torch import load_file
 
 from lit_bert import load
 from lit_bert.errors import UserError
@@ -15,6 +16,7 @@ from tests.tasks.oracles import CAUSAL, CONFIGS, TEXTS, padded_inputs, rewrite_c
 from tests.tasks.test_hub import loss_of
 
 CORPUS, REVIEWS = SAMPLES / "corpus_val.txt", SAMPLES / "reviews_val.tsv"
+MASKED_LM = transformers.AutoModelForMaskedLM
 PAIRS = {"bert": "nsp", "ernie": "nsp", "ernie-3": "nsp", "albert": "sop", "albert-groups": "sop"}
 
 
@@ -29,9 +31,20 @@ def assert_same_gradients(task, folder, theirs):
         torch.testing.assert_close(grad, theirs(name), rtol=1e-4, atol=1e-5, msg=name)
 
 
+def stored_gradients(oracle, folder):
+    """Under the names of the weight files, which transformers converts for some types."""
+    for parameter in oracle.parameters():
+        if parameter.grad is not None:
+            parameter.data = parameter.grad
+    oracle.save_pretrained(folder)
+    return load_file(folder / "model.safetensors")
+
+
 @pytest.mark.parametrize("name", CONFIGS)
 def test_outputs_and_gradients(tmp_path, name):
-    oracle = save(tmp_path, name, transformers.AutoModelForPreTraining)
+    has_own_class = name in PAIRS or name in CAUSAL
+    auto = transformers.AutoModelForPreTraining if has_own_class else MASKED_LM
+    oracle = save(tmp_path, name, auto)
     files = {"val": CORPUS, "batch_size": 4, "max_length": 48}
     if name in CAUSAL:
         task, batch = first_batch(LM(pretrained=tmp_path), LMData(**files))
@@ -52,7 +65,12 @@ def test_outputs_and_gradients(tmp_path, name):
     loss = loss_of(task, batch)
     torch.testing.assert_close(loss, expected_loss)
     (loss + expected_loss).backward()
-    assert_same_gradients(task, tmp_path, lambda name: oracle.get_parameter(name).grad)
+
+    task.save_folder(tmp_path / "out")
+    again, report = auto.from_pretrained(tmp_path / "out", output_loading_info=True)
+    assert not any(report.values())
+    torch.testing.assert_close(again(**inputs)[0][real], expected[0][real], rtol=1e-5, atol=1e-5)
+    assert_same_gradients(task, tmp_path, stored_gradients(oracle, tmp_path / "gradients").get)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

@@ -36,7 +36,14 @@ def test_what_is_frozen_stays_and_the_rest_learns(tmp_path, name, freeze, frozen
 
 
 @pytest.mark.parametrize(
-    "shape", [{}, {"block_order": "pre"}, {"block_order": "pre", "layer_groups": 1}], ids=str
+    "shape",
+    [
+        {},
+        {"block_order": "pre"},
+        {"block_order": "pre", "layer_groups": 1},
+        {"block_order": "pre", "first_norm": False, "head_transform": True},
+    ],
+    ids=str,
 )
 @pytest.mark.parametrize("layers", [0, 1, [0, -1], "mix"], ids=str)
 def test_all_that_is_trainable_gets_a_gradient(monkeypatch, shape, layers):

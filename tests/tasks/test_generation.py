@@ -22,6 +22,8 @@ ARCHITECTURES = {
     "gpt2_ml": {"block_order": "gpt2_ml"},
     "albert": {"embedding_size": 8, "layer_groups": 1},
     "nezha": {"relative_positions": 3},
+    "rotary": {"rotary": "adjacent", "rotary_values": True},
+    "window": {"rotary": "halves", "window": 2, "local_rotary_base": 10.0, "gated": True},
 }
 
 

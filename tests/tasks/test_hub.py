@@ -106,7 +106,7 @@ def test_a_missing_encoder_tensor_is_an_error(tmp_path):
     [
         ({"model_type": "t5"}, "model_type 't5'; supported: bert, roberta, .*gpt2"),
         ({"position_embedding_type": "relative_key"}, "position_embedding_type"),
-        ({"hidden_act": "silu"}, "hidden_act 'silu'"),
+        ({"hidden_act": "mish"}, "hidden_act 'mish'"),
         (
             {"intermediate_size": 8},
             r"has shape \[40, 24\], but its config\.json calls for \[8, 24\]",

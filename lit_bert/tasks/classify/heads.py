@@ -12,7 +12,7 @@ from torch import Tensor
 from lit_bert.data.batch import Batch
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.features import Pooling
-from lit_bert.model.heads import Head, new_pooler, pool
+from lit_bert.model.heads import Head, new_pooler, new_transform, pool
 from lit_bert.model.layers import Linear
 from lit_bert.tasks.classify import metrics
 from lit_bert.tasks.classify.data import ClassifyDetails
@@ -47,12 +47,15 @@ class ClassifyHead(Head):
         self.architecture = spec.architecture
         self.labels = spec.labels
         self.pooling: Pooling = "mean" if spec.head["pooling"] == "mix" else spec.head["pooling"]
-        has_pooler = self.pooling == "cls" and reads_last_layer
+        self.transform = new_transform(spec.architecture, width)
+        has_pooler = self.pooling == "cls" and reads_last_layer and not self.transform
         self.pooler = new_pooler(spec.architecture) if has_pooler else None
         has_bias = self.pooling != "last"  # GPT's classifier has none.
         self.classifier = Linear(width, len(spec.labels), spec.architecture.init_std, has_bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
+        if self.transform is not None:
+            vectors = self.transform(vectors)
         if self.pooler is not None:
             vectors = pool(self.pooler, vectors, self.architecture)
         rate = self.architecture.head_dropout("classifier_dropout")

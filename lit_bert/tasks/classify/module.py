@@ -65,7 +65,8 @@ class Classify(Task[LabelledText]):
 
         Args:
             pooling: How a text's token vectors become one. `mix` is the mean of a learned mix of
-                all layers. By default a trained classifier's own, else `cls`, or in a GPT `last`.
+                all layers. By default a trained classifier's own, else the architecture's
+                `classifier_pooling`, or in a GPT `last`.
             class_weights: The weights of the training loss: `balanced`, or one for each label.
             threshold: In multi-label data, a label is predicted from this probability up.
         """
@@ -169,7 +170,8 @@ class Classify(Task[LabelledText]):
             details = {"problem": problem} | trained
             spec = replace(spec, labels=labels, paired=folder.notes.get("paired"), details=details)
         if is_classifier:
-            spec, is_same_head = with_trained_head(spec, folder, pooling=folder.family.pooling)
+            usual = folder.family.pooling_of(folder.architecture)
+            spec, is_same_head = with_trained_head(spec, folder, pooling=usual)
             if spec.head["pooling"] == "mix" and spec.head["layers"] != "mix":
                 spec = spec.with_head(pooling="mean")
             if is_same_head and set(spec.labels) == set(labels) and problem_of(spec) == problem:
@@ -177,8 +179,11 @@ class Classify(Task[LabelledText]):
         return spec, replace_head(folder, "classifier", training)
 
     def complete_spec(self, spec: Spec) -> Spec:
-        pooling = spec.head["pooling"] or ("last" if spec.architecture.causal else "cls")
-        check_pooling(pooling, spec.architecture)
+        shape = spec.architecture
+        pooling = spec.head["pooling"] or ("last" if shape.causal else shape.classifier_pooling)
+        check_pooling(pooling, shape)
+        if shape.head_transform and pooling in ("cls", "mean"):  # ModernBERT's config names it.
+            spec = replace(spec, architecture=replace(shape, classifier_pooling=pooling))
         return super().complete_spec(spec.with_head(pooling=pooling))
 
     # Saving and exporting
@@ -187,7 +192,8 @@ class Classify(Task[LabelledText]):
         return {"threshold": self.threshold}
 
     def hub_use(self) -> str:
-        is_usual = self.spec.head["pooling"] == choose_family(self.spec.architecture).pooling
+        shape = self.spec.architecture
+        is_usual = self.spec.head["pooling"] == choose_family(shape).pooling_of(shape)
         return "classify" if is_usual and self.features.is_last_layer else "base"
 
     def hub_problem(self) -> str | None:

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
-from lit_bert.model.heads import Head
+from lit_bert.model.heads import Head, new_transform
 from lit_bert.model.layers import Linear
 from lit_bert.tasks.span.data import ANSWERABLE, NOT_PASSAGE, UNANSWERABLE
 from lit_bert.training.spec import Spec
@@ -103,12 +103,13 @@ class SpanHead(Head):
 
     def __init__(self, width: int, spec: Spec, allows_no_answer: bool) -> None:
         super().__init__()
+        self.transform = new_transform(spec.architecture, width)
         self.qa_outputs = Linear(width, 2, spec.architecture.init_std)
         self.causal = spec.architecture.causal
         self.allows_no_answer = allows_no_answer
 
     def forward(self, vectors: Tensor) -> Tensor:
-        logits: Tensor = self.qa_outputs(vectors)
+        logits: Tensor = self.qa_outputs(self.transform(vectors) if self.transform else vectors)
         return logits
 
     def windows(self, logits: Tensor, batch: Batch) -> Iterator[Windows]:

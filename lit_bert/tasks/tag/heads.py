@@ -11,7 +11,7 @@ from lit_bert.classes import defined_class, subclasses
 from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
 from lit_bert.model.crf import CRF
-from lit_bert.model.heads import Head
+from lit_bert.model.heads import Head, new_transform
 from lit_bert.model.layers import Linear
 from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme
 from lit_bert.training.spec import Spec
@@ -26,11 +26,12 @@ class TagHead(Head, ABC):
 
     def __init__(self, width: int, spec: Spec) -> None:
         super().__init__()
+        self.transform = new_transform(spec.architecture, width)
         self.classifier = Linear(width, len(spec.labels), spec.architecture.init_std)
 
     def forward(self, vectors: Tensor) -> Tensor:
         """From `[tokens, width]` to `[tokens, tags]`."""
-        scores: Tensor = self.classifier(vectors)
+        scores: Tensor = self.classifier(self.transform(vectors) if self.transform else vectors)
         return scores
 
     @abstractmethod
