@@ -3,12 +3,14 @@
 // out of bounds.
 #include <pybind11/stl.h>
 
+#include "common/mask.h"
 #include "device.h"
 
 namespace lit_bert {
 namespace {
 
 using Arg = py::handle;
+using Window = std::optional<int32_t>;
 constexpr DType kFloat = DType::kFloat32;
 constexpr int64_t kMostTokens = 1 << 30;  // A position plus a tile must still fit in an int32.
 
@@ -52,16 +54,18 @@ void check_rows(const Attention& args) {
   }
 }
 
+// Returns the address that lies `offset` elements into a floating-point tensor, if it was given.
+void* address_in(const Tensor& x, int64_t offset) {
+  return x.data ? static_cast<char*>(x.data) + offset * (x.dtype == kFloat ? 4 : 2) : nullptr;
+}
+
 // Returns `qkv[:, index]`. In Python, making the three views would take as long as a launch.
 Tensor part_of(const Tensor& qkv, int index) {
-  Tensor part{qkv.data,
-              qkv.dtype,
-              3,
-              {qkv.shape[0], qkv.shape[2], qkv.shape[3]},
-              {qkv.strides[0], qkv.strides[2], qkv.strides[3]}};
-  const int64_t bytes = qkv.dtype == kFloat ? 4 : 2;
-  if (qkv.data) part.data = static_cast<char*>(qkv.data) + index * qkv.strides[1] * bytes;
-  return part;
+  return {address_in(qkv, index * qkv.strides[1]),
+          qkv.dtype,
+          3,
+          {qkv.shape[0], qkv.shape[2], qkv.shape[3]},
+          {qkv.strides[0], qkv.strides[2], qkv.strides[3]}};
 }
 
 // The arguments that the forward and backward passes share arrive as one tuple. `q` and `grad_q`
@@ -69,7 +73,7 @@ Tensor part_of(const Tensor& qkv, int index) {
 using AttentionTensors = std::tuple<Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg, Arg>;
 
 Attention attention_args(const Device& on, const AttentionTensors& tensors, float scale,
-                         double dropout, uint64_t seed, bool backward) {
+                         Window window, double dropout, uint64_t seed, bool backward) {
   const auto& [qkv, q, cu_seqlens, prefix, queries, relative, out, stats, scratch] = tensors;
   Attention args{};
   const Tensor input = on.view(qkv, "qkv", on.input_dtype(qkv, "qkv"), {kAny, 3, kAny, kAny});
@@ -93,19 +97,23 @@ Attention attention_args(const Device& on, const AttentionTensors& tensors, floa
   const int64_t floats = on.attention_scratch(args.relative.shape[0], backward);
   if (floats) args.scratch = on.view(scratch, "scratch", kFloat, {count, heads, floats});
   args.scale = scale;
+  args.window = window.value_or(kNoWindow);
+  require(args.window >= 0 && args.window <= kNoWindow, "window", "must be in [0, 2^30)");
   args.dropout = make_dropout(dropout, seed);
   if (on.is_host()) check_rows(args);
   return args;
 }
 
 void attention_forward(const Device& on, const AttentionTensors& tensors, float scale,
-                       double dropout, uint64_t seed) {
-  run(on, &Kernels::attention_forward, attention_args(on, tensors, scale, dropout, seed, false));
+                       Window window, double dropout, uint64_t seed) {
+  run(on, &Kernels::attention_forward,
+      attention_args(on, tensors, scale, window, dropout, seed, false));
 }
 
 void attention_backward(const Device& on, const AttentionTensors& tensors, float scale,
-                        double dropout, uint64_t seed, Arg grad_out, Arg grad_q, Arg grad_qkv) {
-  const Attention args = attention_args(on, tensors, scale, dropout, seed, true);
+                        Window window, double dropout, uint64_t seed, Arg grad_out, Arg grad_q,
+                        Arg grad_qkv) {
+  const Attention args = attention_args(on, tensors, scale, window, dropout, seed, true);
   const Tensor whole = on.view(grad_qkv, "grad_qkv", args.k.dtype,
                                {args.k.shape[0], 3, args.k.shape[1], args.k.cols()});
   const AttentionGrads grads{
@@ -113,6 +121,18 @@ void attention_backward(const Device& on, const AttentionTensors& tensors, float
       args.queries.data ? on.view_like(grad_q, "grad_q", args.q) : part_of(whole, 0),
       part_of(whole, 1), part_of(whole, 2)};
   run(on, &Kernels::attention_backward, args, grads);
+}
+
+void rotate(const Device& on, Arg qkv, Arg table, Arg out, bool adjacent, bool values, bool back) {
+  const Tensor input = on.view(qkv, "qkv", on.input_dtype(qkv, "qkv"), {kAny, 3, kAny, kAny});
+  require(input.cols() % 2 == 0, "qkv", "must have an even head size");
+  const Rotary args{input,
+                    on.view_like(out, "out", input),
+                    on.view(table, "table", kFloat, {input.shape[0], 2, input.cols() / 2}),
+                    adjacent,
+                    values ? 3 : 2,
+                    back ? -1.f : 1.f};
+  run(on, &Kernels::rotate, args);
 }
 
 void softmax_forward(const Device& on, Arg scores, Arg mask, Arg probs, float scale) {
@@ -155,7 +175,7 @@ void layer_norm_forward(const Device& on, Arg x, Arg bias, Arg residual, Arg gam
                        on.optional_view(residual, "residual", input.dtype, shape_of(input)),
                        on.optional_view(bias, "bias", kFloat, cols),
                        on.view(gamma, "gamma", kFloat, cols),
-                       on.view(beta, "beta", kFloat, cols),
+                       on.optional_view(beta, "beta", kFloat, cols),
                        on.view_like(out, "out", input),
                        on.view_like(sum, "sum", input),
                        on.view(stats, "stats", kFloat, {input.shape[0], 2}),
@@ -184,27 +204,44 @@ void layer_norm_backward(const Device& on, Arg grad_out, Arg grad_sum, Arg sum, 
 ActivationKind activation_kind(const std::string& name) {
   if (name == "gelu") return ActivationKind::kGelu;
   if (name == "gelu_tanh") return ActivationKind::kGeluTanh;
-  require(name == "relu", "activation", "must be gelu, gelu_tanh or relu");
-  return ActivationKind::kRelu;
+  if (name == "relu") return ActivationKind::kRelu;
+  require(name == "silu", "activation", "must be gelu, gelu_tanh, relu or silu");
+  return ActivationKind::kSilu;
 }
 
-Activation activation_args(const Device& on, Arg x, Arg bias, Arg out, const std::string& kind) {
-  const Tensor input = on.input_view(x, "x", 2);
-  return {input, on.view(bias, "bias", kFloat, {input.cols()}), on.view_like(out, "out", input),
-          activation_kind(kind)};
+Tensor half_of(Tensor x, int index) {
+  if (x.dims) x.data = address_in(x, index * (x.shape[x.dims - 1] /= 2));
+  return x;
 }
 
-void activation_forward(const Device& on, Arg x, Arg bias, Arg out, const std::string& kind) {
-  run(on, &Kernels::activation_forward, activation_args(on, x, bias, out, kind));
+// A gated activation reads its input from the first half of the columns, and its factor from the
+// second.
+Operands split(const Tensor& x, const Tensor& bias, bool gated) {
+  if (!gated) return {{x, bias}, {}};
+  require(x.cols() % 2 == 0, "x", "must have an even number of columns");
+  return {{half_of(x, 0), half_of(bias, 0)}, {half_of(x, 1), half_of(bias, 1)}};
+}
+
+Activation activation_args(const Device& on, const Tensor& x, Arg bias, Arg out,
+                           const std::string& kind, bool gated) {
+  const Operands operands = split(x, on.optional_view(bias, "bias", kFloat, {x.cols()}), gated);
+  return {operands, on.view_like(out, "out", operands.input.x), activation_kind(kind)};
+}
+
+void activation_forward(const Device& on, Arg x, Arg bias, Arg out, const std::string& kind,
+                        bool gated) {
+  const Tensor whole = on.input_view(x, "x", 2);
+  run(on, &Kernels::activation_forward, activation_args(on, whole, bias, out, kind, gated));
 }
 
 void activation_backward(const Device& on, Arg x, Arg bias, Arg grad_out, Arg grad_x, Arg partials,
-                         const std::string& kind) {
-  const Activation args = activation_args(on, x, bias, grad_x, kind);
-  const ActivationGrads grads{
-      on.view_like(grad_out, "grad_out", args.x),
-      on.view(partials, "partials", kFloat, {partial_count(args.x), args.x.cols()})};
-  run(on, &Kernels::activation_backward, args, grads);
+                         const std::string& kind, bool gated) {
+  const Tensor whole = on.input_view(x, "x", 2);
+  const Operands grads = split(
+      on.view_like(grad_x, "grad_x", whole),
+      on.optional_view(partials, "partials", kFloat, {partial_count(whole), whole.cols()}), gated);
+  run(on, &Kernels::activation_backward, activation_args(on, whole, bias, grad_out, kind, gated),
+      grads);
 }
 
 using CrfTensors = std::tuple<Arg, Arg, Arg, Arg, Arg>;
@@ -257,6 +294,7 @@ void bind_kernels(py::module_& module) {
       .def("attention_scratch", &Device::attention_scratch)
       .def("attention_forward", attention_forward)
       .def("attention_backward", attention_backward)
+      .def("rotate", rotate)
       .def("softmax_forward", softmax_forward)
       .def("softmax_backward", softmax_backward)
       .def("cross_entropy", cross_entropy)

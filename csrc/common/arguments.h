@@ -19,11 +19,20 @@ struct Attention {
   Tensor stats;       // [queries, heads, 2] fp32: the largest score, 1 / the softmax denominator
   Tensor scratch;     // [queries, heads, Device::attention_scratch] fp32
   float scale;        // Multiplies the scores.
+  int32_t window;     // How far a query sees on each side; see Mask.
   Dropout dropout;
 };
 
 struct AttentionGrads {
   Tensor out, q, k, v;
+};
+
+struct Rotary {
+  Tensor qkv, out;   // [tokens, 3, heads, dim]
+  Tensor table;      // [tokens, 2, dim / 2] fp32: the cosine and the sine of each pair's angle
+  bool adjacent;     // A pair is the columns 2k and 2k + 1, instead of k and k + dim / 2.
+  int turned_parts;  // 2 for the queries and keys, or 3 for the values too. The rest is copied.
+  float direction;   // 1, or -1 to turn back.
 };
 
 struct Softmax {
@@ -56,7 +65,7 @@ constexpr int64_t kRowsPerPartial = 32;
 
 struct LayerNorm {
   Tensor x, residual;        // [rows, cols]; the residual is optional
-  Tensor bias, gamma, beta;  // [cols] fp32; the bias is optional
+  Tensor bias, gamma, beta;  // [cols] fp32; the bias and beta are optional
   Tensor out, sum;           // [rows, cols]; `sum` is the value before normalization
   Tensor stats;              // [rows, 2] fp32: the mean, 1 / the standard deviation
   float eps;
@@ -71,18 +80,23 @@ struct LayerNormGrads {
   Dropout dropout;
 };
 
-enum class ActivationKind { kGelu, kGeluTanh, kRelu };
+enum class ActivationKind { kGelu, kGeluTanh, kRelu, kSilu };
 
-struct Activation {
+// The sum x + bias. As a gradient, its bias is partial sums of shape [blocks, cols].
+struct Biased {
   Tensor x;     // [rows, cols]
-  Tensor bias;  // [cols] fp32
-  Tensor out;   // The result, or in the backward pass the gradient of x.
-  ActivationKind kind;
+  Tensor bias;  // [cols] fp32, optional
 };
 
-struct ActivationGrads {
-  Tensor grad_out;
-  Tensor partials;  // [blocks, cols] fp32
+// The operands of activation(input) * factor, or their gradients.
+struct Operands {
+  Biased input;
+  Biased factor;  // Only a gated activation has it.
+};
+
+struct Activation : Operands {
+  Tensor out;  // [rows, cols]: the result, or in the backward pass its gradient
+  ActivationKind kind;
 };
 
 // A linear-chain CRF over unpadded sequences. Its scores are all fp32, and may be -inf.

@@ -1,11 +1,11 @@
-// activation(x + bias).
+// activation(x + bias), and its gated form.
 #pragma once
 
 #include "cpu/parallel.h"
 
 namespace lit_bert::cpu::LIT_ISA {
 
-// Each pass needs only one of the two values, and the compiler removes the other.
+// The compiler removes the slope from the forward pass.
 struct Curve {
   Vec value, slope;
 };
@@ -40,6 +40,16 @@ struct Relu {
   LIT_INLINE Curve operator()(Vec x) const { return {x < 0 ? Vec{} : x, x > 0 ? splat(1) : Vec{}}; }
 };
 
+// x times the logistic function, again in the form that cannot overflow.
+struct Silu {
+  LIT_INLINE Curve operator()(Vec x) const {
+    const Vec small = exp(-abs(x));
+    const Vec upper = 1.f / (1.f + small), lower = small * upper;
+    const Vec gate = x < 0 ? lower : upper;
+    return {x * gate, gate + x * lower * upper};
+  }
+};
+
 template <class Body>
 void with_activation(ActivationKind kind, Body body) {
   switch (kind) {
@@ -49,37 +59,70 @@ void with_activation(ActivationKind kind, Body body) {
       return body(GeluTanh{});
     case ActivationKind::kRelu:
       return body(Relu{});
+    case ActivationKind::kSilu:
+      return body(Silu{});
   }
 }
 
 template <class T>
+struct BiasedRow {
+  const T* x;
+  const float* bias;
+
+  BiasedRow(const Biased& sum, int64_t row) : x(sum.x.at<T>(row)), bias(sum.bias.at<float>()) {}
+
+  template <class Count>
+  LIT_INLINE Vec at(int64_t col, Count count) const {
+    return bias ? load(x + col, count) + load(bias + col, count) : load(x + col, count);
+  }
+};
+
+template <class T>
+struct GradientRow {
+  T* x;
+  float* bias;
+
+  GradientRow(const Biased& grad, int64_t row)
+      : x(grad.x.at<T>(row)), bias(grad.bias.at<float>(row / kRowsPerPartial)) {
+    if (bias && row % kRowsPerPartial == 0) std::memset(bias, 0, grad.x.cols() * sizeof(float));
+  }
+
+  template <class Count>
+  LIT_INLINE void write(int64_t col, Vec grad, Count count) const {
+    store(x + col, grad, count);
+    if (bias) add_to(bias + col, grad, count);
+  }
+};
+
+template <class T>
 void activation_forward(const Activation& args) {
-  const float* bias = args.bias.at<float>();
   with_activation(args.kind, [&](auto curve) {
-    parallel_rows(args.x.shape[0], [&](int64_t row) {
-      const T* x = args.x.at<T>(row);
+    parallel_rows(args.out.shape[0], [&](int64_t row) {
+      const BiasedRow<T> input(args.input, row), factor(args.factor, row);
       T* out = args.out.at<T>(row);
-      for_each_vector(args.x.cols(), [=](int64_t col, auto count) {
-        store(out + col, curve(load(x + col, count) + load(bias + col, count)).value, count);
+      for_each_vector(args.out.cols(), [=](int64_t col, auto count) {
+        const Vec value = curve(input.at(col, count)).value;
+        store(out + col, factor.x ? value * factor.at(col, count) : value, count);
       });
     });
   });
 }
 
 template <class T>
-void activation_backward(const Activation& args, const ActivationGrads& grads) {
-  const float* bias = args.bias.at<float>();
+void activation_backward(const Activation& args, const Operands& grads) {
   with_activation(args.kind, [&](auto curve) {
-    parallel_rows(args.x.shape[0], [&](int64_t row) {
-      const T *x = args.x.at<T>(row), *grad_out = grads.grad_out.at<T>(row);
-      T* grad_x = args.out.at<T>(row);
-      float* grad_bias = grads.partials.at<float>(row / kRowsPerPartial);
-      if (row % kRowsPerPartial == 0) std::memset(grad_bias, 0, args.x.cols() * sizeof(float));
-      for_each_vector(args.x.cols(), [=](int64_t col, auto count) {
-        const Vec slope = curve(load(x + col, count) + load(bias + col, count)).slope;
-        const Vec grad = load(grad_out + col, count) * slope;
-        store(grad_x + col, grad, count);
-        add_to(grad_bias + col, grad, count);
+    parallel_rows(args.out.shape[0], [&](int64_t row) {
+      const BiasedRow<T> input(args.input, row), factor(args.factor, row);
+      const GradientRow<T> grad_input(grads.input, row), grad_factor(grads.factor, row);
+      const T* grad_out = args.out.at<T>(row);
+      for_each_vector(args.out.cols(), [=](int64_t col, auto count) {
+        const Curve point = curve(input.at(col, count));
+        Vec grad = load(grad_out + col, count);
+        if (factor.x) {
+          grad_factor.write(col, grad * point.value, count);
+          grad *= factor.at(col, count);
+        }
+        grad_input.write(col, grad * point.slope, count);
       });
     });
   });

@@ -8,7 +8,7 @@
 namespace lit_bert::cpu::LIT_ISA {
 
 struct BackwardBuffers {
-  Buffer k, k_t, v, grad_k, grad_v, staging;
+  Buffer k, k_t, v, staging;
   Buffer q, q_t, grad_out, grad_out_t, grad_q_t;
   Buffer probs, grad_scores, packed, table_q, table_grad_out;
   RelativeBuffers relative;
@@ -17,8 +17,6 @@ struct BackwardBuffers {
       : k(arena.take(length, dim)),
         k_t(arena.take(dim, length)),
         v(arena.take(length, dim)),
-        grad_k(arena.take(length, dim)),
-        grad_v(arena.take(length, dim)),
         staging(arena.take(kQueries, dim)),
         q(arena.take(kQueries, dim)),
         q_t(arena.take(dim, kQueries)),
@@ -31,6 +29,34 @@ struct BackwardBuffers {
         table_q(arena.take(span, kQueries)),
         table_grad_out(arena.take(span, kQueries)),
         relative(arena, span, dim) {}
+};
+
+// Sums the gradients of a range of keys or values in fp32. The range only moves forward.
+template <class T>
+class KeyGradients {
+ public:
+  KeyGradients(Arena& arena, Matrix<T> target)
+      : target_(target), sums_(arena.take(target.rows, target.cols).shaped(0, target.cols)) {}
+
+  // Writes out the keys before `first`, and returns the sums of the `count` keys from there.
+  Floats move_to(int64_t first, int64_t count) {
+    const int64_t done = smaller(sums_.rows, first - first_), kept = sums_.rows - done;
+    copy(sums_.row_block(0, done), target_.row_block(first_, done));
+    for (int64_t unseen = first_ + done; unseen < first; ++unseen) {
+      std::memset(static_cast<void*>(target_[unseen]), 0, target_.cols * sizeof(T));
+    }
+    std::memmove(sums_[0], sums_[done], kept * sums_.stride * sizeof(float));
+    std::memset(sums_[kept], 0, (count - kept) * sums_.stride * sizeof(float));
+    first_ = first, sums_.rows = count;
+    return sums_;
+  }
+
+  void finish() { move_to(target_.rows, 0); }
+
+ private:
+  Matrix<T> target_;
+  Floats sums_;
+  int64_t first_ = 0;
 };
 
 struct SoftmaxGradient {
@@ -70,14 +96,12 @@ struct SoftmaxGradient {
 
 template <class T>
 void attend_backward(const Attention& args, const AttentionGrads& grads, const Head& head,
-                     const BackwardBuffers& buffers, Lookahead next) {
+                     Floats grad_k, Floats grad_v, const BackwardBuffers& buffers, Lookahead next) {
   using Engine = typename Best<T>::Engine;
   const int64_t dim = args.q.cols();
-  const Floats k = pack(across<Engine>(head.by_token<T>(args.k)), buffers.k);
-  const Floats k_t = pack_transposed(down<Engine>(head.by_token<T>(args.k)), buffers.k_t);
-  const Floats v = pack(across<Engine>(head.by_token<T>(args.v)), buffers.v);
-  const Floats grad_k = buffers.grad_k.zeroed(head.length, dim);
-  const Floats grad_v = buffers.grad_v.zeroed(head.length, dim);
+  const Floats k = pack(across<Engine>(head.visible<T>(args.k)), buffers.k);
+  const Floats k_t = pack_transposed(down<Engine>(head.visible<T>(args.k)), buffers.k_t);
+  const Floats v = pack(across<Engine>(head.visible<T>(args.v)), buffers.v);
   const RelativeTable<T> table(args.relative, buffers.relative);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
@@ -96,49 +120,72 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
     const Floats table_q = relative.times(q_t, buffers.table_q, next);
     const Floats table_grad_out = relative.times(grad_out_t, buffers.table_grad_out, next);
 
-    for (int64_t key = 0; key < block.keys(); key += kKeys) {
-      const int64_t keys = smaller(kKeys, block.keys() - key);
+    for (int64_t key = block.first_key(); key < block.end_key(); key += kKeys) {
+      const int64_t keys = smaller(kKeys, block.end_key() - key), packed = key - head.first_key;
       const Floats probs = buffers.probs.shaped(keys, block.count);
       const Floats grad_scores = buffers.grad_scores.shaped(keys, block.count);
-      multiply<Engine>(k.row_block(key, keys), q_t, probs, false, next);
-      multiply<Engine>(v.row_block(key, keys), grad_out_t, grad_scores, false, next);
+      multiply<Engine>(k.row_block(packed, keys), q_t, probs, false, next);
+      multiply<Engine>(v.row_block(packed, keys), grad_out_t, grad_scores, false, next);
       relative.spread(table_q, probs, key);
       relative.spread(table_grad_out, grad_scores, key);
       block.mask(probs, key);
       softmax.apply(probs, grad_scores, key, block, args.scale, args.dropout);
       relative.collect(grad_scores, key);
       multiply<Engine>(packed_if_needed(across<Engine>(probs), buffers.packed), grad_out,
-                       grad_v.row_block(key, keys), true, next);
+                       grad_v.row_block(packed, keys), true, next);
       multiply<Engine>(packed_if_needed(across<Engine>(grad_scores), buffers.packed), q,
-                       grad_k.row_block(key, keys), true, next);
-      multiply<Engine>(key_columns<Engine>(k_t, key, keys),
+                       grad_k.row_block(packed, keys), true, next);
+      multiply<Engine>(key_columns<Engine>(k_t, packed, keys),
                        packed_if_needed(down<Engine>(grad_scores), buffers.packed), grad_q_t,
-                       key > 0, next);
+                       key > block.first_key(), next);
     }
     relative.add_weighted_rows(grad_q_t, next);
     copy(transpose(grad_q_t, buffers.staging), slice(grads.q));
   }
-  copy(grad_k, head.by_token<T>(grads.k));
-  copy(grad_v, head.by_token<T>(grads.v));
+}
+
+// With a window, a head is taken a part at a time, so that its keys stay in the cache.
+template <class T>
+void differentiate_head(const Attention& args, const AttentionGrads& grads, const Head& head,
+                        const Head* following, Arena arena) {
+  const int64_t step = round_up(larger(256, int64_t{4} * args.window), kQueries);
+  KeyGradients<T> grad_k(arena, head.by_token<T>(grads.k));
+  KeyGradients<T> grad_v(arena, head.by_token<T>(grads.v));
+  for (int64_t first = 0; first < head.queries; first += step) {
+    const Head part = head.part(args, first, step);
+    Lookahead next;
+    next.add(part.by_query<T>(grads.q));
+    next.add(part.visible<T>(grads.k));
+    next.add(part.visible<T>(grads.v));
+    const bool is_last = first + step >= head.queries;
+    if (!is_last || following) {
+      const Head coming =
+          is_last ? following->part(args, 0, step) : head.part(args, first + step, step);
+      next.add(coming.visible<T>(args.k));
+      next.add(coming.visible<T>(args.v));
+      next.add(coming.by_query<T>(args.q));
+      next.add(coming.by_query<T>(args.out));
+      next.add(coming.by_query<T>(grads.out));
+    }
+    Arena rest = arena;
+    attend_backward<T>(args, grads, part, grad_k.move_to(part.first_key, part.keys),
+                       grad_v.move_to(part.first_key, part.keys),
+                       BackwardBuffers(rest, part.keys, args.q.cols(), args.relative.shape[0]),
+                       next);
+  }
+  grad_k.finish();
+  grad_v.finish();
 }
 
 template <class T>
 void attention_backward(const Attention& args, const AttentionGrads& grads) {
-  for_each_head<BackwardBuffers>(
-      args, [&](const Head& head, const Head* following, const BackwardBuffers& buffers) {
-        Lookahead next;
-        next.add(head.by_query<T>(grads.q));
-        next.add(head.by_token<T>(grads.k));
-        next.add(head.by_token<T>(grads.v));
-        if (following) {
-          next.add(following->by_token<T>(args.k));
-          next.add(following->by_token<T>(args.v));
-          next.add(following->by_query<T>(args.q));
-          next.add(following->by_query<T>(args.out));
-          next.add(following->by_query<T>(grads.out));
-        }
-        attend_backward<T>(args, grads, head, buffers, next);
-      });
+  const int64_t longest = longest_sequence(args), dim = args.q.cols();
+  const int64_t floats = 2 * longest * Arena::stride_for(dim) +  // For the two KeyGradients.
+                         floats_for<BackwardBuffers>(longest, dim, args.relative.shape[0]);
+  for_each_head(args, {1, longest}, floats,
+                [&](const Head& head, const Head* following, Arena arena) {
+                  differentiate_head<T>(args, grads, head, following, arena);
+                });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

@@ -24,8 +24,9 @@ struct ForwardBuffers {
 struct OnlineSoftmax {
   float largest[kQueries], total[kQueries];
 
+  // The maximum starts finite, because a window may hide a query's first tiles entirely.
   OnlineSoftmax() {
-    for (int64_t lane = 0; lane < kQueries; ++lane) largest[lane] = -kInfinity, total[lane] = 0;
+    for (int64_t lane = 0; lane < kQueries; ++lane) largest[lane] = -__FLT_MAX__, total[lane] = 0;
   }
 
   // Turns a tile of scores into unnormalized probabilities after dropout, and rescales the running
@@ -44,7 +45,7 @@ struct OnlineSoftmax {
       const Vec shrink = exp2((load(largest + lane) - peak) * (scale * kLog2E));
       store(largest + lane, peak);
       store(total + lane, load(total + lane) * shrink + sum);
-      if (first_key == 0) continue;
+      if (first_key == block.first_key()) continue;
       rescale(out_t, lane, shrink);
       rescale(relative_sums, lane, shrink);
     }
@@ -59,8 +60,8 @@ template <class T>
 void attend(const Attention& args, const Head& head, const ForwardBuffers& buffers,
             Lookahead next) {
   using Engine = typename Best<T>::Engine;
-  const Floats k = pack(across<Engine>(head.visible<T>(args, args.k)), buffers.k);
-  const Floats v_t = pack_transposed(down<Engine>(head.visible<T>(args, args.v)), buffers.v_t);
+  const Floats k = pack(across<Engine>(head.visible<T>(args.k)), buffers.k);
+  const Floats v_t = pack_transposed(down<Engine>(head.visible<T>(args.v)), buffers.v_t);
   const RelativeTable<T> table(args.relative, buffers.relative);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
@@ -72,16 +73,17 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
     const Floats table_q = relative.times(q_t, buffers.table_q, next);
     OnlineSoftmax softmax;
 
-    for (int64_t key = 0; key < block.keys(); key += kKeys) {
-      const int64_t keys = smaller(kKeys, block.keys() - key);
+    for (int64_t key = block.first_key(); key < block.end_key(); key += kKeys) {
+      const int64_t keys = smaller(kKeys, block.end_key() - key), packed = key - head.first_key;
       const Floats scores = buffers.scores.shaped(keys, block.count);
-      multiply<Engine>(k.row_block(key, keys), q_t, scores, false, next);
+      multiply<Engine>(k.row_block(packed, keys), q_t, scores, false, next);
       relative.spread(table_q, scores, key);
       block.mask(scores, key);
       softmax.absorb(scores, key, out_t, relative.sums, block, args.scale, args.dropout);
       relative.collect(scores, key);
-      multiply<Engine>(key_columns<Engine>(v_t, key, keys),
-                       packed_if_needed(down<Engine>(scores), buffers.probs), out_t, key > 0, next);
+      multiply<Engine>(key_columns<Engine>(v_t, packed, keys),
+                       packed_if_needed(down<Engine>(scores), buffers.probs), out_t,
+                       key > block.first_key(), next);
     }
     relative.add_weighted_rows(out_t, next);
 
@@ -97,19 +99,34 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
   }
 }
 
+// Each part packs the keys that it sees, so long heads are cut only for one of two reasons: to give
+// every thread some work, or to keep the keys of a window in the cache. The parts are whole blocks
+// of queries, so they do not change the result.
+inline Parts choose_parts(const Attention& args, int64_t longest) {
+  constexpr int64_t kSmallestPart = 512;
+  const int64_t wanted = divide_up(kTasksPerThread * thread_count(), larger(1, count_heads(args)));
+  const int64_t shared = thread_count() > 1 ? divide_up(longest, wanted) : longest;
+  const int64_t queries =
+      round_up(larger(kSmallestPart, smaller(shared, int64_t{8} * args.window)), kQueries);
+  return {divide_up(smaller(longest, args.q.shape[0]), queries), queries};
+}
+
 template <class T>
 void attention_forward(const Attention& args) {
-  for_each_head<ForwardBuffers>(
-      args, [&](const Head& head, const Head* following, const ForwardBuffers& buffers) {
-        Lookahead next;
-        if (following) {
-          next.add(following->visible<T>(args, args.k));
-          next.add(following->visible<T>(args, args.v));
-          next.add(following->by_query<T>(args.q));
-          next.add(following->by_query<T>(args.out));
-        }
-        attend<T>(args, head, buffers, next);
-      });
+  const int64_t longest = longest_sequence(args), dim = args.q.cols(),
+                span = args.relative.shape[0];
+  for_each_head(args, choose_parts(args, longest), floats_for<ForwardBuffers>(longest, dim, span),
+                [&](const Head& head, const Head* following, Arena arena) {
+                  if (head.queries == 0) return;
+                  Lookahead next;
+                  if (following) {
+                    next.add(following->visible<T>(args.k));
+                    next.add(following->visible<T>(args.v));
+                    next.add(following->by_query<T>(args.q));
+                    next.add(following->by_query<T>(args.out));
+                  }
+                  attend<T>(args, head, ForwardBuffers(arena, head.keys, dim, span), next);
+                });
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

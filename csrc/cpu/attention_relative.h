@@ -46,7 +46,7 @@ class Relative {
     // Short sequences and causal masks use only part of the table. The range starts at an even row,
     // because rows are packed in pairs.
     first_ = larger(0, reach_ - block.positions[block.count - 1]) / 2 * 2;
-    count_ = smaller(2 * reach_, reach_ + block.keys() - 1 - block.positions[0]) + 1 - first_;
+    count_ = smaller(2 * reach_, reach_ + block.end_key() - 1 - block.positions[0]) + 1 - first_;
     sums = buffers.sums.zeroed(count_, block.count);
   }
 

@@ -10,6 +10,7 @@
 #include "cpu/cross_entropy.h"
 #include "cpu/layer_norm.h"
 #include "cpu/matmul.h"
+#include "cpu/rotary.h"
 #include "cpu/softmax.h"
 
 namespace lit_bert::cpu {
@@ -25,10 +26,11 @@ namespace LIT_ISA {
 constexpr Kernels table() {
   return {
       {LIT_BY_DTYPE(attention_forward, q), LIT_BY_DTYPE(attention_backward, q),
-       LIT_BY_DTYPE(softmax_forward, probs), LIT_BY_DTYPE(softmax_backward, probs),
-       LIT_BY_DTYPE(cross_entropy, logits), LIT_BY_DTYPE(layer_norm_forward, sum),
-       LIT_BY_DTYPE(layer_norm_backward, sum), LIT_BY_DTYPE(activation_forward, x),
-       LIT_BY_DTYPE(activation_backward, x), crf_loss, crf_decode},
+       LIT_BY_DTYPE(rotate, qkv), LIT_BY_DTYPE(softmax_forward, probs),
+       LIT_BY_DTYPE(softmax_backward, probs), LIT_BY_DTYPE(cross_entropy, logits),
+       LIT_BY_DTYPE(layer_norm_forward, sum), LIT_BY_DTYPE(layer_norm_backward, sum),
+       LIT_BY_DTYPE(activation_forward, out), LIT_BY_DTYPE(activation_backward, out), crf_loss,
+       crf_decode},
       matmul,
   };
 }

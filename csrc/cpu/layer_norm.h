@@ -41,7 +41,8 @@ void layer_norm_forward(const LayerNorm& args) {
         1 / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(cols) + args.eps);
     for_each_vector(cols, [&](int64_t col, auto count) {
       const Vec normal = (load(sum + col, count) - mean) * rstd;
-      store(out + col, normal * load(gamma + col, count) + load(beta + col, count), count);
+      const Vec shift = beta ? load(beta + col, count) : Vec{};
+      store(out + col, normal * load(gamma + col, count) + shift, count);
     });
     *args.stats.at<float>(row, 0) = mean;
     *args.stats.at<float>(row, 1) = rstd;

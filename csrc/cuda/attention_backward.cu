@@ -65,7 +65,6 @@ LIT_DEVICE void differentiate_queries(const Attention& args, const AttentionGrad
     for (int i = 0; i < 2; ++i) relative.project(own[i], i ? kGradProbPlane : kScorePlane);
   }
 
-  const int keys_for_all = work.keys_for_all(args);
   Fragment<P::kDim> grad_q;
   stream_keys<P>(args, work, [&](const auto& k, const auto& v, int first) {
     auto scores = dot_rows(q, k), grad = dot_rows(grad_out, v);
@@ -73,11 +72,7 @@ LIT_DEVICE void differentiate_queries(const Attention& args, const AttentionGrad
       relative.add_to(scores, first, kScorePlane);
       relative.add_to(grad, first, kGradProbPlane);
     }
-    if (first + P::kStreamed > keys_for_all) {
-      scores.for_each([&](float& x, Element at) {
-        if (first + at.col() >= queries[at.half].limit) x = -kInfinity;
-      });
-    }
+    hide_keys(args, work, queries, scores, first);
     differentiate_softmax(
         args, scores, grad, [&](Element at) { return notes[at.half]; },
         [&](Element at) { return first + at.col(); });
@@ -102,38 +97,40 @@ LIT_DEVICE void differentiate_keys(const Attention& args, const AttentionGrads& 
   fetch<P::kThreads>(k, work.by_token<T>(args.k, work.length), work.first);
   fetch<P::kThreads>(v, work.by_token<T>(args.v, work.length), work.first);
 
+  const Mask mask = work.mask(args);
+  const int begin = work.queries_below(args, mask.first_query(work.first));
+  const int end = work.queries_below(args, mask.end_query(work.first + work.count - 1));
   const auto fill = [&](auto& stage, int first) {
-    fetch<P::kThreads>(stage.tiles[0], work.by_query<T>(args.q), first);
-    fetch<P::kThreads>(stage.tiles[1], work.by_query<T>(grads.out), first);
+    fetch<P::kThreads>(stage.tiles[0], work.by_query<T>(args.q, end), first);
+    fetch<P::kThreads>(stage.tiles[1], work.by_query<T>(grads.out, end), first);
     if (threadIdx.x >= P::kStreamed) return;
-    const int query = min(first + static_cast<int>(threadIdx.x), work.queries - 1);
+    const int query = min(first + static_cast<int>(threadIdx.x), end - 1);
     fetch_chunk(&stage.notes[threadIdx.x], work.of_query<float>(args.scratch, query), true);
   };
   const auto key_of = [&](Element at) { return work.first + row_in_tile(at.half); };
-  // Past the prefix, a key is hidden from all the queries before it.
-  const int earlier = queries_before(args, work.first_token + work.first) - work.first_query;
-  const int first_query = work.first < work.prefix ? 0 : max(0, earlier);
 
   Fragment<P::kDim> grad_k, grad_v;
-  stream_tiles(shared.stages, first_query, work.queries, fill, [&](const auto& stage, int first) {
+  stream_tiles(shared.stages, begin, end, fill, [&](const auto& stage, int first) {
     if (work.warp_is_idle()) return;
     const auto &q = stage.tiles[0], &grad_out = stage.tiles[1];
     const auto note_of = [&](Element at) { return stage.notes[at.col()]; };
     auto scores = dot_rows(k, q), grad = dot_rows(v, grad_out);
     if (args.relative.data) {
       scores.for_each([&](float& x, Element at) {
-        const int query = min(first + at.col(), work.queries - 1);
+        const int query = min(first + at.col(), end - 1);
         const int key = key_of(at), reach = table_rows(args) / 2;
         const int row = key - clamp(note_of(at).position, key - reach, key + reach) + reach;
         x += plane_of(args, work, query, kScorePlane)[row];
         grad[at] += plane_of(args, work, query, kGradProbPlane)[row];
       });
     }
-    if (first + P::kStreamed > work.queries ||
-        visible_keys(stage.notes[0].position, work.prefix) < work.first + work.count) {
+    if (first + P::kStreamed > end ||
+        mask.end_key(stage.notes[0].position) < work.first + work.count ||
+        mask.first_key(stage.notes[P::kStreamed - 1].position) > work.first) {
       scores.for_each([&](float& x, Element at) {
-        const int limit = visible_keys(note_of(at).position, work.prefix);
-        if (first + at.col() >= work.queries || key_of(at) >= limit) x = -kInfinity;
+        const int position = note_of(at).position, key = key_of(at);
+        const bool seen = key >= mask.first_key(position) && key < mask.end_key(position);
+        if (first + at.col() >= end || !seen) x = -kInfinity;
       });
     }
     differentiate_softmax(args, scores, grad, note_of, key_of);

@@ -1,5 +1,7 @@
 // The forward pass of attention, following FlashAttention-2 (Dao, arXiv 2307.08691). A block owns
 // consecutive queries and streams their keys, with an online softmax in registers.
+#include <cfloat>
+
 #include "cuda/attention_relative.cuh"
 
 namespace lit_bert::cuda {
@@ -16,9 +18,9 @@ LIT_DEVICE void attend(const Attention& args) {
   Relative<P> relative(args, work, queries);
   if (relative) relative.project(q, kScorePlane);
 
-  const int keys_for_all = work.keys_for_all(args);
   const float scale = args.scale * kLog2E;
-  float peak[2] = {-kInfinity, -kInfinity}, total[2] = {};
+  // The maximum starts finite, because a window may hide a query's first tiles entirely.
+  float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {};
   const auto weigh = [&](float score, int half) {
     return ptx::exp2(fmaf(score, scale, -peak[half]));
   };
@@ -33,11 +35,7 @@ LIT_DEVICE void attend(const Attention& args) {
       relative.add_to(tile, first, kScorePlane);
       relative.keep_inner(tile, first, kScorePlane);  // Raw scores, as the maximum may still grow.
     }
-    if (first + P::kStreamed > keys_for_all) {
-      tile.for_each([&](float& x, Element at) {
-        if (first + at.col() >= queries[at.half].limit) x = -kInfinity;
-      });
-    }
+    hide_keys(args, work, queries, tile, first);
 
     float top[2] = {-kInfinity, -kInfinity}, decay[2];
     tile.for_each([&](float x, Element at) { top[at.half] = fmaxf(top[at.half], x); });

@@ -83,13 +83,14 @@ void with_plan(const Attention& args, Body body) {
 template <class P, class Use>
 LIT_DEVICE void stream_keys(const Attention& args, const Work& work, Use use) {
   using T = typename P::T;
-  const int keys = work.keys_for_any(args);
+  const int begin = work.mask(args).first_key(work.position(args, work.first));
+  const int end = work.mask(args).end_key(work.position(args, work.first + work.count - 1));
   const auto fill = [&](auto& stage, int first) {
-    fetch<P::kThreads>(stage.tiles[0], work.by_token<T>(args.k, keys), first);
-    fetch<P::kThreads>(stage.tiles[1], work.by_token<T>(args.v, keys), first);
+    fetch<P::kThreads>(stage.tiles[0], work.by_token<T>(args.k, end), first);
+    fetch<P::kThreads>(stage.tiles[1], work.by_token<T>(args.v, end), first);
   };
   auto* stages = shared_memory<typename P::Shared>().stages;
-  stream_tiles(stages, 0, keys, fill, [&](const auto& stage, int first) {
+  stream_tiles(stages, begin, end, fill, [&](const auto& stage, int first) {
     if (!work.warp_is_idle()) use(stage.tiles[0], stage.tiles[1], first);
   });
 }

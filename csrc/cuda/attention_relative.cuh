@@ -92,7 +92,7 @@ class Relative {
         const int row = first + at.col(), key = query.position + row - table_rows(args_) / 2;
         if (row == 0) weight = ends_[at.half][0];
         if (row == table_rows(args_) - 1) weight = ends_[at.half][1];
-        if (query.real && is_inner(row) && key >= 0 && key < query.limit) {
+        if (query.real && is_inner(row) && query.sees(args_, work_, key)) {
           weight = weigh(rows[at.half][row], at.half, key);
         }
       });

@@ -78,12 +78,12 @@ struct Work {
     return clamp(token, first_token, first_token + length - 1) - first_token;
   }
 
-  // For a block that owns queries: how many keys every query sees, and how many some query sees.
-  LIT_DEVICE int keys_for_all(const Attention& args) const {
-    return visible_keys(position(args, first), prefix);
-  }
-  LIT_DEVICE int keys_for_any(const Attention& args) const {
-    return visible_keys(position(args, first + count - 1), prefix);
+  LIT_DEVICE Mask mask(const Attention& args) const { return {prefix, args.window}; }
+
+  // Returns how many of the sequence's queries come before a position.
+  LIT_DEVICE int queries_below(const Attention& args, int position) const {
+    return clamp(queries_before(args, first_token + min(position, length)) - first_query, 0,
+                 queries);
   }
 
   template <class T>
@@ -92,8 +92,13 @@ struct Work {
   }
 
   template <class T>
+  LIT_DEVICE Matrix<T> by_query(const Tensor& x, int rows) const {
+    return {of_query<T>(x, 0), rows, static_cast<int>(x.shape[2]), x.strides[0]};
+  }
+
+  template <class T>
   LIT_DEVICE Matrix<T> by_query(const Tensor& x) const {
-    return {of_query<T>(x, 0), queries, static_cast<int>(x.shape[2]), x.strides[0]};
+    return by_query<T>(x, queries);
   }
 
   template <class T>
@@ -105,16 +110,35 @@ struct Work {
 // One of a thread's two rows, in a block that owns queries. An unused row repeats the last query.
 struct Query {
   bool real;
-  int number, position, limit;  // The query sees the keys below `limit`.
+  int number, position, end_key;
   uint32_t dropout_key;
 
   LIT_DEVICE Query(const Attention& args, const Work& work, int row)
       : real(row < work.count),
         number(work.first + min(row, work.count - 1)),
         position(work.position(args, number)),
-        limit(visible_keys(position, work.prefix)),
+        end_key(work.mask(args).end_key(position)),
         dropout_key(
             args.dropout.row_key((work.first_token + position) * args.q.shape[1] + blockIdx.y)) {}
+
+  // Unlike the end, this is computed at each use, which saves a register.
+  LIT_DEVICE int first_key(const Attention& args, const Work& work) const {
+    return work.mask(args).first_key(position);
+  }
+
+  LIT_DEVICE bool sees(const Attention& args, const Work& work, int key) const {
+    return key >= first_key(args, work) && key < end_key;
+  }
 };
+
+// Masks the scores of the keys that a thread's queries must not see. The tile starts at `first`.
+template <int kCols>
+LIT_DEVICE void hide_keys(const Attention& args, const Work& work, const Query (&queries)[2],
+                          Fragment<kCols>& scores, int first) {
+  if (first >= queries[1].first_key(args, work) && first + kCols <= queries[0].end_key) return;
+  scores.for_each([&](float& x, Element at) {
+    if (!queries[at.half].sees(args, work, first + at.col())) x = -kInfinity;
+  });
+}
 
 }  // namespace lit_bert::cuda

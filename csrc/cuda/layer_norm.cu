@@ -12,12 +12,6 @@ LIT_DEVICE float drop(float x, const Dropout& dropout, uint32_t row_key, int col
   return dropout.keeps(row_key, static_cast<uint32_t>(col)) ? x * dropout.scale : 0;
 }
 
-// Gives zeros if the optional tensor is absent.
-template <int kWidth, class T>
-LIT_DEVICE Floats<kWidth> load_optional(const Tensor& x, int64_t row, int col) {
-  return x.data ? load<kWidth>(x.at<T>(row) + col) : Floats<kWidth>{};
-}
-
 // Each warp handles one row. The second and third passes find the row in the cache.
 template <class T>
 __global__ void layer_norm_forward_kernel(const __grid_constant__ LayerNorm args,
@@ -50,7 +44,7 @@ __global__ void layer_norm_forward_kernel(const __grid_constant__ LayerNorm args
   columns.for_each(lane(), kWarpSize, [&](int col, auto width) {
     auto x = load<width.value>(sum + col);
     const auto gamma = load<width.value>(args.gamma.at<float>() + col);
-    const auto beta = load<width.value>(args.beta.at<float>() + col);
+    const auto beta = load_optional<width.value, float>(args.beta, 0, col);
 #pragma unroll
     for (int i = 0; i < width.value; ++i) x[i] = (x[i] - mean) * rstd * gamma[i] + beta[i];
     store(args.out.at<T>(row) + col, x);

@@ -75,6 +75,12 @@ LIT_DEVICE Floats<kWidth> load(const T* from) {
   return floats;
 }
 
+// Gives zeros if the optional tensor is absent.
+template <int kWidth, class T>
+LIT_DEVICE Floats<kWidth> load_optional(const Tensor& x, int64_t row, int col) {
+  return x.data ? load<kWidth>(x.at<T>(row) + col) : Floats<kWidth>{};
+}
+
 template <int kWidth, class T>
 LIT_DEVICE void store(T* to, const Floats<kWidth>& floats) {
   Pack<T, kWidth> pack;

@@ -34,9 +34,17 @@ int architecture() {
   return attributes.ptxVersion;
 }
 
-const Kernels kernels{
-    attention_forward,   attention_backward, softmax_forward,     softmax_backward,
-    cross_entropy,       layer_norm_forward, layer_norm_backward, activation_forward,
-    activation_backward, crf_loss,           crf_decode};
+const Kernels kernels{attention_forward,
+                      attention_backward,
+                      rotate,
+                      softmax_forward,
+                      softmax_backward,
+                      cross_entropy,
+                      layer_norm_forward,
+                      layer_norm_backward,
+                      activation_forward,
+                      activation_backward,
+                      crf_loss,
+                      crf_decode};
 
 }  // namespace lit_bert::cuda

@@ -6,7 +6,7 @@ GPU, a step waits for this Python code more than for the kernels, so it does as 
 
 from torch import Tensor
 
-from lit_bert.ops import native, reference, stock
+from lit_bert.ops import native, stock
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.linear import autocast
 from lit_bert.ops.reference import draw_seeds
@@ -28,9 +28,7 @@ def attention(
     qkv = autocast(qkv)
     relative = None if relative is None else relative.to(qkv.dtype)
     seed = draw_seeds() if dropout and seed is None else seed
-    options = (prefix, queries, relative, dropout, seed)
-    if window is not None:
-        return reference.attention(qkv, cu_seqlens, max_len, *options, window)
+    options = (prefix, queries, relative, dropout, seed, window)
     if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
     if (backend := fallback(qkv)) is stock:
@@ -39,7 +37,10 @@ def attention(
 
 
 def rotate(qkv: Tensor, table: Tensor, adjacent: bool = False, values: bool = False) -> Tensor:
-    return reference.rotate(autocast(qkv), table, adjacent, values)
+    qkv = autocast(qkv)
+    if use_kernels(qkv, "rotate"):
+        return native.rotate(qkv, table, adjacent, values, False)  # type: ignore[no-any-return]
+    return fallback(qkv).rotate(qkv, table, adjacent, values)  # type: ignore[no-any-return]
 
 
 def add_layer_norm(
@@ -60,7 +61,6 @@ def add_layer_norm(
     x = autocast(x)
     if residual is not None and residual.dtype != x.dtype:
         residual = autocast(residual)
-    beta = gamma.new_zeros(gamma.shape) if beta is None else beta
     backend = native if use_kernels(x, "add_layer_norm") else fallback(x)
     seed = draw_seeds() if dropout and seed is None else seed
     return backend.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout, seed)[:2]  # type: ignore[no-any-return]
@@ -71,10 +71,8 @@ def bias_activation(x: Tensor, bias: Tensor | None, activation: str, gated: bool
         out = bias_activation(as_rows(x), bias, activation, gated)
         return out.view(*x.shape[:-1], out.shape[1])
     x = autocast(x)
-    if gated or bias is None or activation == "silu":
-        return reference.bias_activation(x, bias, activation, gated)
     backend = native if use_kernels(x, "bias_activation") else fallback(x)
-    return backend.bias_activation(x, bias, activation)  # type: ignore[no-any-return]
+    return backend.bias_activation(x, bias, activation, gated)  # type: ignore[no-any-return]
 
 
 def as_rows(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ This catches what tests on other machines cannot: a GPU, driver or compiler that
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 from types import ModuleType
 
 import torch
@@ -19,6 +20,7 @@ from lit_bert.packed import IGNORE
 # matrix multiplications may run in TF32.
 _TOLERANCES = {torch.float32: 0.004, torch.float16: 0.004, torch.bfloat16: 0.03}
 _DROPOUT = 0.2
+_WINDOW = 40
 _SEED = 0x1234_5678_9ABC
 
 
@@ -56,13 +58,26 @@ def _attention(trial: Trial, head_size: int) -> list[Tensor]:
     queries = trial.given([*range(0, 140, 2)])
     table = trial.random(11, head_size)
     outputs = []
-    for options in ((None, None, None, 0.0), (prefix, queries, table, _DROPOUT)):
+    for options in (
+        (None, None, None, 0.0, None, None),
+        (prefix, queries, table, _DROPOUT, trial.seed, _WINDOW),
+    ):
         qkv = trial.leaf(140, 3, 2, head_size)
         if trial.ops is native:
-            outputs.append(trial.ops.attention(qkv, rows, *options, trial.seed)[0])
+            outputs.append(trial.ops.attention(qkv, rows, *options)[0])
         else:
-            outputs.append(trial.ops.attention(qkv, rows, 135, *options, trial.seed))
+            outputs.append(trial.ops.attention(qkv, rows, 135, *options))
     return outputs
+
+
+def _rotate(trial: Trial, _: int) -> list[Tensor]:
+    forward = [False] if trial.ops is native else []
+    return [
+        trial.ops.rotate(
+            trial.leaf(5, 3, 7, 2 * pairs), trial.random(5, 2, pairs).float(), *options, *forward
+        )
+        for pairs, *options in product((36, 13), (False, True), (False, True))
+    ]
 
 
 def _masked_softmax(trial: Trial, _: int) -> list[Tensor]:
@@ -84,8 +99,8 @@ def _add_layer_norm(trial: Trial, _: int) -> list[Tensor]:
 
 def _bias_activation(trial: Trial, _: int) -> list[Tensor]:
     return [
-        trial.ops.bias_activation(trial.leaf(37, 136), trial.leaf(136), name)
-        for name in reference.ACTIVATIONS
+        trial.ops.bias_activation(trial.leaf(37, 136), trial.leaf(136), name, gated)
+        for name, gated in product(reference.ACTIVATIONS, (False, True))
     ]
 
 
@@ -107,6 +122,7 @@ def _crf(trial: Trial, _: int) -> list[Tensor]:
 
 CASES: dict[str, Callable[[Trial, int], list[Tensor]]] = {
     "attention": _attention,
+    "rotate": _rotate,
     "masked_softmax": _masked_softmax,
     "mlm_loss": _mlm_loss,
     "add_layer_norm": _add_layer_norm,

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.ops import reference, stock_check
-from lit_bert.ops.reference import bias_activation, masked_softmax
+from lit_bert.ops.reference import bias_activation, masked_softmax, rotate
 from lit_bert.ops.stock_attention import (
     ALIGNMENT,
     FUSED_PLANS,
@@ -22,7 +22,7 @@ from lit_bert.ops.stock_attention import (
 )
 from lit_bert.packed import IGNORE
 
-__all__ = ["add_layer_norm", "attention", "bias_activation", "masked_softmax", "mlm_loss"]
+__all__ = ["add_layer_norm", "attention", "bias_activation", "masked_softmax", "mlm_loss", "rotate"]
 
 log = logging.getLogger(__name__)
 
@@ -41,33 +41,42 @@ def attention(
     relative: Tensor | None,
     dropout: float,
     seed: Tensor | None,
+    window: int | None = None,
     plans: Plans | None = None,
 ) -> Tensor:
     is_empty = 0 in (qkv if queries is None else queries).shape
     if relative is not None or is_empty:  # PyTorch cannot add the table to the values.
         return reference.attention(
-            qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None
+            qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None, window
         )
     qkv, is_compiling = qkv.contiguous(), torch.compiler.is_compiling()
     if not is_compiling and qkv.storage_offset() % ALIGNMENT:  # The compiler aligns its inputs.
         qkv = qkv.clone()
-    kind = _choose_plan(qkv, cu_seqlens, prefix is not None, queries is not None, dropout)
+    kind = _choose_plan(
+        qkv, cu_seqlens, prefix is not None, queries is not None, window is not None, dropout
+    )
     if plans is None or is_compiling:  # The compiler merges repeated work itself.
-        return kind(qkv, cu_seqlens, max_len, prefix, queries)(qkv, dropout)
-    key = (kind, qkv.dtype, id(queries))  # The plan keeps `queries` alive, and so its id unique.
+        return kind(qkv, cu_seqlens, max_len, prefix, queries, window)(qkv, dropout)
+    # The plan keeps `queries` alive, and so its id unique.
+    key = (kind, qkv.dtype, window, id(queries))
     if key not in plans:
-        plans[key] = kind(qkv, cu_seqlens, max_len, prefix, queries)
+        plans[key] = kind(qkv, cu_seqlens, max_len, prefix, queries, window)
     return plans[key](qkv, dropout)
 
 
 def _choose_plan(
-    qkv: Tensor, cu_seqlens: Tensor, has_prefix: bool, has_queries: bool, dropout: float
+    qkv: Tensor,
+    cu_seqlens: Tensor,
+    has_prefix: bool,
+    has_queries: bool,
+    has_window: bool,
+    dropout: float,
 ) -> type[AttentionPlan]:
     if cu_seqlens.shape[0] > _MOST_SEQUENCES:
         return PaddedPlan
     trains = dropout > 0 or (qkv.requires_grad and torch.is_grad_enabled())
     for plan in FUSED_PLANS:
-        serves = plan.serves(has_prefix, has_queries, trains)
+        serves = plan.serves(has_prefix, has_queries, trains, has_window)
         if serves and is_usable(plan.name, qkv.device, qkv.dtype, int(qkv.shape[-1])):
             return plan
     return PaddedPlan

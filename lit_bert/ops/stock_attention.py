@@ -7,6 +7,7 @@ only be turned off for all threads at once.
 """
 
 import math
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,10 +15,12 @@ from torch import Tensor
 from torch.backends import cuda
 
 from lit_bert.ops.devices import is_gpu
+from lit_bert.ops.mask import is_visible
 
 aten = torch.ops.aten
 
 ALIGNMENT = 8  # The fused kernels read this many elements at a time.
+_BAND_QUERIES = 128
 
 
 class AttentionPlan:
@@ -32,9 +35,11 @@ class AttentionPlan:
         max_len: int,
         prefix: Tensor | None,
         queries: Tensor | None,
+        window: int | None = None,
     ) -> None:
         self.cu_seqlens, self.prefix, self.queries = cu_seqlens.contiguous(), prefix, queries
         self.most_keys = min(max_len, len(qkv))
+        self.window = window
         self.most_queries = min(max_len, len(qkv if queries is None else queries))
         self.query_starts = self.cu_seqlens
         if queries is not None:
@@ -49,7 +54,7 @@ class AttentionPlan:
         return cuda.can_use_efficient_attention(example)
 
     @staticmethod
-    def serves(has_prefix: bool, has_queries: bool, trains: bool) -> bool:
+    def serves(has_prefix: bool, has_queries: bool, trains: bool, has_window: bool = False) -> bool:
         return True
 
     def prepare(self, qkv: Tensor) -> None:
@@ -73,14 +78,15 @@ class FlashPlan(AttentionPlan):
         return cuda.can_use_flash_attention(example)
 
     @staticmethod
-    def serves(has_prefix: bool, has_queries: bool, trains: bool) -> bool:
-        return not (has_prefix and has_queries)  # Its causal queries must be a sequence's last.
+    def serves(has_prefix: bool, has_queries: bool, trains: bool, has_window: bool = False) -> bool:
+        """Its causal mask and its window take the queries for the last tokens of a sequence."""
+        return not (has_queries and (has_prefix or has_window))
 
     def prepare(self, qkv: Tensor) -> None:
         """The kernel is either full or causal, so a prefix takes the sum of two calls.
 
         Each call cuts a sequence into segments. Queries whose segment has no keys give zeros, and
-        the causal mask is aligned with a segment's last key:
+        the masks are aligned with a segment's last key:
 
                      queries: keys
             full     prefix: prefix    rest: none    none: rest
@@ -101,8 +107,13 @@ class FlashPlan(AttentionPlan):
 
     def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
         inputs, longest = self.split(qkv), (self.most_queries, self.most_keys)
+        attend = partial(
+            aten._flash_attention_forward,
+            window_size_left=self.window,
+            window_size_right=self.window,  # The causal mask overrides it.
+        )
         first, *others = [
-            aten._flash_attention_forward(*inputs, *starts, *longest, dropout, causal, False)[0]
+            attend(*inputs, *starts, *longest, dropout, causal, False)[0]
             for *starts, causal in self.calls
         ]
         return sum(others, first)  # type: ignore[no-any-return]
@@ -114,9 +125,9 @@ class EfficientPlan(AttentionPlan):
     name = "efficient"
 
     @staticmethod
-    def serves(has_prefix: bool, has_queries: bool, trains: bool) -> bool:
+    def serves(has_prefix: bool, has_queries: bool, trains: bool, has_window: bool = False) -> bool:
         """Without padding, its two passes draw different dropout masks, so it must not train."""
-        return not (has_prefix or trains)
+        return not (has_prefix or has_window or trains)
 
     def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
         q, k, v = self.split(qkv)
@@ -133,12 +144,21 @@ class PaddedPlan(AttentionPlan):
 
     name = "padded"
 
+    key_tokens: Tensor | None = None
+    query_tokens: Tensor | None = None
+
     def prepare(self, qkv: Tensor) -> None:
+        prefix = self.cu_seqlens.diff() if self.prefix is None else self.prefix
+        window = self.window
+        if window is None or self.queries is not None or self.most_keys <= _band_keys(window):
+            self.pad_sequences(qkv, prefix)
+        else:
+            self.cut_bands(qkv, prefix, window)
+
+    def pad_sequences(self, qkv: Tensor, prefix: Tensor) -> None:
         starts, first_queries = self.cu_seqlens[:-1].long(), self.query_starts[:-1].long()
-        width = math.ceil(self.most_keys / ALIGNMENT) * ALIGNMENT
-        columns = torch.arange(width, device=qkv.device)
+        columns = torch.arange(_aligned(self.most_keys), device=qkv.device)
         self.rows = len(starts)
-        self.key_tokens = self.query_tokens = None
         if self.rows * self.most_keys > len(qkv):  # A key-value cache is already padded.
             key_tokens = starts[:, None] + columns[: self.most_keys]
             self.key_tokens = key_tokens.clamp(max=len(qkv) - 1).flatten()
@@ -148,16 +168,33 @@ class PaddedPlan(AttentionPlan):
             tokens = self.queries[(first_queries[:, None] + positions).clamp(max=count - 1)]
             positions, self.query_tokens = tokens - starts[:, None], tokens.flatten()
 
-        limits = self.cu_seqlens.diff()[:, None]
-        if self.prefix is not None:
-            limits = torch.maximum(self.prefix[:, None], positions + 1)
-        hidden = columns >= limits.clamp(min=1)[:, None, :, None]  # [rows, 1, queries or 1, width]
-        bias = qkv.new_zeros(hidden.shape).masked_fill_(hidden, -math.inf)
-        self.bias = bias[..., : self.most_keys]
+        if self.prefix is None and self.window is None:
+            positions = columns[:1]  # All queries see the same keys.
+        positions = positions.clamp(0, self.most_keys - 1)  # Even padding must see some key.
+        visible = is_visible(positions[..., None], columns, prefix[:, None, None], self.window)
+        self.bias = _bias(visible, qkv)[..., : self.most_keys]
 
         numbers = torch.arange(count, device=qkv.device)
         rows = torch.searchsorted(first_queries, numbers, right=True) - 1
         self.places = rows * self.most_queries + numbers - first_queries[rows]
+
+    def cut_bands(self, qkv: Tensor, prefix: Tensor, window: int) -> None:
+        """Each row is a run of the packed tokens as queries, with the keys that are near them.
+
+        So time and memory grow with the number of tokens, and not with a length's square.
+        """
+        numbers, last = partial(torch.arange, device=qkv.device), len(qkv) - 1
+        firsts = numbers(0, len(qkv), _BAND_QUERIES)[:, None]
+        queries = (firsts + numbers(_BAND_QUERIES)).clamp(max=last)
+        keys = firsts - window + numbers(_band_keys(window))
+        self.rows, self.places = len(firsts), numbers(len(qkv))
+        self.query_tokens, self.key_tokens = queries.flatten(), keys.clamp(0, last).flatten()
+
+        starts = self.cu_seqlens[:-1].long()
+        sequences = torch.searchsorted(starts, queries, right=True)[..., None] - 1
+        positions, columns = (x - starts[sequences] for x in (queries[..., None], keys[:, None]))
+        visible = is_visible(positions, columns, prefix[sequences], window)
+        self.bias = _bias(visible & (columns >= 0), qkv)
 
     def __call__(self, qkv: Tensor, dropout: float) -> Tensor:
         # `index_select` replaces `x[index]`, whose backward pass would sort the index.
@@ -185,6 +222,19 @@ class PaddedEfficientPlan(PaddedPlan):
             q, k, v, bias, *no_rows, dropout, 0, q.requires_grad
         )
         return out[0]  # type: ignore[no-any-return]
+
+
+def _aligned(count: int) -> int:
+    return math.ceil(count / ALIGNMENT) * ALIGNMENT
+
+
+def _band_keys(window: int) -> int:
+    return _aligned(_BAND_QUERIES + 2 * window)
+
+
+def _bias(visible: Tensor, qkv: Tensor) -> Tensor:
+    """`visible` is `[rows, queries or 1, keys]`. The result has a dimension for the heads too."""
+    return qkv.new_full(visible.shape, -math.inf).masked_fill_(visible, 0)[:, None]
 
 
 FUSED_PLANS = (FlashPlan, EfficientPlan, PaddedEfficientPlan)  # The fastest comes first.

@@ -14,6 +14,7 @@ from lit_bert.ops.stock_attention import AttentionPlan
 _ROWS, _LONGEST = [0, 5, 5, 140, 143], 135
 _PREFIX = [5, 0, 70, 0]
 _QUERIES = [*range(0, 140, 2)]
+_WINDOW = 9
 
 
 def find_fault(
@@ -29,20 +30,20 @@ def _measure_error(
     trial = Trial(reference, device, dtype)
     trains = kind.serves(False, False, trains=True)
     pairs: list[tuple[Tensor, Tensor]] = []
-    for has_prefix, has_queries in product((False, True), repeat=2):
-        if not kind.serves(has_prefix, has_queries, trains):
+    for has_prefix, has_queries, window in product((False, True), (False, True), (None, _WINDOW)):
+        if not kind.serves(has_prefix, has_queries, trains, window is not None):
             continue
         qkv = trial.random(_ROWS[-1], 3, 2, head_size).requires_grad_(trains)
         rows = trial.given(_ROWS, torch.int32)
         prefix = trial.given(_PREFIX, torch.int32) if has_prefix else None
         queries = trial.given(_QUERIES) if has_queries else None
-        plan = kind(qkv, rows, _LONGEST, prefix, queries)
+        plan = kind(qkv, rows, _LONGEST, prefix, queries, window)
         out = plan(qkv, 0.0)
 
         exact = qkv.detach().cpu().double().requires_grad_()
         prefix, queries = (None if x is None else x.cpu() for x in (prefix, queries))
         expected = reference.attention(
-            exact, rows.cpu(), _LONGEST, prefix, queries, None, 0.0, None
+            exact, rows.cpu(), _LONGEST, prefix, queries, None, 0.0, None, window
         )
         pairs.append((out, expected))
         if trains:

@@ -26,6 +26,7 @@ class Fault:
 
 
 ATTENTION = "test_attention.py::test_against_fp64[faulty-bf16-unilm-0.1]"
+WINDOW = "test_attention.py::test_a_window[faulty-bf16-unilm-7]"
 MISMATCH = "AssertionError: result"
 FAULTS = {
     "no barrier between tiles": Fault(
@@ -59,10 +60,17 @@ FAULTS = {
         MISMATCH,
     ),
     "one key too many": Fault(
-        "attention_forward.cu", "].limit)", "].limit + FAULT)", ATTENTION, MISMATCH
+        "attention_work.cuh", "key < end_key", "key < end_key + FAULT", ATTENTION, MISMATCH
+    ),
+    "a window one key too wide": Fault(
+        "attention_work.cuh", "key >= first_key(", "key + FAULT >= first_key(", WINDOW, MISMATCH
     ),
     "one query too few": Fault(
-        "attention_backward.cu", "max(0, earlier)", "max(0, earlier + FAULT)", ATTENTION, MISMATCH
+        "attention_backward.cu",
+        "first_query(work.first)",
+        "first_query(work.first) + FAULT",
+        ATTENTION,
+        MISMATCH,
     ),
     "a read past the last row": Fault(
         "tile.cuh",

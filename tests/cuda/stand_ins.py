@@ -55,14 +55,16 @@ def segments(q, k, starts_q, starts_k, most_q, most_k):
     return list(zip(*slices, strict=True))
 
 
-def attend(q, k, v, bias, causal, rate, seed, grad=None):
+def attend(q, k, v, bias, band, rate, seed, grad=None):
     """One segment's output, or with `grad` its gradients. Tensors are [tokens, heads, dim]."""
     q, k, v = (x.float().transpose(0, 1) for x in (q, k, v))
     scale = q.shape[-1] ** -0.5
     scores = q @ k.mT * scale + bias
-    if causal:  # The last query sees the last key.
-        hidden = torch.ones_like(scores, dtype=torch.bool).triu(k.shape[1] - q.shape[1] + 1)
-        scores = scores.masked_fill(hidden, -torch.inf)
+    if band:  # The last query is at the last key.
+        ahead = (
+            torch.arange(k.shape[1]) - torch.arange(k.shape[1] - q.shape[1], k.shape[1])[:, None]
+        )
+        scores = scores.masked_fill((ahead < -band[0]) | (ahead > band[1]), -torch.inf)
     probs = scores.softmax(-1)
     draws = torch.rand(probs.shape, generator=torch.Generator().manual_seed(seed))
     kept = (draws >= rate) / (1 - rate)
@@ -74,19 +76,25 @@ def attend(q, k, v, bias, causal, rate, seed, grad=None):
     return [x.transpose(0, 1) for x in (of_scores @ k, of_scores.mT @ q, (probs * kept).mT @ grad)]
 
 
-def forward(q, k, v, parts, biases, causal, rate, seed):
+def forward(q, k, v, parts, biases, band, rate, seed):
     out = torch.full(q.shape, torch.nan, dtype=q.dtype)
     for number, ((rows, keys), bias) in enumerate(zip(parts, biases, strict=True)):
-        out[rows] = attend(q[rows], k[keys], v[keys], bias, causal, rate, seed(number))
+        out[rows] = attend(q[rows], k[keys], v[keys], bias, band, rate, seed(number))
     return out
 
 
-def backward(grad, q, k, v, parts, biases, causal, rate, seed):
+def backward(grad, q, k, v, parts, biases, band, rate, seed):
     dq, dk, dv = (torch.full(x.shape, torch.nan, dtype=x.dtype) for x in (q, k, v))
     for number, ((rows, keys), bias) in enumerate(zip(parts, biases, strict=True)):
-        inputs = (q[rows], k[keys], v[keys], bias, causal, rate, seed(number), grad[rows])
+        inputs = (q[rows], k[keys], v[keys], bias, band, rate, seed(number), grad[rows])
         dq[rows], dk[keys], dv[keys] = attend(*inputs)
     return dq, dk, dv
+
+
+def band_of(causal, window_size_left=None, window_size_right=None):
+    """How far a query sees to the left and to the right."""
+    left, right = (torch.inf if n is None else n for n in (window_size_left, window_size_right))
+    return left, 0 if causal else right
 
 
 def draw_seed(rate):
@@ -94,20 +102,22 @@ def draw_seed(rate):
 
 
 @torch.library.register_kernel("aten::_flash_attention_forward", "cpu")
-def flash_forward(q, k, v, starts_q, starts_k, most_q, most_k, rate, causal, debug):
+def flash_forward(q, k, v, starts_q, starts_k, most_q, most_k, rate, causal, debug, **window):
     check_inputs(q, k, v)
     assert q.dtype in HALF and q.dim() == 3 and q.shape[-1] <= 256
     calls.append(("flash", rate))
     parts, seed = segments(q, k, starts_q, starts_k, most_q, most_k), draw_seed(rate)
-    out = forward(q, k, v, parts, [0] * len(parts), causal, rate, int(seed).__add__)
+    band = band_of(causal, **window)
+    out = forward(q, k, v, parts, [0] * len(parts), band, rate, int(seed).__add__)
     return out, torch.empty(q.shape[1], len(q)), seed, torch.empty(()), q.new_empty(0)
 
 
 @torch.library.register_kernel("aten::_flash_attention_backward", "cpu")
-def flash_backward(grad, q, k, v, out, sums, starts_q, starts_k, most_q, most_k, *more):
+def flash_backward(grad, q, k, v, out, sums, starts_q, starts_k, most_q, most_k, *more, **window):
     rate, causal, seed, _ = more
+    band = band_of(causal, **window)
     parts = segments(q, k, starts_q, starts_k, most_q, most_k)
-    return backward(grad, q, k, v, parts, [0] * len(parts), causal, rate, int(seed).__add__)
+    return backward(grad, q, k, v, parts, [0] * len(parts), band, rate, int(seed).__add__)
 
 
 def efficient_parts(q, k, bias, starts_q, starts_k, most_q, most_k):
@@ -132,7 +142,7 @@ def efficient_forward(q, k, v, bias, starts_q, starts_k, most_q, most_k, rate, m
     # With `starts_q`, the real forward pass takes the longest keys for 0. So it starts each
     # segment's random numbers at one offset, which the backward pass does not.
     seeds = int(seed).__add__ if starts_q is None else lambda _: int(seed)
-    out = forward(*(x.flatten(0, 1) for x in (q, k, v)), *parts, False, rate, seeds)
+    out = forward(*(x.flatten(0, 1) for x in (q, k, v)), *parts, None, rate, seeds)
     longest = (most_q or q.shape[1], most_k or k.shape[1])
     return out.view(q.shape), torch.empty(int(sums)), seed, torch.tensor(0), *longest
 
@@ -143,5 +153,5 @@ def efficient_backward(grad, q, k, v, bias, out, starts_q, starts_k, most_q, mos
     assert len(sums), "the forward pass kept no log-sum-exp"
     parts = efficient_parts(q, k, bias, starts_q, starts_k, most_q, most_k)
     inputs = (x.flatten(0, 1) for x in (grad, q, k, v))
-    dq, dk, dv = backward(*inputs, *parts, False, rate, int(seed).__add__)
+    dq, dk, dv = backward(*inputs, *parts, None, rate, int(seed).__add__)
     return dq.view(q.shape), dk.view(k.shape), dv.view(v.shape), None

@@ -31,7 +31,7 @@ def test_it_runs_once_and_draws_no_random_number(emulator):
     for _ in range(3):
         ops.bias_activation(*inputs[1:])
         counts.append(len(emulator.take_launches()))
-    assert counts == [1 + 6, 1, 1]
+    assert counts == [1 + 16, 1, 1]
     assert torch.equal(torch.get_rng_state(), before)
 
 
@@ -51,7 +51,7 @@ def test_the_first_use_may_be_in_any_mode(emulator, mode):
     if loss.requires_grad:
         loss.backward()
     assert loss.isfinite()
-    assert len(emulator.take_launches()) > 20  # The call itself makes 10 at most.
+    assert len(emulator.take_launches()) > 20  # The call itself makes 12 at most.
 
 
 def spoil(emulator, monkeypatch, kernel, how):

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from lit_bert import ops
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.transformer import Transformer
-from lit_bert.ops import backend, stock_check
+from lit_bert.ops import backend, reference, stock, stock_check
 from lit_bert.ops.stock_attention import (
     FUSED_PLANS,
     AttentionPlan,
@@ -52,8 +52,22 @@ def test_attention(mask, step):
     assert_like_the_reference(attend(prefix=PREFIXES[mask], queries=queries), make_qkv())
 
 
-def test_relative_positions():
-    assert_like_the_reference(attend(relative=make_table(5)), make_qkv())
+@pytest.mark.parametrize("window", [None, 3])
+def test_relative_positions(window):
+    assert_like_the_reference(attend(relative=make_table(5), window=window), make_qkv())
+
+
+def test_layers_with_different_windows_share_their_plans():
+    qkv, rows, plans = make_qkv(), (cu_seqlens(LENGTHS), max(LENGTHS), None, None, None), {}
+    for window in (None, 3, 64, 3):
+        found = stock.attention(qkv, *rows, 0.0, None, window, plans)
+        torch.testing.assert_close(found, reference.attention(qkv, *rows, 0.0, None, window))
+    assert len(plans) == 3
+
+
+def test_the_mask_of_a_window_grows_with_the_tokens_and_not_their_square():
+    plan = PaddedPlan(torch.empty(8192, 3, 1, 8), cu_seqlens([8192]), 8192, None, None, 64)
+    assert plan.bias.numel() == 8192 * 256
 
 
 def test_relative_positions_use_pytorchs_dropout(monkeypatch):
@@ -143,23 +157,25 @@ def test_a_batch_builds_its_indices_once(monkeypatch, gpu, cached):
 @pytest.mark.parametrize("kind", [*FUSED_PLANS, PaddedPlan], ids=lambda kind: kind.name)
 def test_pytorchs_own_shape_rules_accept_each_call(kind):
     """Meta tensors have no values, so this also shows that no plan waits for the device."""
-    rows, trains = make_rows(device="meta"), kind is not EfficientPlan
-    qkv = torch.empty(19, 3, 2, 16, dtype=torch.float16, device="meta", requires_grad=trains)
-    for prefix, queries in product([None, rows.lengths.int()], [None, rows.ends]):
-        if kind.serves(prefix is not None, queries is not None, trains):
-            out = kind(qkv, rows.cu_seqlens, 9, prefix, queries)(qkv, 0.1 * trains)
-            assert out.shape == (19 if queries is None else 3, 2, 16)
+    rows, trains = make_rows((150, 4, 6), "meta"), kind is not EfficientPlan
+    qkv = torch.empty(160, 3, 2, 16, dtype=torch.float16, device="meta", requires_grad=trains)
+    for prefix, queries, window in product(
+        [None, rows.lengths.int()], [None, rows.ends], [None, 2]
+    ):
+        if kind.serves(prefix is not None, queries is not None, trains, window is not None):
+            out = kind(qkv, rows.cu_seqlens, 150, prefix, queries, window)(qkv, 0.1 * trains)
+            assert out.shape == (160 if queries is None else 3, 2, 16)
             assert not trains or torch.autograd.grad(out.sum(), qkv)[0].shape == qkv.shape
 
 
 def test_it_compiles_into_one_graph():
     qkv = make_qkv([5, 9], dtype=torch.float16)
-    both = [
-        attend([5, 9], prefix=torch.tensor([2, 0], dtype=torch.int32), queries=x)
-        for x in (None, torch.tensor([3, 13]))
+    calls = [
+        attend([5, 9], prefix=torch.tensor([2, 0], dtype=torch.int32), **options)
+        for options in ({}, {"queries": torch.tensor([3, 13])}, {"window": 2})
     ]
     with stand_ins.posing_as(A100):
-        for function in both:
+        for function in calls:
             compiled = torch.compile(function, backend="eager", fullgraph=True)
             torch.testing.assert_close(run(compiled, [qkv], ""), run(function, [qkv], ""))
 

@@ -86,6 +86,41 @@ def test_edges_of_tiles(instruction_set, dtype, prefix):
     assert_accurate(attend(lengths, prefix=prefixes), make_qkv(lengths, dtype=dtype))
 
 
+@pytest.mark.parametrize("window", [1, 7, 64])
+@pytest.mark.parametrize("mask", PREFIXES)
+def test_a_window(instruction_set, dtype, mask, window):
+    options = {"prefix": PREFIXES[mask], "dropout": 0.1, "window": window}
+    assert_accurate(attend(**options), make_qkv(dtype=dtype))
+
+
+@pytest.mark.parametrize(("step", "reach"), [(1, 30), (3, 5), (90, 5)])
+def test_a_window_with_everything_else(instruction_set, dtype, step, reach):
+    options = {"prefix": PREFIXES["unilm"], "queries": torch.arange(5, sum(LENGTHS), step)}
+    options |= {"relative": make_table(reach, 64), "dropout": 0.1, "window": 21}
+    assert_accurate(attend(**options), make_qkv(dim=64, dtype=dtype))
+
+
+def test_the_narrowest_and_the_widest_window(instruction_set, dtype):
+    qkv = make_qkv([3, 130], dtype=dtype)
+    torch.testing.assert_close(attend([3, 130], window=0)(qkv), qkv[:, 2])
+    assert torch.equal(attend([3, 130], window=2**30 - 1)(qkv), attend([3, 130])(qkv))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize(("window", "step"), [(33, 1), (33, 2), (1, 4), (None, 2)])
+def test_a_long_row_is_cut_into_parts(instruction_set, dtype, window, step):
+    options = {"queries": torch.arange(0, 1105, step) if step > 1 else None, "window": window}
+    assert_accurate(attend([1105], **options), make_qkv([1105], dtype=dtype)[:, :, :1])
+
+
+def test_tiles_outside_the_window_are_never_read(instruction_set, dtype):
+    """A tile that was read and then masked would still spread its NaN, forward or backward."""
+    qkv = make_qkv([448], dtype=dtype)
+    qkv[:64] = qkv[384:] = torch.nan
+    for result in run(attend([448], window=20), [qkv], "native"):
+        assert result[192:256].isfinite().all()
+
+
 def test_many_short_rows(instruction_set, dtype):
     lengths = torch.randint(4, (70,)).tolist()
     assert_accurate(attend(lengths, dropout=0.1), make_qkv(lengths, dtype=dtype))
@@ -119,12 +154,15 @@ def test_non_contiguous(instruction_set, dtype):
     assert_layout_free(attend([5, 70]), make_qkv([5, 70], dtype=dtype))
 
 
+@pytest.mark.parametrize("window", [None, 2])
 @pytest.mark.parametrize("prefix", [0, 4, 9])
-def test_the_mask_rule_against_sdpa(backend, prefix):
+def test_the_mask_rule_against_sdpa(backend, prefix, window):
     qkv = make_qkv([3, 9])
     visible = torch.tensor([[j < max(prefix, i + 1) for j in range(9)] for i in range(9)])
+    if window:
+        visible = visible.triu(-window).tril(window)
     expected = F.scaled_dot_product_attention(*qkv[3:].permute(1, 2, 0, 3), attn_mask=visible)
-    out = attend([3, 9], prefix=torch.tensor([3, prefix], dtype=torch.int32))(qkv)
+    out = attend([3, 9], prefix=torch.tensor([3, prefix], dtype=torch.int32), window=window)(qkv)
     torch.testing.assert_close(out[3:], expected.transpose(0, 1))
 
 
@@ -140,12 +178,16 @@ def test_dropout_is_unbiased_and_fresh(backend):
         assert (dropped * other).mean() == pytest.approx(0.25**2, abs=0.005)
 
 
-def test_threads_do_not_change_the_result(dtype):
-    qkv, threads, results = make_qkv(dtype=dtype), torch.get_num_threads(), []
+@pytest.mark.parametrize(
+    ("lengths", "window"),
+    [(LENGTHS, None), *(pytest.param([1100], n, marks=pytest.mark.cpu_only) for n in (None, 99))],
+)
+def test_threads_do_not_change_the_result(dtype, lengths, window):
+    qkv, threads, results = make_qkv(lengths, dtype=dtype), torch.get_num_threads(), []
     try:
         for count in (1, 2, 3, 3):
             torch.set_num_threads(count)
-            results.append(run(attend(dropout=0.1), [qkv], "native"))
+            results.append(run(attend(lengths, dropout=0.1, window=window), [qkv], "native"))
     finally:
         torch.set_num_threads(threads)
     for result in results[1:]:

@@ -8,9 +8,11 @@ def ints(*values):
     return torch.tensor(values, dtype=torch.int32)
 
 
-X, VECTOR = torch.zeros(4, 8), torch.zeros(8)
+X, VECTOR, TABLE = torch.zeros(4, 8), torch.zeros(8), torch.zeros(5, 2, 2)
 VALID = {
     ops.attention: {"qkv": torch.zeros(5, 3, 2, 4), "cu_seqlens": ints(0, 2, 5), "max_len": 3},
+    ops.rotate: {"qkv": torch.zeros(5, 3, 2, 4), "table": TABLE},
+    ops.rotary_table: {"positions": torch.arange(5), "dim": 4, "base": 1e4},
     ops.masked_softmax: {"scores": X, "mask": VECTOR.bool()},
     ops.mlm_loss: {"hidden": X, "weight": X, "bias": None, "labels": torch.arange(4)},
     ops.add_layer_norm: {"x": X, "bias": None, "residual": X, "gamma": VECTOR, "beta": VECTOR},
@@ -39,6 +41,17 @@ WRONG = {
             torch.zeros(3, 5),
             torch.zeros(3, 4, requires_grad=True),
         ],
+        "window": [-1, 2**30, 2.0, True],
+    },
+    ops.rotate: {
+        "qkv": [torch.zeros(5, 3, 2, 5), torch.zeros(5, 3, 2, 0), torch.zeros(5, 24)],
+        "table": [TABLE[:4], TABLE.bfloat16(), TABLE.clone().requires_grad_(), None],
+    },
+    ops.rotary_table: {
+        "positions": [torch.zeros(5), torch.arange(5)[None]],
+        "dim": [0, 5],
+        "base": [0, float("nan")],
+        "stretch": [-1],
     },
     ops.masked_softmax: {
         "scores": [X.long(), torch.tensor(1.0)],
@@ -71,6 +84,11 @@ def test_a_wrong_argument_is_named(backend, op, name, value):
     assert op(**VALID[op]).isfinite().all()
     with pytest.raises((ValueError, TypeError), match=f"^{name} "):
         op(**{**VALID[op], name: value})
+
+
+def test_a_gate_needs_two_halves(backend):
+    with pytest.raises(ValueError, match=r"^x must have an even"):
+        ops.bias_activation(torch.zeros(4, 7), None, gated=True)
 
 
 @pytest.mark.cpu_only

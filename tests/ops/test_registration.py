@@ -25,11 +25,12 @@ def op_arguments(dtype):
     fixed_chain, tags = [each.detach() for each in chain], torch.tensor([1, 0, 2, 2, 0])
     return [
         ("attention", (x(5, 3, 2, 4), rows, None, None, None, 0.0, seed)),
-        ("attention", (x(5, 3, 2, 4), rows, prefix, queries, y, 0.1, seed)),
+        ("attention", (x(5, 3, 2, 4), rows, prefix, queries, y, 0.1, seed, 1)),
         (
             "attention_backward",
-            (qkv, rows, prefix, None, y, seed, out, torch.ones(5, 2, 2) * 9, out, 0.1),
+            (qkv, rows, prefix, None, y, seed, out, torch.ones(5, 2, 2) * 9, out, 0.1, 1),
         ),
+        ("rotate", (x(5, 3, 2, 4), torch.randn(5, 2, 2), True, False, False)),
         ("masked_softmax", (x(2, 3, 5), torch.rand(3, 5) < 0.7, 0.5)),
         ("masked_softmax_backward", (y, y, 0.5)),
         ("mlm_loss", (x(5, 4), parameter(7, 4), parameter(7), labels, 0.1, True)),
@@ -38,11 +39,13 @@ def op_arguments(dtype):
             "add_layer_norm",
             (x(5, 4), parameter(4), x(5, 4), parameter(4), parameter(4), 1e-5, 0.1, seed),
         ),
-        ("add_layer_norm", (x(5, 4), None, None, parameter(4), parameter(4), 1e-5, 0.0, seed)),
+        ("add_layer_norm", (x(5, 4), None, None, parameter(4), None, 1e-5, 0.0, seed)),
         ("mlm_loss_backward", (torch.randn(7, 4), torch.tensor(0.5))),
         ("add_layer_norm_backward", (y, torch.ones(5, 2), torch.ones(4), seed, y, y, 0.1)),
         ("bias_activation", (x(5, 4), parameter(4), "gelu")),
+        ("bias_activation", (x(5, 4), None, "silu", True)),
         ("bias_activation_backward", (y, torch.ones(4), y, "gelu_tanh")),
+        ("bias_activation_backward", (y, None, y[:, :2], "silu", True)),
         ("linear", (x(5, 4), x(3, 4), parameter(3), dtype)),
         ("linear", (x(5, 4), parameter(3, 4), None, dtype)),
         ("crf_loss", (*chain, tags, True)),
@@ -66,7 +69,8 @@ def test_opcheck(dtype, case):
 
 def every_op(qkv, weight, vector):
     rows = torch.tensor([0, 2, 5], dtype=torch.int32, device=qkv.device)
-    x = ops.attention(qkv, rows, 3, dropout=0.1).flatten(1)
+    table = ops.rotary_table(torch.tensor([0, 1, 0, 1, 2], device=qkv.device), 4, 100.0)
+    x = ops.attention(ops.rotate(qkv, table), rows, 3, dropout=0.1, window=1).flatten(1)
     x = ops.add_layer_norm(ops.bias_activation(x, vector), vector, x, vector, vector, dropout=0.1)
     x = ops.masked_softmax(x, torch.arange(8, device=x.device) < 6)
     return ops.mlm_loss(x, weight, None, torch.tensor([1, -100, 6, 0, 2], device=x.device))

@@ -1,5 +1,7 @@
 """LayerNorm, the activations and the matrix product."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -10,7 +12,7 @@ from lit_bert.ops import dispatch
 from tests.ops.accuracy import assert_accurate, assert_layout_free, run
 
 SHAPES = [(1, 5), (67, 33), (3, 11, 768), (0, 16)]
-ACTIVATIONS = ["gelu", "gelu_tanh", "relu"]
+ACTIVATIONS = ["gelu", "gelu_tanh", "relu", "silu"]
 
 
 def norm_inputs(shape, dtype=torch.float32):
@@ -35,6 +37,13 @@ def test_layer_norm_passes_on_the_gradient_of_its_sum(instruction_set, dtype, us
 def test_layer_norm_alone(instruction_set, dtype):
     x, _, _, gamma, beta = norm_inputs((40, 50), dtype)
     assert_accurate(lambda x, *affine: ops.add_layer_norm(x, None, None, *affine), x, gamma, beta)
+
+
+def test_layer_norm_without_beta(instruction_set, dtype):
+    x, _, residual, gamma, beta = norm_inputs((40, 52), dtype)
+    assert_accurate(lambda x, *more: ops.add_layer_norm(x, None, *more, None), x, residual, gamma)
+    without, zero = (ops.add_layer_norm(x, None, None, gamma, each) for each in (None, beta * 0))
+    assert torch.equal(without, zero)
 
 
 @pytest.mark.parametrize("width", [21, 22, 24])
@@ -68,6 +77,24 @@ def test_activation_against_fp64(instruction_set, dtype, shape, activation):
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", [(67, 66), (2, 3, 1040), (0, 16)])
+def test_a_gated_activation_against_fp64(instruction_set, dtype, shape, activation):
+    x, bias = (torch.randn(shape) * 2).to(dtype), torch.randn(shape[-1]).to(dtype)
+    assert_accurate(lambda *x: ops.bias_activation(*x, activation, gated=True), x, bias)
+
+
+@pytest.mark.parametrize("gated", [False, True])
+def test_activation_without_a_bias(instruction_set, dtype, gated):
+    x = torch.randn(35, 40).to(dtype)
+    assert_accurate(lambda x: ops.bias_activation(x, None, gated=gated), x)
+
+
+def test_the_first_half_is_the_one_that_is_activated(backend):
+    x = torch.tensor([[-1.0, 2.0, 3.0, -4.0]])
+    assert ops.bias_activation(x, None, "relu", gated=True).tolist() == [[0, -8]]
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_activation_at_the_extremes(instruction_set, activation):
     x = torch.tensor([[-1e10, -100.0, 100.0, 1e10, torch.nan]], requires_grad=True)
     out = ops.bias_activation(x, torch.zeros(5), activation)
@@ -76,8 +103,12 @@ def test_activation_at_the_extremes(instruction_set, activation):
     assert torch.autograd.grad(out.sum(), x)[0][0, :4].tolist() == [0, 0, 1, 1]
 
 
-@pytest.mark.parametrize("width", [21, 22, 24])
-def test_activation_non_contiguous(instruction_set, dtype, width):
+@pytest.mark.parametrize(
+    ("width", "gated"), [(21, False), (22, False), (24, False), (20, True), (24, True)]
+)
+def test_activation_non_contiguous(instruction_set, dtype, width, gated):
     assert_layout_free(
-        ops.bias_activation, torch.randn(35, width).to(dtype), torch.randn(width).to(dtype)
+        partial(ops.bias_activation, gated=gated),
+        torch.randn(35, width).to(dtype),
+        torch.randn(width).to(dtype),
     )

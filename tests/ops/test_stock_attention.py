@@ -13,7 +13,7 @@ from tests.ops.test_attention import make_qkv
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
-LENGTHS = [33, 0, 1, 131, 0, 64]
+LENGTHS = [33, 0, 1, 141, 0, 64]
 PREFIXES = {
     "bert": None,
     "gpt": torch.zeros(len(LENGTHS), dtype=torch.int32),
@@ -52,20 +52,25 @@ def results(function, qkv, trains):
     return [x.detach().cpu().double() for x in (out, *grads)]
 
 
+@pytest.mark.parametrize(
+    "window", [None, 0, 3, 64]
+)  # The longest row is cut into bands at 0 and 3.
 @pytest.mark.parametrize("case", CASES)
-def test_each_plan_against_fp64(device, case):
+def test_each_plan_against_fp64(device, case, window):
     lengths, prefix, queries = CASES[case]
     qkv = make_qkv(lengths).bfloat16()  # The same values in every dtype.
     rows = (cu_seqlens(lengths), max(lengths) + 3 * ("cache" not in case), prefix, queries)
-    exact = results(lambda x: reference.attention(x, *rows, None, 0.0, None), qkv.double(), True)
+    exact = results(
+        lambda x: reference.attention(x, *rows, None, 0.0, None, window), qkv.double(), True
+    )
     rows = [x.to(device) if torch.is_tensor(x) else x for x in rows]
     for dtype in DTYPES:
         x = qkv.to(device, dtype)
         for kind in (*plans_for(device, dtype, 16), PaddedPlan):
             trains = kind is not EfficientPlan
-            if not kind.serves(prefix is not None, queries is not None, trains):
+            if not kind.serves(prefix is not None, queries is not None, trains, window is not None):
                 continue
-            found = results(lambda x, kind=kind: kind(x, *rows)(x, 0.0), x, trains)
+            found = results(lambda x, kind=kind: kind(x, *rows, window)(x, 0.0), x, trains)
             for ours, truth in zip(found, exact, strict=False):
                 allowed = max(3 * torch.finfo(dtype).eps, 1e-5) * truth.abs().max()
                 assert (ours - truth).abs().max() <= allowed, (kind.name, dtype)

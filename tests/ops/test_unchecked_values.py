@@ -24,8 +24,9 @@ def test_any_lengths_and_queries(gpu, seed):
     torch.manual_seed(seed)
     rows, prefix = wild(6, torch.int32), wild(5, torch.int32)
     queries = wild(90, torch.int64) if seed % 2 else None
+    window = (None, 0, 30)[seed % 3]
     out, _ = functional.native.attention(
-        qkv.requires_grad_(), rows, prefix, queries, table, 0.1, torch.tensor(1)
+        qkv.requires_grad_(), rows, prefix, queries, table, 0.1, torch.tensor(1), window
     )
     out.sum().backward()
     assert torch.equal(attend([200])(qkv), before)  # The device still works, and on the same input.

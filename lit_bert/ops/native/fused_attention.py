@@ -60,6 +60,7 @@ def attention(
     relative: Tensor | None,
     dropout: float,
     seed: Tensor | None,
+    window: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output, and each query's softmax statistics for the backward pass."""
     dim, kernels = qkv.shape[3], kernels_for(qkv)
@@ -67,7 +68,7 @@ def attention(
     out, stats = _allocate(qkv, cu_seqlens, prefix, queries)
     scratch = _scratch(kernels, stats, relative, backward=False)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
-    kernels.attention_forward(tensors, dim**-0.5, dropout, seed_value(seed))
+    kernels.attention_forward(tensors, dim**-0.5, window, dropout, seed_value(seed))
     return _without_padding(out, dim), stats
 
 
@@ -83,6 +84,7 @@ def attention_backward(
     stats: Tensor,
     grad_out: Tensor,
     dropout: float,
+    window: int | None = None,
 ) -> Tensor:
     dim, kernels = qkv.shape[3], kernels_for(qkv)
     qkv, out, grad_out = map(_kernel_layout, (qkv, out, grad_out))
@@ -91,14 +93,14 @@ def attention_backward(
     scratch = _scratch(kernels, stats, relative, backward=True)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
     grads = (grad_out, grad_queries, grad_qkv)
-    kernels.attention_backward(tensors, dim**-0.5, dropout, seed_value(seed), *grads)
+    kernels.attention_backward(tensors, dim**-0.5, window, dropout, seed_value(seed), *grads)
     if queries is not None and grad_queries is not None:
         grad_qkv[:, 0].zero_()[_in_range(queries, qkv)] = grad_queries
     return _without_padding(grad_qkv, dim)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.dropout, seed = inputs
+    *tensors, ctx.dropout, seed, ctx.window = inputs
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)  # This avoids a zero gradient for the statistics.
     ctx.save_for_backward(*tensors, seed, *output)
@@ -106,8 +108,8 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
-        return (None,) * 7
-    return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout), *[None] * 6
+        return (None,) * 8
+    return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout, ctx.window), *[None] * 7
 
 
 attention.register_fake(_allocate)

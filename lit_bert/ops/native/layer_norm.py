@@ -20,7 +20,7 @@ def add_layer_norm(
     bias: Tensor | None,
     residual: Tensor | None,
     gamma: Tensor,
-    beta: Tensor,
+    beta: Tensor | None,
     eps: float,
     dropout: float,
     seed: Tensor | None,
@@ -71,9 +71,10 @@ def _backward(
         grad_out = torch.zeros_like(saved[0])
     grad_x, grad_residual, sums = add_layer_norm_backward(*saved, grad_out, grad_total, ctx.dropout)
     grad_bias, grad_gamma, grad_beta = sums.unbind()
-    _, has_bias, has_residual = ctx.needs_input_grad[:3]  # An input that is None takes no gradient.
+    # An input that is None takes no gradient.
+    _, has_bias, has_residual, _, has_beta = ctx.needs_input_grad[:5]
     optional = (grad_bias if has_bias else None, grad_residual if has_residual else None)
-    return grad_x, *optional, grad_gamma, grad_beta, None, None, None
+    return grad_x, *optional, grad_gamma, grad_beta if has_beta else None, None, None, None
 
 
 add_layer_norm.register_fake(_allocate)
