@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lit_bert.data.tokenization import chinese, scripts, spelling
+from lit_bert.data.tokenization import chinese, roformer, scripts, spelling
 from lit_bert.data.tokenization.long_texts import MOST_OVERLAP
 from lit_bert.data.tokenization.tokenizer import Ids
 from lit_bert.export.graph import is_built_in
@@ -27,8 +27,12 @@ _IMPORTS = (
     {name: f"import {name}" for name in ("hashlib", "json", "os", "re", "unicodedata")}
     | {"Path": "from pathlib import Path"},
     {"np": "import numpy as np"}
-    | {name: f"import {name}" for name in ("onnxruntime", "regex", "torch", "transformers")}
-    | {"Tokenizer": "from tokenizers import Tokenizer"},
+    | {
+        name: f"import {name}"
+        for name in ("onnxruntime", "regex", "rjieba", "torch", "transformers")
+    }
+    | {"Tokenizer": "from tokenizers import Tokenizer"}
+    | {"PreTokenizer": "from tokenizers.pre_tokenizers import PreTokenizer"},
 )
 _AUTO_CLASSES = {
     **{use: f"AutoModel{ending}" for use, ending in TASK_CLASSES.items()},
@@ -65,6 +69,7 @@ def snippet_for(task: Task[Any], library: Library | None) -> Snippet:
         "TEXT": _TEXT,
         "MOST_OVERLAP": MOST_OVERLAP,
         "chinese": chinese,
+        "roformer": roformer,
         "scripts": scripts,
         "spelling": spelling,
     }

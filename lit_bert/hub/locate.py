@@ -7,7 +7,12 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
 from lit_bert.data.io.files import read_json_object
-from lit_bert.data.tokenization.config import CONFIG_FILE, OLDER_CONFIG_FILES, TokenizerConfig
+from lit_bert.data.tokenization.config import (
+    CONFIG_FILE,
+    OLDER_CONFIG_FILES,
+    TokenizerConfig,
+    is_sentencepiece,
+)
 from lit_bert.data.tokenization.files import TOKENIZER_FILES, find_tokenizer_file
 from lit_bert.errors import UserError
 from lit_bert.hub.config import find_family, read_architecture
@@ -82,7 +87,7 @@ def _collect_model(snapshot: Snapshot) -> str | None:
     if vocabulary := find_tokenizer_file(snapshot.folder):  # --data.tokenizer may name another.
         if missing:
             return missing
-        if is_online:
+        if is_online and not is_sentencepiece(vocabulary):  # --data.tokenizer may replace that.
             TokenizerConfig.beside(vocabulary)
     if not (weights := snapshot.first_of(WEIGHT_FILES)):
         return " or ".join(WEIGHT_FILES)

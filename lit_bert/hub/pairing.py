@@ -19,14 +19,12 @@ def tokenizer_digest(tokenizer: Tokenizer, size: int) -> str:
     It does not depend on how the files spell these out, which changes when they are saved again.
     """
     backend = tokenizer.backend
-    text = backend.normalizer.normalize_str(_PROBE) if backend.normalizer else _PROBE
-    words = backend.pre_tokenizer.pre_tokenize_str(text) if backend.pre_tokenizer else [(text, 0)]
     stored, pair = json.loads(tokenizer.to_json()), backend.encode("", "")
     added = {token["id"]: token["content"] for token in stored["added_tokens"]}
     facts = [
         [added.get(index) or backend.model.id_to_token(index) for index in range(size)],
         stored["model"].get("merges"),
-        [word for word, _ in words],
+        tokenizer.words(_PROBE),
         pair.ids,
         pair.type_ids,
     ]

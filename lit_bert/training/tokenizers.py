@@ -7,6 +7,7 @@ from typing import Literal
 
 from lit_bert.config.groups import check_choice
 from lit_bert.data.tokenization import vocabulary
+from lit_bert.data.tokenization.config import is_sentencepiece
 from lit_bert.data.tokenization.files import find_tokenizer_file, read_tokenizer
 from lit_bert.data.tokenization.lexicon import read_terms
 from lit_bert.data.tokenization.tokenizer import Tokenizer
@@ -46,7 +47,8 @@ class TokenizerOptions:
 
     def of_pretrained(self, folder: ModelFolder, source: str, training: bool) -> Tokenizer:
         path, subject = folder.path, f"the tokenizer in {source}"
-        if self.name and not find_tokenizer_file(folder.path):
+        own = find_tokenizer_file(folder.path)
+        if self.name and (own is None or is_sentencepiece(own)):  # We do not read every such model.
             path, subject = locate_tokenizer(str(self.name)), f"--data.tokenizer {self.name}"
         elif self.name:
             log.warning("Ignoring --data.tokenizer: the pretrained model has its own.")

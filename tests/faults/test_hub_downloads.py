@@ -12,9 +12,18 @@ import safetensors.torch
 import torch
 from huggingface_hub import constants
 
+from lit_bert.data.tokenization.files import read_tokenizer
 from lit_bert.errors import UserError
+from lit_bert.hub.locate import locate_tokenizer
 from lit_bert.tasks import Classify, ClassifyData, Embed
-from tests.faults.foreign import configure_tokenizer, our_tokens, save_model, update_json
+from tests.data.published import assert_as_in_transformers, write_tokenizer
+from tests.faults.foreign import (
+    configure_tokenizer,
+    our_tokens,
+    save_model,
+    their_tokens,
+    update_json,
+)
 from tests.faults.mock_hub import NAME, MockHub
 from tests.faults.runs import into
 from tests.helpers import ARCHITECTURE, ROOT, SAMPLES, json_lines, lit_bert
@@ -149,7 +158,7 @@ def test_a_failed_update_leaves_the_cached_commit_in_use(hub, folder):
     [
         ("config.json", "model_type", "t5"),
         ("config.json", "position_embedding_type", "relative_key"),
-        ("tokenizer_config.json", "tokenizer_class", "RoFormerTokenizer"),
+        ("tokenizer_config.json", "tokenizer_class", "BertweetTokenizer"),
     ],
 )
 def test_an_unsupported_model_is_refused_before_its_weights(hub, folder, file, key, value):
@@ -158,6 +167,19 @@ def test_an_unsupported_model_is_refused_before_its_weights(hub, folder, file, k
     with pytest.raises(UserError, match=f"{key} '{value}'"):
         vector(NAME)
     assert "model.safetensors" not in hub.requested
+
+
+@pytest.mark.parametrize("name", ["albert", "xlm-roberta"])
+def test_a_model_whose_tokenizer_is_only_a_sentencepiece_model(hub, tmp_path, name):
+    folder = write_tokenizer(tmp_path / name, name)
+    save_model(folder, name, words=None, vocab_size=read_tokenizer(folder).size)
+    hub.publish(folder)
+    assert our_tokens(NAME, "去了哈尔滨") == their_tokens(folder, "去了哈尔滨")
+
+
+def test_a_tokenizer_that_is_only_a_sentencepiece_model(hub, tmp_path):
+    hub.publish(folder := write_tokenizer(tmp_path / "deberta", "deberta-v2"))
+    assert_as_in_transformers(read_tokenizer(locate_tokenizer(NAME)), folder)
 
 
 def test_revisions(hub, folder, tmp_path):

@@ -56,7 +56,7 @@ def test_japanese_bert(tmp_path, settings):
         {"word_tokenizer_type": "sudachi", **JAPANESE},
         {"subword_tokenizer_type": "sentencepiece", **JAPANESE},
         {"do_subword_tokenize": False, **JAPANESE},
-        {"tokenizer_class": "RoFormerTokenizerFast"},
+        {"tokenizer_class": "RoCBertTokenizer"},
         {"tokenizer_class": "BertweetTokenizer"},
         {"tokenizer_class": "KoBertTokenizer"},
         {"auto_map": {"AutoTokenizer": ["own.Tokenizer", None]}},

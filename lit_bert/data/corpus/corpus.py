@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from itertools import pairwise
 
 import numpy as np
@@ -42,7 +43,9 @@ class DocumentTokenizer:
 
     def cache_key(self) -> list[object]:
         """Everything that affects the result, apart from the documents."""
-        return [self.tokenizer.to_json(), self.finder and self.finder.cache_key(), self.joins_lines]
+        jieba = [version("rjieba")] if self.tokenizer.settings.uses_jieba else []
+        units = self.finder and self.finder.cache_key()
+        return [self.tokenizer.to_json(), units, self.joins_lines, *jieba]
 
     def __call__(self, documents: Iterable[Document]) -> TokenizedDocuments:
         # Tokenize line by line if the result is the same, because a whole book takes gigabytes.

@@ -9,7 +9,8 @@ import tokenizers
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, processors
 
 from lit_bert.data.io.files import read_lines
-from lit_bert.data.tokenization.config import TokenizerConfig
+from lit_bert.data.tokenization.config import TokenizerConfig, is_sentencepiece
+from lit_bert.data.tokenization.sentencepiece import mend_offsets, read_sentencepiece
 from lit_bert.data.tokenization.vocabulary import byte_level
 from lit_bert.errors import UserError
 
@@ -30,8 +31,11 @@ def read_backend(file: Path, config: TokenizerConfig) -> tokenizers.Tokenizer:
             backend = _read_bpe(file, config)
         elif file.suffix == ".json":
             backend = tokenizers.Tokenizer.from_file(str(file))
+        elif is_sentencepiece(file):
+            backend = read_sentencepiece(file, config)
         else:
             backend = _read_wordpiece(file, config)
+        mend_offsets(backend)
         _add_tokens(backend, config)
         if not config.is_generic:
             _follow_splitting(backend, config)
@@ -72,7 +76,10 @@ def _read_wordpiece(file: Path, config: TokenizerConfig) -> tokenizers.Tokenizer
             raise UserError(f"{file} is not a BERT vocabulary: it has no line {token}")
     # A repeated token leaves a gap in the ids. Fill it, or an added token would reuse an id.
     gaps = set(range(max(vocabulary.values()))) - set(vocabulary.values())
-    return bert_backend(vocabulary | {f"[gap{index}]": index for index in gaps}, names)
+    backend = bert_backend(vocabulary | {f"[gap{index}]": index for index in gaps}, names)
+    if config.kind == "MPNet":
+        _use_roberta_template(backend, names["cls_token"], names["sep_token"])
+    return backend
 
 
 def _read_bpe(file: Path, config: TokenizerConfig) -> tokenizers.Tokenizer:
@@ -100,7 +107,9 @@ def _add_tokens(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> None:
             (backend.add_special_tokens if is_special else backend.add_tokens)([token])
             present.add(token.content)
     for name in (*named, *sorted(config.markers)):
-        if name not in present and backend.token_to_id(name) is not None:
+        # A SentencePiece model may lack some, as DeBERTa's lacks [MASK]. They get the next ids.
+        is_wanted = is_sentencepiece(config.file) or backend.token_to_id(name) is not None
+        if name not in present and is_wanted:
             backend.add_special_tokens([name])
 
 
@@ -121,13 +130,15 @@ def _follow_splitting(backend: tokenizers.Tokenizer, config: TokenizerConfig) ->
             if key in values and isinstance(normalizer, normalizers.BertNormalizer):
                 value = values[key]
                 setattr(normalizer, attribute, value if key == "strip_accents" else bool(value))
-    elif config.kind == "Albert" and normalizer:
+        if config.kind == "RoFormer" and isinstance(normalizer, normalizers.BertNormalizer):
+            normalizer.handle_chinese_chars = False  # Whatever the config says.
+    elif config.kind in ("Albert", "DebertaV2") and normalizer:
         in_file = {
             "do_lower_case": normalizer.normalize_str("A") == "a",
             "keep_accents": normalizer.normalize_str("é") != "e",
         }
         for key, value in in_file.items():
-            if values.get(key, value) != value:
+            if config.file.suffix == ".json" and values.get(key, value) != value:
                 config.refuse(key, "its tokenizer.json does the opposite")
 
     if (adds_space := values.get("add_prefix_space")) is not None:
@@ -137,7 +148,8 @@ def _follow_splitting(backend: tokenizers.Tokenizer, config: TokenizerConfig) ->
             if isinstance(step, pre_tokenizers.ByteLevel):
                 step.add_prefix_space = adds_space
             elif isinstance(step, pre_tokenizers.Metaspace):
-                step.prepend_scheme = "always" if adds_space else "never"
+                otherwise = "first" if config.kind == "DebertaV2" else "never"
+                step.prepend_scheme = "always" if adds_space else otherwise
 
 
 def _split_as_japanese(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> None:
@@ -171,7 +183,7 @@ def _follow_special_tokens(backend: tokenizers.Tokenizer, config: TokenizerConfi
     is_wordpiece = isinstance(backend.model, models.WordPiece)
     if is_wordpiece and "unk_token" in names:
         backend.model.unk_token = names["unk_token"]
-    if not (is_wordpiece or config.kind == "Roberta"):
+    if not (is_wordpiece or config.kind == "Roberta" or is_sentencepiece(config.file)):
         return
     backend.no_padding()
     current = backend.encode("").tokens
@@ -179,11 +191,10 @@ def _follow_special_tokens(backend: tokenizers.Tokenizer, config: TokenizerConfi
     opener, closer = names.get("cls_token", opener), names.get("sep_token", closer)
     if not (opener and closer) or [opener, closer] == current:
         return
-    if is_wordpiece:
-        _use_bert_template(backend, opener, closer)
+    if config.kind == "MPNet" or not (is_wordpiece or config.kind in ("Albert", "DebertaV2")):
+        _use_roberta_template(backend, opener, closer)
     else:
-        sep, cls = ((name, backend.get_vocab()[name]) for name in (closer, opener))
-        backend.post_processor = processors.RobertaProcessing(sep, cls, add_prefix_space=False)
+        _use_bert_template(backend, opener, closer)
 
 
 def _use_bert_template(backend: tokenizers.Tokenizer, cls: str, sep: str) -> None:
@@ -191,6 +202,14 @@ def _use_bert_template(backend: tokenizers.Tokenizer, cls: str, sep: str) -> Non
         single=[cls, "$A", sep],
         pair=[cls, "$A", sep, "$B:1", f"{sep}:1"],
         special_tokens=[(token, backend.token_to_id(token)) for token in {cls, sep}],
+    )
+
+
+def _use_roberta_template(backend: tokenizers.Tokenizer, cls: str, sep: str) -> None:
+    closer, opener = ((name, backend.get_vocab()[name]) for name in (sep, cls))
+    is_byte_level = isinstance(backend.model, models.BPE)  # Its offsets include the spaces.
+    backend.post_processor = processors.RobertaProcessing(
+        closer, opener, trim_offsets=is_byte_level, add_prefix_space=False
     )
 
 

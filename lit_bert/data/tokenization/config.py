@@ -15,23 +15,51 @@ OLDER_CONFIG_FILES = ("special_tokens_map.json", "added_tokens.json")
 
 _ROLES = ("pad", "unk", "cls", "sep", "mask", "bos", "eos")
 _TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
-_DEFAULT_CLASSES = {"albert": "Albert", "gpt2": "GPT2", "roberta": "Roberta"}
+# The class that each model type has, unless its files name one.
+_DEFAULT_CLASSES = {
+    "albert": "Albert",
+    "gpt2": "GPT2",
+    "mpnet": "MPNet",
+    "roberta": "Roberta",
+    "roformer": "RoFormer",
+}
+# The same for a SentencePiece model, which says nothing of its special tokens or their ids.
+_SENTENCEPIECE_CLASSES = {
+    "albert": "Albert",
+    "camembert": "Camembert",
+    "deberta-v2": "DebertaV2",
+    "gte": "XLMRoberta",
+    "xlm-roberta": "XLMRoberta",
+}
+# The token that a class has for each of `_ROLES`, unless its config names one.
+_AS_IN_ROBERTA = ("<pad>", "<unk>", "<s>", "</s>", "<mask>", "<s>", "</s>")
+_DEFAULT_TOKENS = {
+    "Albert": ("<pad>", "<unk>", "[CLS]", "[SEP]", "[MASK]", "[CLS]", "[SEP]"),
+    "Camembert": _AS_IN_ROBERTA,
+    "DebertaV2": ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "[CLS]", "[SEP]"),
+    "MPNet": ("<pad>", "[UNK]", *_AS_IN_ROBERTA[2:]),
+    "XLMRoberta": _AS_IN_ROBERTA,
+}
 
 # Classes go by their names without "Tokenizer" and "Fast". These use tokenizer.json as it is.
 _GENERIC = {"PreTrained", "TokenizersBackend"}
-# These split text as BERT, GPT or GPT-2 does, so a bare vocabulary is enough.
+# These split text as BERT, RoFormer, GPT or GPT-2 does, so a bare vocabulary is enough.
 _USUAL = {
     *("Bert", "BertLegacy", "ConvBert", "DistilBert", "Electra", "Ernie", "LayoutLM", "Lxmert"),
     *("MobileBert", "NeZha", "Nezha", "Realm", "RetriBert", "SqueezeBert", "BertJapanese"),
-    *("DPRContextEncoder", "DPRQuestionEncoder", "DPRReader"),
+    *("DPRContextEncoder", "DPRQuestionEncoder", "DPRReader", "MPNet", "RoFormer"),
     *("Bart", "CodeGen", "GPT2", "GPTNeoX", "LED", "Longformer", "OpenAIGPT", "Roberta"),
     *("Albert", "Auto", ""),  # The Chinese ALBERTs have BERT's vocabulary.
 }
-# These split text in Python code, such as jieba or Moses, which no tokenizer.json can describe.
+# These split text in Python code, such as Moses, which no tokenizer.json can describe.
 _WITH_OWN_CODE = {
     *("Bartpho", "Bertweet", "BioGpt", "BlenderbotSmall", "Cpm", "CpmAnt", "CTRL", "Flaubert"),
-    *("FSMT", "GPTNeoXJapanese", "GPTSw3", "Phobert", "RoCBert", "RoFormer", "Tapas", "XLM"),
+    *("FSMT", "GPTNeoXJapanese", "GPTSw3", "Phobert", "RoCBert", "Tapas", "XLM"),
 }
+
+
+def is_sentencepiece(file: Path) -> bool:
+    return file.suffix == ".model"
 
 
 @dataclass(frozen=True)
@@ -50,7 +78,8 @@ class TokenizerConfig:
         else:
             tokens = {index: {"content": token} for token, index in added.items()}
             values |= special
-        default = model.get("tokenizer_class") or _DEFAULT_CLASSES.get(str(model.get("model_type")))
+        by_type = _SENTENCEPIECE_CLASSES if is_sentencepiece(file) else _DEFAULT_CLASSES
+        default = model.get("tokenizer_class") or by_type.get(str(model.get("model_type")))
         values["tokenizer_class"] = values.get("tokenizer_class") or default or ""
         try:
             in_order = [_added_token(tokens[index]) for index in sorted(tokens, key=int)]
@@ -88,7 +117,12 @@ class TokenizerConfig:
 
     @property
     def special_tokens(self) -> dict[str, str]:
-        named = {f"{role}_token": self.values.get(f"{role}_token") for role in _ROLES}
+        # MPNet's vocabulary has BERT's special tokens too, so it does not show which are in use.
+        needs_defaults = is_sentencepiece(self.file) or self.kind == "MPNet"
+        defaults = (
+            dict(zip(_ROLES, _DEFAULT_TOKENS[self.kind], strict=True)) if needs_defaults else {}
+        )
+        named = {f"{x}_token": self.values.get(f"{x}_token") or defaults.get(x) for x in _ROLES}
         return {role: _content(token) for role, token in named.items() if token}
 
     @property
@@ -109,7 +143,11 @@ class TokenizerConfig:
         if get("auto_map"):
             self.refuse("auto_map", "tokenizers that bring their own code are not supported")
         is_unknown = self.kind not in _USUAL | _GENERIC
-        if self.kind in _WITH_OWN_CODE or (is_unknown and self.is_bare_vocabulary):
+        if is_sentencepiece(self.file):
+            if self.kind not in (known := sorted(set(_SENTENCEPIECE_CLASSES.values()))):
+                names = ", ".join(f"{kind}Tokenizer" for kind in known)
+                self.refuse("tokenizer_class", f"for {self.file.name} it must be one of {names}")
+        elif self.kind in _WITH_OWN_CODE or (is_unknown and self.is_bare_vocabulary):
             self.refuse("tokenizer_class", "lit_bert cannot split text in that class's own way")
         if get("truncation_side") not in (None, "left", "right"):
             self.refuse("truncation_side", "supported: left, right")

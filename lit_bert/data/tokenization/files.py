@@ -20,7 +20,8 @@ from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
 
-TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json")
+_SENTENCEPIECE_FILES = ("spm.model", "sentencepiece.bpe.model", "spiece.model")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", *_SENTENCEPIECE_FILES)
 _GENERIC_CLASS = "PreTrainedTokenizerFast"  # transformers uses tokenizer.json as it is.
 
 
@@ -33,8 +34,8 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
     file = find_tokenizer_file(path)
     if file is None:
         raise UserError(
-            f"{path} has no tokenizer.json or vocab.txt, nor vocab.json with merges.txt; name a "
-            "tokenizer with --data.tokenizer"
+            f"{path} has no tokenizer.json or vocab.txt, nor vocab.json with merges.txt, nor a "
+            "SentencePiece model; name a tokenizer with --data.tokenizer"
         )
     config = TokenizerConfig.beside(file)
     for key in config.python_only_keys:
@@ -56,7 +57,8 @@ def _settings(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> Tokeniz
     if tokens.get("unk_token") == tokens.get("eos_token"):
         tokens.pop("unk_token", None)  # GPT-2 names its end token, as it needs no unknown token.
     side = config.values.get("truncation_side") or (backend.truncation or {}).get("direction")
-    return TokenizerSettings(tokens, "left" if side == "left" else "right")
+    uses_jieba = config.kind == "RoFormer"
+    return TokenizerSettings(tokens, "left" if side == "left" else "right", uses_jieba=uses_jieba)
 
 
 def _set_casing(
@@ -101,8 +103,7 @@ def save_tokenizer(
     inputs = ["input_ids", *(["token_type_ids"] if has_segments else []), "attention_mask"]
     config: dict[str, Any] = {
         **tokenizer.special_tokens,
-        # BertTokenizer keeps only the vocabulary of tokenizer.json, and builds the rest itself.
-        "tokenizer_class": "BertTokenizer" if _is_bert(tokenizer, stored) else _GENERIC_CLASS,
+        "tokenizer_class": _hub_class(tokenizer, stored),
         "model_input_names": inputs,
         "split_special_tokens": not fills_masks,
         "truncation_side": side,
@@ -121,6 +122,13 @@ def save_tokenizer(
         _demote_control_pieces(stored["model"]["vocab"], tokenizer.control_ids)
     (folder / "tokenizer.json").write_text(json.dumps(stored, ensure_ascii=False), "utf-8")
     (folder / CONFIG_FILE).write_text(json.dumps(config, indent=2) + "\n")
+
+
+def _hub_class(tokenizer: Tokenizer, stored: dict[str, Any]) -> str:
+    """All but the generic class keep only the vocabulary of tokenizer.json, and build the rest."""
+    if tokenizer.settings.uses_jieba:
+        return "RoFormerTokenizer"
+    return "BertTokenizer" if _is_bert(tokenizer, stored) else _GENERIC_CLASS
 
 
 def _is_bert(tokenizer: Tokenizer, stored: dict[str, Any]) -> bool:

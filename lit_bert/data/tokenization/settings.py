@@ -13,6 +13,7 @@ class TokenizerSettings:
     # If both texts of a pair are truncated, one token of room may be left over. Google's BERT gives
     # it to the first text. transformers gives it to the longer one, and on a tie to the second.
     favours_first_text: bool = False
+    uses_jieba: bool = False  # Words are found as in RoFormer, and not by the backend.
 
 
 # A model that was stored without settings was trained with these.

@@ -14,6 +14,7 @@ from tokenizers.normalizers import NFC, BertNormalizer, Lowercase
 from tokenizers.pre_tokenizers import BertPreTokenizer, ByteLevel
 
 from lit_bert.data.tokenization.chinese import SPACE_IN_CHINESE, is_spaced
+from lit_bert.data.tokenization.roformer import with_jieba
 from lit_bert.data.tokenization.settings import TokenizerSettings
 from lit_bert.errors import UserError
 
@@ -67,6 +68,7 @@ class Tokenizer:
         self.control_ids = {*self.special_ids.values(), *(i for i in added if added[i].special)}
         # The backend normalizes these words, so keep their original spelling for display.
         self._added_words = {i: str(added[i].content) for i in added.keys() - self.control_ids}
+        self._taking_spaces = {i for i in self._added_words if added[i].lstrip}
         ordinary = set(vocabulary.values()) - self.control_ids
         self.ordinary_ids: Ids = np.array(sorted(ordinary), dtype=np.int32)
         self._templates = {texts: self._find_template(texts) for texts in (1, 2)}
@@ -121,9 +123,20 @@ class Tokenizer:
         bare, spaced = self.encode(["a", " a"])
         return not np.array_equal(bare, spaced)
 
+    @cached_property
+    def _runner(self) -> tokenizers.Tokenizer:
+        """The backend that texts go through. `backend` lacks the steps that cannot be saved."""
+        return with_jieba(self.backend) if self.settings.uses_jieba else self.backend
+
+    def words(self, text: str) -> list[str]:
+        """The normalized words of a text, each of which becomes one token or several."""
+        normalizer, splitter = self._runner.normalizer, self._runner.pre_tokenizer
+        text = normalizer.normalize_str(text) if normalizer else text
+        return [word for word, _ in splitter.pre_tokenize_str(text)] if splitter else [text]
+
     def encode(self, texts: Sequence[str], limit: int | None = None) -> list[Ids]:
         """The ids of each text, with no special tokens added, or only the first `limit` ids."""
-        short = self._encode([x for x in texts if len(x) <= _BLOCK], self.backend.encode_batch_fast)
+        short = self._encode([x for x in texts if len(x) <= _BLOCK], self._runner.encode_batch_fast)
         return [
             np.array(next(short).ids[:limit], np.int32)
             if len(text) <= _BLOCK
@@ -151,7 +164,7 @@ class Tokenizer:
 
     def encodings(self, texts: Sequence[str]) -> Iterator[Encoding]:
         """The library's own results, with word ids. They take 200 bytes for each character."""
-        return self._encode(texts, self.backend.encode_batch)
+        return self._encode(texts, self._runner.encode_batch)
 
     def _encode_long(self, text: str, limit: int | None) -> tuple[Ids, Offsets]:
         blocks, count = [], 0
@@ -226,10 +239,12 @@ class Tokenizer:
         word, splitter = self._added_words.get(token_id), self.backend.pre_tokenizer
         if word is None or self.is_wordpiece or splitter is None:
             return self.token(token_id)
-        parts = splitter.pre_tokenize_str(f" {word}" if is_spaced(word) else word)
+        # In byte-level BPE, a space that the word did not take is a token of its own.
+        spaced = is_spaced(word) and (token_id in self._taking_spaces or not self.keeps_spaces)
+        parts = splitter.pre_tokenize_str(f" {word}" if spaced else word)
         piece = "".join(part for part, _ in parts)
         ending = getattr(self.backend.model, "end_of_word_suffix", None) or ""
-        return (piece if is_spaced(word) else piece.removeprefix("▁")) + ending
+        return (piece if spaced else piece.removeprefix("▁")) + ending
 
     @property
     def mask_id(self) -> int:

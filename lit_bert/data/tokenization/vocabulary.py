@@ -131,8 +131,7 @@ def with_characters(
         return tokenizer, {}
     prefix, wanted = backend.model.continuing_subword_prefix, set[str]()
     for part in unknown_parts(tokenizer, texts):
-        plain = backend.normalizer.normalize_str(part) if backend.normalizer else part
-        for word, _ in backend.pre_tokenizer.pre_tokenize_str(plain):
+        for word in tokenizer.words(part):
             wanted |= {word[0], *(prefix + character for character in word[1:])}
     vocabulary = backend.get_vocab()  # With the added words, which keep their ids that way.
     new = dict(enumerate(sorted(wanted - vocabulary.keys()), tokenizer.size))
