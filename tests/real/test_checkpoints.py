@@ -45,47 +45,36 @@ def test_token_ids_match_transformers(hub, tmp_path, name, file):
         assert segments.tolist() == oracle(*pair)["token_type_ids"]
 
 
-MODERNBERT = "answerdotai/ModernBERT-base"
-
-
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-4), (torch.float32, 5e-4)])
 @torch.no_grad()
-def test_modernbert_matches_transformers_in_and_out(hub, tmp_path):
-    hub(MODERNBERT)
-    task = Pretrain(pretrained=MODERNBERT)
+def test_modernbert_matches_transformers_in_and_out(hub, tmp_path, monkeypatch, dtype, tolerance):
+    """It magnifies rounding. In fp32, transformers' own outputs are up to 1e-4 from the exact ones,
+    its logits 4e-4, and its outputs for a repeated sentence 8e-4."""
+    name = "answerdotai/ModernBERT-base"
+    hub(name)
+    task = Pretrain(pretrained=name)
     (record,) = task.predict(["The capital of France is [MASK]."])
     assert record["text"] == "The capital of France is Paris."
     task.eval().save_folder(tmp_path / "model")
-    tokenizer, licence = task.spec.tokenizer, (ROOT / "LICENSE").read_text("utf-8")
-    for source in (MODERNBERT, tmp_path / "model"):
-        model = transformers.AutoModelForMaskedLM.from_pretrained(source)
+    longer_than_the_window = ((ROOT / "LICENSE").read_text("utf-8"), "May I sell it?")
+    pairs = [PAIRS[1], ("房间很干净，服务也热情。", "下次还来"), longer_than_the_window]
+    if dtype == torch.float64:
+        monkeypatch.setenv("LIT_BERT_BACKEND", "reference")
+        pairs.append(PAIRS[0])
+    tokenizer = task.to(dtype).spec.tokenizer
+    for source in (name, tmp_path / "model"):
+        model = transformers.AutoModelForMaskedLM.from_pretrained(source).to(dtype)
         theirs = transformers.AutoTokenizer.from_pretrained(source)
-        for pair in (
-            PAIRS[1],
-            ("房间很干净，服务也热情。", "下次还来"),
-            (licence, "May I sell it?"),
-        ):
+        for pair in pairs:
             inputs = theirs(*pair, return_tensors="pt")
             ids, *_ = tokenizer.join(*tokenizer.encode(pair))
             assert ids.tolist() == inputs["input_ids"][0].tolist()
             hidden = task.encoder(pack(inputs))
             expected = model(**inputs, output_hidden_states=True)
             error = (hidden - expected.hidden_states[-1][0]).abs().max()
-            print(f"{source}, {len(ids)} tokens: the largest difference is {error:.1e}")
-            assert error < 1e-4
-            logits = task.token_logits(hidden)
-            torch.testing.assert_close(logits, expected.logits[0], rtol=1e-4, atol=1e-4)
-
-
-@torch.no_grad()
-def test_modernbert_on_a_repeated_sentence(hub, monkeypatch):
-    """It magnifies rounding: in fp32, transformers' own kinds of attention differ by 4e-4."""
-    hub(MODERNBERT)
-    monkeypatch.setenv("LIT_BERT_BACKEND", "reference")
-    task = Pretrain(pretrained=MODERNBERT)
-    task.predict([])
-    inputs = transformers.AutoTokenizer.from_pretrained(MODERNBERT)(*PAIRS[0], return_tensors="pt")
-    expected = transformers.AutoModel.from_pretrained(MODERNBERT).double()(**inputs)[0][0]
-    assert (task.encoder.eval().double()(pack(inputs)) - expected).abs().max() < 1e-4
+            in_logits = (task.token_logits(hidden) - expected.logits[0]).abs().max()
+            print(f"{source}, {len(ids)} tokens: differences of {error:.1e} and {in_logits:.1e}")
+            assert error < tolerance and in_logits < 2 * tolerance
 
 
 FAMILY = (
