@@ -8,7 +8,7 @@ import torch
 from benchmarks import host
 from benchmarks.settings import Settings
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.transformer import Transformer
+from lit_bert.model.transformer import Seeds, Transformer
 from lit_bert.ops import checks, devices
 from lit_bert.packed import Packed
 
@@ -51,6 +51,22 @@ def test_a_block_that_alone_is_in_training_mode_drops_anew_each_time(rate):
     assert torch.equal(model(ROWS), model(ROWS))
     model.blocks[1].train()
     assert not torch.equal(model(ROWS), model(ROWS))
+
+
+@pytest.mark.parametrize("top", [0, 2, 3])
+@pytest.mark.parametrize("off", ["hidden_dropout", "attention_dropout", "embedding_dropout"])
+def test_seeds_drawn_at_once_are_those_that_the_ops_would_draw(top, off):
+    model = narrow(3, **{off: 0.0})
+    model.blocks[0].eval()
+
+    def states_and_next_number():
+        torch.manual_seed(0)
+        return [*model.hidden_states(ROWS, top=top), torch.rand(1)]
+
+    at_once = states_and_next_number()
+    assert len(at_once) == top + 2
+    with patch.object(model, "_seeds", lambda blocks: [Seeds()] * len(blocks)):
+        torch.testing.assert_close(at_once, states_and_next_number(), rtol=0, atol=0)
 
 
 def test_the_model_refuses_a_batch_whose_lengths_are_wrong():

@@ -52,8 +52,8 @@ class Features(nn.Module):
         if self.is_last_layer:
             last: Tensor = encoder(rows, at)
             return last
-        found, states = {}, encoder.hidden_states(rows, at)
-        for layer, hidden in zip(range(max(self.layers) + 1), states, strict=False):
+        found, states = {}, encoder.hidden_states(rows, at, top=max(self.layers))
+        for layer, hidden in enumerate(states):
             if layer in self.layers:
                 found[layer] = hidden if at is None or layer == self.depth else hidden[at]
         refuse_overflow(hidden)  # An overflow in a lower layer has reached this one.

@@ -104,25 +104,38 @@ class Transformer(nn.Module):
         return refuse_overflow(hidden)
 
     def hidden_states(
-        self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None
+        self,
+        rows: Packed,
+        at: Tensor | None = None,
+        cache: KeyValueCache | None = None,
+        top: int | None = None,
     ) -> Iterator[Tensor]:
-        """The embeddings and then each layer's output, as transformers numbers them."""
-        layers = self.architecture.layers
+        """The embeddings and each layer's output up to `top`, as transformers numbers them."""
+        layers, own = self.architecture.layers, list(self.blocks)
+        blocks = [own[layer * len(own) // layers] for layer in range(layers)][:top]
         attend = attention_by_layer(self.architecture, rows, at, cache)
         x = self.embeddings(rows)
         state = State(self.first_norm(x)[0] if self.first_norm else x, x)
-        for layer, seeds in enumerate(self._seeds()):
+        for layer, seeds in enumerate(self._seeds(blocks)):
             yield state.residual
-            block: Callable[..., State] = self.blocks[layer * len(self.blocks) // layers]
+            block: Callable[..., State] = blocks[layer]
             if self.checkpoint_activations and self.training and torch.is_grad_enabled():
                 block = partial(checkpoint, block, use_reentrant=False)
             state = block(state, attend[layer], at if layer == layers - 1 else None, seeds)
-        yield state.normed
+        yield state.normed if len(blocks) == layers else state.residual
 
-    def _seeds(self) -> list[Seeds]:
-        """Drawing all layers' seeds at once costs little more than drawing one."""
-        layers = self.architecture.layers
-        if not self.training:
-            return [Seeds()] * layers
-        drawn = draw_seeds(3 * layers).unbind()
-        return [Seeds(*drawn[3 * layer : 3 * layer + 3]) for layer in range(layers)]
+    def _seeds(self, blocks: list[nn.Module]) -> list[Seeds]:
+        """Drawing all layers' seeds at once costs little more than drawing one.
+
+        A dropout that does not run takes none, or it would shift every later random number.
+        """
+        after_attention, _, after_ffn = self.architecture.block_dropouts
+        rates = (self.architecture.attention_dropout, after_attention, after_ffn)
+        count = sum(block.training for block in blocks) * sum(map(bool, rates))
+        if not count:
+            return [Seeds()] * len(blocks)
+        drawn = iter(draw_seeds(count).unbind())
+        return [
+            Seeds(*[next(drawn) if rate and block.training else None for rate in rates])
+            for block in blocks
+        ]
