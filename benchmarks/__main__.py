@@ -13,6 +13,7 @@ from benchmarks import chart, kernels
 from benchmarks.crf import crf_speedups
 from benchmarks.generation import generation
 from benchmarks.host import host_time
+from benchmarks.long_rows import long_rows
 from benchmarks.prediction import prediction
 from benchmarks.settings import Settings, fast_dtypes
 from benchmarks.table import NAMES, Fraction, Result, Speedup
@@ -24,7 +25,7 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "predict", "generate", "host")
+PARTS = (*GPU_PARTS, "long", "window", "predict", "generate", "host")
 
 
 def parse_options() -> argparse.Namespace:
@@ -34,7 +35,8 @@ def parse_options() -> argparse.Namespace:
         "--only",
         choices=PARTS,
         nargs="+",
-        help="the parts to run; step is training at length 128, and long is training at length 512",
+        help="the parts to run; step is training at length 128, long is training at length 512, "
+        "and window is attention at length 8,192",
     )
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument(
@@ -113,6 +115,8 @@ def measure(
         yield from in_subprocess(
             kernels.on_device, settings.device, parts, dtypes, reuse_memory=settings.reuse_memory
         )
+    if "window" in parts:
+        yield from in_subprocess(long_rows, dtypes, reuse_memory=True)  # SDPA too.
     if "step" in parts:
         yield from training(settings)
     if "long" in parts:

@@ -9,9 +9,12 @@ from tests.helpers import SAMPLES, SHAPE
 
 CORPUS, REVIEWS = SAMPLES / "corpus_val.txt", SAMPLES / "reviews_val.tsv"
 SCORES = [("房间很干净", 4.5), ("服务很差", 1.25), ("位置一般", 2.75), ("早餐不错", 3.5)] * 3
+MODERN = {"rotary": "halves", "window": 4, "global_every": 2, "gated": True, "block_order": "pre"}
+MODERN |= dict.fromkeys(("attention_bias", "ffn_in_bias", "ffn_out_bias", "norm_bias"), False)
 TASKS = {
     "pretrain": (tasks.Pretrain, tasks.PretrainData, CORPUS, {}, {}),
     "nezha": (tasks.Pretrain, tasks.PretrainData, CORPUS, {"relative_positions": 8}, {}),
+    "modern": (tasks.Pretrain, tasks.PretrainData, CORPUS, MODERN, {}),
     "unilm": (tasks.Pretrain, tasks.PretrainData, CORPUS, {}, {}),
     "gpt2": (tasks.LM, tasks.LMData, CORPUS, {"causal": True, "block_order": "pre"}, {}),
     "classify": (tasks.Classify, tasks.ClassifyData, REVIEWS, {}, {"class_weights": "balanced"}),
