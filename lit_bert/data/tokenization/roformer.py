@@ -30,7 +30,7 @@ class _WordSplitter:
     def pre_tokenize(self, text: PreTokenizedString) -> None:
         text.split(self._words)
 
-    def _words(self, _: int, clause: NormalizedString) -> list[NormalizedString]:
+    def _words(self, _: int, clause: NormalizedString) -> list[Any]:
         spans = []
         for word, start, end in _segmenter().tokenize(clause.normalized, hmm=False):
             if word in self.vocabulary:
