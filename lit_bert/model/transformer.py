@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.attention import Attend, attention_by_layer
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
 from lit_bert.model.overflow import refuse_overflow
+from lit_bert.model.recompute import recomputed
 from lit_bert.ops.reference import draw_seeds
 from lit_bert.packed import Packed
 
@@ -120,7 +120,7 @@ class Transformer(nn.Module):
             yield state.residual
             block: Callable[..., State] = blocks[layer]
             if self.checkpoint_activations and self.training and torch.is_grad_enabled():
-                block = partial(checkpoint, block, use_reentrant=False)
+                block = partial(recomputed, block)
             state = block(state, attend[layer], at if layer == layers - 1 else None, seeds)
         yield state.normed if len(blocks) == layers else state.residual
 

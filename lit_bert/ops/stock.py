@@ -45,7 +45,9 @@ def attention(
     plans: Plans | None = None,
 ) -> Tensor:
     is_empty = 0 in (qkv if queries is None else queries).shape
-    if relative is not None or is_empty:  # PyTorch cannot add the table to the values.
+    # PyTorch cannot add the table to the values, and on MPS it drops only if it differentiates.
+    cannot_drop = dropout and qkv.is_mps and not (qkv.requires_grad and torch.is_grad_enabled())
+    if relative is not None or is_empty or cannot_drop:
         return reference.attention(
             qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None, window
         )

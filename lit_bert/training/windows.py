@@ -6,9 +6,9 @@ from itertools import chain
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from lit_bert.data.batch import Batch, batch_of
+from lit_bert.model.recompute import recomputed
 from lit_bert.training.distributed import in_sharded_step
 
 _FEWEST_TOKENS = 4096  # In a part. Smaller ones would be slow.
@@ -42,7 +42,7 @@ def _concatenated(parts: Iterator[Tensor], length: int) -> Tensor:
 
 def _recomputed(compute: Callable[[Batch], Tensor], part: Batch) -> Tensor:
     # Given no tensor, `checkpoint` would not restore a GPU's generator, and dropout would differ.
-    outputs: Tensor = checkpoint(lambda _: compute(part), part.packed.ids, use_reentrant=False)
+    outputs: Tensor = recomputed(lambda _: compute(part), (part.packed.ids,))
     return outputs
 
 
