@@ -22,7 +22,8 @@ from lit_bert.write_errors import explain_write_errors, is_write_failure, write_
 Stored = TypeVar("Stored")
 
 FORMAT_VERSION = 2
-# Only of a model with `--data.long_texts`, whose texts an earlier release would silently truncate.
+# Only of a model that an earlier release would open, but silently feed other tokens: one
+# with `--data.long_texts`, or with RoFormer's word tokenizer.
 NEWEST_FORMAT = 3
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -89,7 +89,8 @@ def check_stored_class(task_class: type, stored: Mapping[str, Any], source: str)
 
 
 def _format_version(spec: Spec) -> int:
-    return FORMAT_VERSION if spec.long_texts == "start" else NEWEST_FORMAT
+    is_new = spec.long_texts != "start" or spec.tokenizer.settings.uses_jieba
+    return NEWEST_FORMAT if is_new else FORMAT_VERSION
 
 
 def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
