@@ -45,7 +45,17 @@ def test_token_ids_match_transformers(hub, tmp_path, name, file):
         assert segments.tolist() == oracle(*pair)["token_type_ids"]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-4), (torch.float32, 5e-4)])
+ROUNDING = pytest.mark.xfail(strict=True, reason="in fp32 the hidden states differ by up to 2.4e-4")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [
+        (torch.float64, 1e-4),
+        pytest.param(torch.float32, 1e-4, marks=ROUNDING),
+        (torch.float32, 5e-4),
+    ],
+)
 @torch.no_grad()
 def test_modernbert_matches_transformers_in_and_out(hub, tmp_path, monkeypatch, dtype, tolerance):
     """It magnifies rounding. In fp32, transformers' own outputs are up to 1e-4 from the exact ones,
