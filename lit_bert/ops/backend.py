@@ -16,10 +16,16 @@ log = logging.getLogger(__name__)
 
 MAX_GPU_HEAD_SIZE = 128
 
+# Every op asks for this variable, and `os.environ` raises two exceptions to find that it is unset.
+_VARIABLE = os.environ.encodekey("LIT_BERT_BACKEND")
+_ENVIRONMENT: dict[object, object] = vars(os.environ)["_data"]
+
 
 def requested() -> str:
     """Return LIT_BERT_BACKEND: `native`, `reference`, or empty to use kernels where possible."""
-    choice = os.environ.get("LIT_BERT_BACKEND", "")
+    if _VARIABLE not in _ENVIRONMENT:
+        return ""
+    choice = os.environ["LIT_BERT_BACKEND"]
     if choice not in ("", "native", "reference"):
         raise UserError(f"LIT_BERT_BACKEND must be native, reference or empty, not {choice!r}")
     return choice

@@ -15,9 +15,8 @@ def _allocate(
 ) -> tuple[Tensor, Tensor]:
     count, _, heads, dim = qkv.shape
     count = count if queries is None else queries.shape[0]
-    return qkv.new_empty(size=(count, heads, dim)), qkv.new_empty(
-        size=(count, heads, 2), dtype=torch.float32
-    )
+    stats = qkv.new_empty(size=(count, heads, 2), dtype=torch.float32)
+    return qkv.new_empty(size=(count, heads, dim)), stats
 
 
 def _kernel_layout(x: Tensor) -> Tensor:
@@ -48,7 +47,7 @@ def _inputs(
 
 def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: bool) -> Tensor | None:
     floats = kernels.attention_scratch(0 if relative is None else len(relative), backward)
-    return stats.new_empty(*stats.shape[:2], floats) if floats else None
+    return stats.new_empty(size=(*stats.shape[:2], floats)) if floats else None
 
 
 @Op
