@@ -37,14 +37,16 @@ def draw(speedups: Iterable[Speedup], path: Path) -> None:
     places = range(len(rows))
     ends = [max(row.ratio) for row in rows]
     with chart_axes(path, height=0.9 + 0.27 * len(rows)) as axes:
-        axes.barh(places, [row.ratio.middle for row in rows], 0.62, color=_BLUE)
+        axes.barh(places, [row.ratio.middle - 1 for row in rows], 0.62, left=1, color=_BLUE)
         lows, highs = [row.ratio.low for row in rows], [row.ratio.high for row in rows]
         axes.hlines(places, lows, highs, _GREY, linewidth=1.2, label="quartiles")
         for place, row, end in zip(places, rows, ends, strict=True):
-            axes.text(end + max(ends) / 80, place, f"{row.ratio.middle:.2f}x", va="center")
+            axes.text(max(end, 1) * 1.04, place, f"{row.ratio.middle:.2f}x", va="center")
         axes.axvline(1, color=_GREY, linewidth=0.6, linestyle=":")
         axes.set_yticks(places, [f"{row.work} / {row.baseline}".replace("`", "") for row in rows])
-        axes.set(xlim=(0, max(ends) * 1.12), ylim=(len(rows) - 0.4, -0.6))
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}x")
+        axes.set(xlim=(min(*lows, 1) / 1.1, max(*ends, 1) * 1.6), ylim=(len(rows) - 0.4, -0.6))
         axes.set_xlabel("Speed-up over the baseline")
         axes.tick_params(left=False)
         axes.figure.legend(loc="outside upper right", frameon=False)
