@@ -39,7 +39,7 @@ def keeping_casts(casts: dict[Tensor, Tensor]) -> Iterator[None]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` for an `x` of `[rows, width]`."""
-    casts = None if torch.is_grad_enabled() or torch.compiler.is_compiling() else _casts.get()
+    casts = None if x.requires_grad or torch.compiler.is_compiling() else _casts.get()
     if casts is None and on_gpu(x):
         return F.linear(x, weight, bias)
     x = autocast(x)
