@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -45,6 +46,13 @@ def pytest_collection_modifyitems(config, items):
 def pytest_collection_finish():
     # Otherwise each full garbage collection spends half a second on the imported libraries.
     gc.freeze()
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """A Trainer with a parallel strategy sets LOCAL_RANK, and a later one would start no ranks."""
+    with mock.patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -60,7 +60,7 @@ MISTAKES = {
     f"{FIT} --data.train - -c trainer/ddp --trainer.devices 2": "cannot share a pipe",
     f"{FIT} --trainer.strategy fsdp": "the strategy fsdp would give wrong",
     f"{FIT} --trainer.strategy deepspeed_stage_3": "to shard the model -c trainer/fsdp",
-    f"{FIT} --trainer.strategy ModelParallelStrategy": "strategy ModelParallelStrategy would give",
+    f"{FIT} --trainer.strategy.class_path ModelParallelStrategy": "would give wrong gradients",
     f"{FIT} --data.batch_size 0": "--data.batch_size must be at least 1",
     f"{FIT} --data.max_length 513": "--data.max_length is 513, but the model has only 512",
     f"{FIT} --data.val neutral.tsv": "neutral.tsv, line 3: unknown label 'neutral'",

@@ -1,8 +1,5 @@
 """FSDP on one GPU, as a single rank. This has NCCL, the streams and the GPU's optimizers."""
 
-import os
-from unittest import mock
-
 import lightning
 import pytest
 import torch
@@ -37,8 +34,7 @@ class Recorder(lightning.Callback):
 
 @pytest.fixture
 def own_process_group():
-    with mock.patch.dict(os.environ):  # Lightning puts the group's address there.
-        yield
+    yield
     if dist.is_initialized():
         dist.destroy_process_group()
 
