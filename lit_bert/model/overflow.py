@@ -7,7 +7,7 @@ from lit_bert.errors import UserError
 
 
 def refuse_overflow(hidden: Tensor) -> Tensor:
-    """Return the hidden states if they are finite. A head would give NaN its first label.
+    """Return the hidden states if they are finite. From NaN, a head would pick its first label.
 
     The check waits for the GPU, so it is left out of training, which watches its loss.
     """

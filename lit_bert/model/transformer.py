@@ -125,7 +125,7 @@ class Transformer(nn.Module):
         yield state.normed if len(blocks) == layers else state.residual
 
     def _seeds(self, blocks: list[nn.Module]) -> list[Seeds]:
-        """Drawing all layers' seeds at once costs little more than drawing one.
+        """The dropout seeds of each block. Drawing them all at once is faster than one by one.
 
         A dropout that does not run takes none, or it would shift every later random number.
         """

@@ -6,6 +6,8 @@ It is also the fallback on a GPU. So unlike pytorch-crf, it never reads a value 
 import torch
 from torch import Tensor
 
+from lit_bert.ops.reference import look_up
+
 _IMPOSSIBLE = -1e30  # Stands for -inf, which would give logsumexp a NaN gradient.
 
 
@@ -21,7 +23,7 @@ class _Padding:
         self.tokens = tokens
 
     def add(self, x: Tensor) -> Tensor:
-        return _look_up(x, self.index)
+        return look_up(x, self.index)
 
     def remove(self, padded: Tensor) -> Tensor:
         rows = torch.repeat_interleave(self.lengths, output_size=self.tokens)
@@ -44,8 +46,8 @@ def crf_loss(
     padding = _Padding(cu_seqlens, len(emissions), max_len)
     emissions, tags = padding.add(emissions), padding.add(tags)
 
-    steps = _look_up(transitions.flatten(), tags[:-1] * len(start) + tags[1:])
-    given = torch.cat([_look_up(start, tags[:1]), steps]) + _look_up(end, tags) * padding.is_last
+    steps = look_up(transitions.flatten(), tags[:-1] * len(start) + tags[1:])
+    given = torch.cat([look_up(start, tags[:1]), steps]) + look_up(end, tags) * padding.is_last
     given = (given + emissions.gather(2, tags[..., None])[..., 0]).where(padding.is_real, 0)
 
     first, *rest = emissions.unbind()
@@ -79,8 +81,3 @@ def crf_decode(
     for sources in reversed(history):
         path.append(sources.gather(1, path[-1]))
     return padding.remove(torch.cat(path[::-1], 1).T)
-
-
-def _look_up(table: Tensor, index: Tensor) -> Tensor:
-    """Replaces `table[index]`, whose gradient on a CPU depends on the threads."""
-    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])

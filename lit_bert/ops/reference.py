@@ -123,6 +123,11 @@ def bias_activation(x: Tensor, bias: Tensor | None, activation: str, gated: bool
     return ACTIVATIONS[activation](first) * second
 
 
+def look_up(table: Tensor, index: Tensor) -> Tensor:
+    """Replaces `table[index]`, whose gradient needs a sort, and on a CPU depends on the threads."""
+    return table.index_select(0, index.flatten()).view(*index.shape, *table.shape[1:])
+
+
 _WORD = 0xFFFFFFFF
 
 

@@ -8,7 +8,6 @@ import logging
 from functools import cache
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.ops import reference, stock_check
@@ -122,7 +121,7 @@ def add_layer_norm(
     beta: Tensor | None,
     eps: float,
     dropout: float,
-    seed: Tensor,
+    seed: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    x = F.dropout(x if bias is None else x + bias.to(x.dtype), dropout)
-    return reference.add_layer_norm(x, None, residual, gamma, beta, eps, 0.0, seed)
+    """Without a seed, the reference uses PyTorch's dropout."""
+    return reference.add_layer_norm(x, bias, residual, gamma, beta, eps, dropout, None)

@@ -69,7 +69,10 @@ def test_the_crf_against_enumeration(scheme):
 
 
 def test_the_steps_that_a_scheme_allows():
-    bio, bioes = Scheme.of("XY", "BI").may_follow, Scheme.of("XY", "BIES").may_follow
+    def may_follow(roles):
+        return lambda before, tag: bool(Scheme.of("XY", roles).legal_steps([before], [tag])[0, 0])
+
+    bio, bioes = may_follow("BI"), may_follow("BIES")
     assert [bio("B-X", tag) for tag in (OUTSIDE, "B-Y", "I-X", "I-Y")] == [True, True, True, False]
     assert [bioes("B-X", tag) for tag in (OUTSIDE, "S-X", "E-X", "E-Y")] == [
         False,

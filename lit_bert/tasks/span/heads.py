@@ -15,6 +15,7 @@ from torch import Tensor
 from lit_bert.data.batch import Batch
 from lit_bert.model.heads import Head, new_transform
 from lit_bert.model.layers import Linear
+from lit_bert.ops.reference import look_up
 from lit_bert.tasks.span.data import ANSWERABLE, NOT_PASSAGE, UNANSWERABLE
 from lit_bert.training.spec import Spec
 from lit_bert.transfer import to_device
@@ -131,9 +132,9 @@ class SpanHead(Head):
         tokens, is_padding = _padded_ranges(token_counts, max(batch.token_counts))
         rows, _ = _padded_ranges(row_counts, max(batch.row_counts))
         windows = Windows(
-            _look_up(logits, tokens),
+            look_up(logits, tokens),
             batch.sources[tokens].masked_fill(is_padding, NOT_PASSAGE),
-            _look_up(logits, self._null_tokens(batch)[rows]) if self.allows_no_answer else None,
+            look_up(logits, self._null_tokens(batch)[rows]) if self.allows_no_answer else None,
         )
         questions = torch.repeat_interleave(target_counts, output_size=len(batch.targets))
         positions = batch.target_positions - tokens[questions, 0] + questions * tokens.shape[1]
@@ -149,8 +150,3 @@ def _padded_ranges(counts: Tensor, width: int) -> tuple[Tensor, Tensor]:
     ends = counts.cumsum(0)[:, None]
     numbers = ends - counts[:, None] + torch.arange(width, device=counts.device)
     return numbers.minimum(ends - 1), numbers >= ends
-
-
-def _look_up(logits: Tensor, tokens: Tensor) -> Tensor:
-    """Replaces `logits[tokens]`, whose backward pass would sort the tokens."""
-    return logits.index_select(0, tokens.flatten()).view(*tokens.shape, 2)

@@ -80,12 +80,8 @@ class Scheme:
     def decode(self, numbers: Iterable[int]) -> list[Chunk]:
         return chunks_of([self.tags[number] for number in numbers], self.prefixed)
 
-    def may_follow(self, before: str, tag: str) -> bool:
-        """Whether `tag` may come after `before`. Pass `O` for the start or the end of a text."""
-        return bool(self.legal_steps([before], [tag])[0, 0])
-
     def legal_steps(self, before: Sequence[str], after: Sequence[str]) -> NDArray[np.bool_]:
-        """`[before, after]`: `may_follow` for each pair, of which there may be a million."""
+        """`[before, after]`: which tag may follow which. `O` stands for a text's start or end."""
         left, right = ([_split(tag, self.prefixed) for tag in tags] for tags in (before, after))
         known = self._numbers
         is_open = np.array([role in "BI" for role, _ in left])
