@@ -1,5 +1,6 @@
 """Fused operations, each with a compiled kernel and a plain PyTorch reference."""
 
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.functional import (
     add_layer_norm,
     attention,
@@ -11,6 +12,7 @@ from lit_bert.ops.functional import (
 )
 
 __all__ = [
+    "DistanceScores",
     "add_layer_norm",
     "attention",
     "bias_activation",

@@ -5,6 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.packed import IGNORE
 
 
@@ -63,6 +64,32 @@ def check_relative(table: Tensor | None, qkv: Tensor) -> None:
         raise ValueError(f"relative must have an odd number of rows, at least 3, not {len(table)}")
     if table is not None and table.requires_grad:
         raise ValueError("relative is a fixed table, and must not require a gradient")
+
+
+def check_by_distance(terms: DistanceScores | None, qkv: Tensor) -> None:
+    if terms is None:
+        return
+    if not isinstance(terms, DistanceScores):
+        raise TypeError(f"by_distance must be DistanceScores or None, not {type(terms).__name__}")
+    buckets, (heads, dim) = terms.buckets, qkv.shape[2:]
+    check_tensor("by_distance.buckets", buckets, ("2 * reach + 1",), torch.int32, qkv)
+    if len(buckets) % 2 == 0:
+        raise ValueError(f"by_distance.buckets must have an odd length, not {len(buckets)}")
+    counts = []
+    for name, table, shape in (
+        ("bias", terms.bias, ("buckets", heads)),
+        ("key_table", terms.key_table, ("buckets", heads, dim)),
+        ("query_table", terms.query_table, ("buckets", heads, dim)),
+    ):
+        if table is not None:
+            check_tensor(f"by_distance.{name}", table, shape, beside=qkv)
+            counts.append(table.shape[0])
+    if not counts:
+        raise ValueError("by_distance must have a bias, a key_table or a query_table")
+    if any(count != counts[0] for count in counts):
+        raise ValueError(f"by_distance must have as many rows in each table, not {counts}")
+    if can_read_values(buckets) and not 0 <= buckets.min() <= buckets.max() < counts[0]:
+        raise ValueError(f"by_distance.buckets must be indices into the {counts[0]} table rows")
 
 
 def check_rows(

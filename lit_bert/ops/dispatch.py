@@ -6,8 +6,9 @@ GPU, a step waits for this Python code more than for the kernels, so it does as 
 
 from torch import Tensor
 
-from lit_bert.ops import native, stock
+from lit_bert.ops import native, reference, stock
 from lit_bert.ops.backend import fallback, use_kernels
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.linear import autocast
 from lit_bert.ops.reference import draw_seeds
 
@@ -23,12 +24,16 @@ def attention(
     plans: stock.Plans | None = None,
     seed: Tensor | None = None,
     window: int | None = None,
+    by_distance: DistanceScores | None = None,
 ) -> Tensor:
     """Layers that pass the same batch and the same `plans` share the indices that are built."""
     qkv = autocast(qkv)
     relative = None if relative is None else relative.to(qkv.dtype)
     seed = draw_seeds() if dropout and seed is None else seed
     options = (prefix, queries, relative, dropout, seed, window)
+    if by_distance is not None:
+        by_distance = by_distance.with_tables_in(qkv.dtype)
+        return reference.attention(qkv, cu_seqlens, max_len, *options, by_distance)
     if use_kernels(qkv, "attention"):
         return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
     if (backend := fallback(qkv)) is stock:

@@ -8,6 +8,7 @@ from torch import Tensor
 from lit_bert.ops import checks, dispatch, native, reference
 from lit_bert.ops.backend import fallback, use_kernels
 from lit_bert.ops.checks import check_tensor
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.linear import autocast
 from lit_bert.packed import IGNORE
 
@@ -24,6 +25,7 @@ def attention(
     queries: Tensor | None = None,
     relative: Tensor | None = None,
     window: int | None = None,
+    by_distance: DistanceScores | None = None,
 ) -> Tensor:
     """Self-attention within each sequence of a packed batch, which has no padding.
 
@@ -39,6 +41,7 @@ def attention(
         relative: A fixed table `[2 * reach + 1, dim]`. Its row `clamp(j - i, -reach, reach) +
             reach` is added to key `j` and to value `j` for query `i`, as in NEZHA.
         window: If given, `abs(j - i) <= window` must hold too. ModernBERT's local layers have 64.
+        by_distance: Learnt terms of the scores, as in MPNet and DeBERTa. They get gradients.
 
     Returns:
         `[tokens, heads, dim]`, or `[queries, heads, dim]`.
@@ -47,12 +50,12 @@ def attention(
     if qkv.shape[3] == 0:
         raise ValueError("qkv must have a head size of at least 1")
     checks.check_relative(relative, qkv)
+    checks.check_by_distance(by_distance, qkv)
     checks.check_rate("dropout", dropout)
     checks.check_window(window)
     checks.check_rows(qkv, cu_seqlens, max_len, prefix, queries)
-    return dispatch.attention(
-        qkv, cu_seqlens, max_len, prefix, dropout, queries, relative, window=window
-    )
+    inputs = (qkv, cu_seqlens, max_len, prefix, dropout, queries, relative)
+    return dispatch.attention(*inputs, window=window, by_distance=by_distance)
 
 
 def rotary_table(positions: Tensor, dim: int, base: float, stretch: float = 1.0) -> Tensor:

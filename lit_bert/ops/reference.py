@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.mask import is_visible
 from lit_bert.packed import IGNORE
 
@@ -29,6 +30,7 @@ def attention(
     dropout: float,
     seed: Tensor | None,
     window: int | None = None,
+    by_distance: DistanceScores | None = None,
 ) -> Tensor:
     tokens, _, heads, dim = qkv.shape
     starts, lengths = cu_seqlens[:-1].long(), cu_seqlens.diff().long()
@@ -40,11 +42,10 @@ def attention(
     visible = is_visible(positions[:, None], positions, prefix, window)  # [rows, 1, queries, keys]
     scores = q @ k.mT
     if relative is not None:
-        reach = len(relative) // 2
-        distances = (positions - positions[:, None]).clamp(-reach, reach)
-        table_rows = (distances + reach).expand_as(scores)
+        table_rows = _rows_by_distance(relative, q.shape[2]).expand_as(scores)
         scores = scores + (q @ relative.T).gather(-1, table_rows)
-    scores = (scores / math.sqrt(dim)).masked_fill(~visible, -math.inf)
+    scores = scores / math.sqrt(dim) if by_distance is None else rescore(scores, q, k, by_distance)
+    scores = scores.masked_fill(~visible, -math.inf)
     dropout_rows = padded[:, None] * heads + torch.arange(heads, device=qkv.device)[:, None]
     probs = drop(scores.softmax(-1), dropout, seed, dropout_rows)
     out: Tensor = probs.to(v.dtype) @ v
@@ -57,6 +58,30 @@ def attention(
     wanted = torch.arange(tokens, device=qkv.device) if queries is None else queries
     rows = torch.searchsorted(starts, wanted.contiguous(), right=True) - 1
     return out[rows, :, wanted - starts[rows]]
+
+
+def rescore(scores: Tensor, q: Tensor, k: Tensor, by_distance: DistanceScores) -> Tensor:
+    """Turn `q @ k.mT` into the scaled scores. `q` and `k` are `[rows, heads, length, dim]`."""
+    buckets, bias, key_table, query_table = by_distance
+    buckets = buckets.long()[_rows_by_distance(buckets, q.shape[2])]  # [queries, keys]
+    # A bucket's gradient is a sum of many small terms, and half precision would lose them.
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    if key_table is not None:
+        products = (q @ key_table.permute(1, 2, 0)).to(scores.dtype)
+        scores = scores + products.gather(3, buckets.expand_as(scores))
+    if query_table is not None:
+        products = (query_table.transpose(0, 1) @ k.mT).to(scores.dtype)
+        scores = scores + products.gather(2, buckets.expand_as(scores))
+    scores = scores / math.sqrt(by_distance.products * q.shape[3])
+    if bias is None:
+        return scores
+    return scores + look_up(bias.to(scores.dtype), buckets).permute(2, 0, 1)
+
+
+def _rows_by_distance(table: Tensor, length: int) -> Tensor:
+    """For each query and key, their row in a table of the distances from `-reach` to `reach`."""
+    reach, positions = table.shape[0] // 2, torch.arange(length, device=table.device)
+    return (positions - positions[:, None]).clamp(-reach, reach) + reach
 
 
 def rotate(qkv: Tensor, table: Tensor, adjacent: bool, values: bool) -> Tensor:
