@@ -14,6 +14,7 @@ from benchmarks.crf import crf_speedups
 from benchmarks.generation import generation
 from benchmarks.host import host_time
 from benchmarks.long_rows import long_rows
+from benchmarks.modern import modern_bert
 from benchmarks.prediction import prediction
 from benchmarks.settings import Settings, fast_dtypes
 from benchmarks.table import NAMES, Fraction, Result, Speedup
@@ -25,7 +26,7 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "window", "predict", "generate", "host")
+PARTS = (*GPU_PARTS, "long", "window", "modern", "predict", "generate", "host")
 
 
 def parse_options() -> argparse.Namespace:
@@ -36,7 +37,7 @@ def parse_options() -> argparse.Namespace:
         choices=PARTS,
         nargs="+",
         help="the parts to run; step is training at length 128, long is training at length 512, "
-        "and window is attention at length 8,192",
+        "window is attention at length 8,192, and modern is ModernBERT",
     )
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument(
@@ -121,6 +122,8 @@ def measure(
         yield from training(settings)
     if "long" in parts:
         yield from training(settings, LONG)
+    if "modern" in parts:
+        yield from modern_bert(settings)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
         others += [("crf", crf), ("host", host_time)]

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,19 @@ from lit_bert.registry import task_named
 from lit_bert.training.module import Task
 
 
-@contextmanager
-def random_bert(task: str, settings: Settings) -> Iterator[Path]:
-    """Yield a model with random weights and a newly trained tokenizer, so nothing is downloaded."""
+def random_bert(task: str, settings: Settings) -> AbstractContextManager[Path]:
     config = transformers.BertConfig(**settings.config)
-    data = task_named(task).data_class(train=settings.file(task), vocab_size=config.vocab_size)
+    return random_model(transformers.AutoModelForPreTraining, config, task, settings)
+
+
+@contextmanager
+def random_model(auto_class: Any, config: Any, task: str, settings: Settings) -> Iterator[Path]:
+    """Yield a model with random weights and a newly trained tokenizer, so nothing is downloaded."""
+    vocab_size = min(config.vocab_size, settings.config["vocab_size"])  # The same for all shapes.
+    data = task_named(task).data_class(train=settings.file(task), vocab_size=vocab_size)
     with tempfile.TemporaryDirectory() as folder:
         torch.manual_seed(0)
-        transformers.BertForPreTraining(config).save_pretrained(folder)
+        auto_class.from_config(config).save_pretrained(folder)
         save_tokenizer(data.new_tokenizer(), Path(folder), config.max_position_embeddings)
         yield Path(folder)
 

@@ -21,7 +21,7 @@ from lit_bert.packed import IGNORE
 
 Inputs = dict[str, Tensor]
 
-_CLASSES = {"pretrain": "BertForPreTraining", "classify": "BertForSequenceClassification"}
+_CLASSES = {"pretrain": "AutoModelForPreTraining", "classify": "AutoModelForSequenceClassification"}
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Stepper:
         self.optimizer = torch.optim.AdamW(model.parameters(), lr=LEARNING_RATE, fused=True)
         self.scaler = torch.GradScaler(device, enabled=dtype == torch.float16)
         if baseline.compiled:
-            model.bert.compile(dynamic=True)
+            model.base_model.compile(dynamic=True)
 
     def warm_up(self, batches: Sequence[Inputs]) -> None:
         """Generate the kernels for these shapes now, as happens early in a long run."""
@@ -110,9 +110,8 @@ def serve(
     pipe: Pipe, baseline: Baseline, task: str, folder: Path, dtype: torch.dtype, device: str
 ) -> None:
     """Warm up on the first batches received. Then send each step's time and peak memory."""
-    model = getattr(transformers, _CLASSES[task]).from_pretrained(
-        folder, attn_implementation="sdpa"
-    )
+    # By default transformers takes SDPA, for each model that can use it.
+    model = getattr(transformers, _CLASSES[task]).from_pretrained(folder)
     stepper = Stepper(baseline, model.to(device), dtype)
     if batches := pipe.receive():
         stepper.warm_up(batches)

@@ -69,10 +69,12 @@ class Comparison:
     dtype: torch.dtype
     length: int
     baselines: Sequence[Baseline]
+    model: str = ""  # Its name in the table, if it is not BERT.
 
     def run(self) -> Iterator[Result]:
         ours, theirs, limits = self._take_turns()
         work = f"{_WORK[self.task]}, {NAMES[self.dtype]}, length {self.length}"
+        work += f", {self.model}" if self.model else ""
         for baseline, timings in theirs.items():
             yield _speedup(work, baseline, ours, timings)
         for baseline, timings in theirs.items():
@@ -102,8 +104,9 @@ class Comparison:
 
             file = self._training_file((warm_up + rounds) * size, Path(folder))
             our_pipe = start(fit.serve, self._options(file, size, Path(folder, "run")))
-            # The matmuls need timing only once, so they run together with stock.
-            limit_pipe = None if self.baselines[0].tuned else start(limit.serve, self.dtype, device)
+            # BERT's matmuls need timing only once, so they run together with stock.
+            has_limit = not (self.baselines[0].tuned or self.model)
+            limit_pipe = start(limit.serve, self.dtype, device) if has_limit else None
             shared = (self.task, self.folder, self.dtype, device)
             pipes = {p: start(step.serve, p, *shared, reuse=p.reuse_memory) for p in self.baselines}
             epoch = our_pipe.receive()
