@@ -24,9 +24,10 @@ _SHOWN = 5  # Skipped rows that are named.
 
 
 class SplitInputs:
-    def __init__(self, split: Split, inputs: Inputs, options: ReadOptions) -> None:
-        self.option = f"--data.{split}"
-        self.may_skip = split != "predict"  # Every input needs its prediction.
+    def __init__(self, name: str, inputs: Inputs, options: ReadOptions) -> None:
+        self.name = name
+        self.option = f"--data.{name}"
+        self.may_skip = name != "predict"  # Every input needs its prediction.
         self.options = options if self.may_skip else replace(options, skip_bad_rows=False)
         self.patterns = patterns_of(inputs, self.option)
         self.records: Any = inputs if in_memory(inputs) else None
@@ -39,9 +40,12 @@ class SplitInputs:
 
     @cached_property
     def sources(self) -> list[Source]:
+        return self.sources_at(self.patterns)
+
+    def sources_at(self, patterns: list[str]) -> list[Source]:
         if self.records is not None:
             return [Source(self.records, self.options, self.option, self._note_limit)]
-        files = find_files(self.patterns, self.option)
+        files = find_files(patterns, self.option)
         return [Source(file, self.options, note_limit=self._note_limit) for file in files]
 
     @cached_property

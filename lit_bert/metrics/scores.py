@@ -14,7 +14,7 @@ from lit_bert.storage import FORMAT_VERSION, check_format, from_stored, replacin
 
 MOST_KEPT = 100
 
-Kind = Literal["label", "labels", "value", "entities", "words", "answer", "text"]
+Kind = Literal["label", "labels", "value", "entities", "words", "answer", "text", "ranking"]
 Place = tuple[int, int] | None  # Characters of an example's last text, if they are known.
 
 

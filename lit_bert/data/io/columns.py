@@ -13,7 +13,7 @@ from lit_bert.data.io.table import Table
 from lit_bert.errors import UserError
 
 # These names are in order of preference, and in the form that `plain_name` returns.
-_LABEL_NAMES = (
+LABEL_NAMES = (
     *("label", "labels", "class", "category", "target", "sentiment", "quality", "goldlabel"),
     *("isduplicate", "标签", "標籤", "标注", "標註", "类别", "類別", "分类", "分類", "情感"),
     *("score", "rating", "similarity", "分数", "分數", "得分", "评分", "評分", "相似度"),
@@ -24,13 +24,13 @@ TEXT_NAMES = (
     *("评论内容", "評論內容", "文本内容", "文本內容", "评价内容", "評價內容"),
 )
 _PAIR_STEMS = ("text", "sentence", "question", "文本", "句子", "问题", "問題")
-_PAIR_NAMES = (
+PAIR_NAMES = (
     *(("texta", "textb"), ("text", "textpair"), ("1string", "2string"), ("premise", "hypothesis")),
     *((stem + a, stem + b) for a, b in ("12", "ab", "一二") for stem in _PAIR_STEMS),
     *(("question", "sentence"), ("text", "textb"), ("sentence", "sentenceb")),
 )
 _ID_NAMES = ("id", "idx", "index", "uid", "qid", "guid", "编号", "編號", "序号", "序號")
-_KNOWN_NAMES = {*_ID_NAMES, *_LABEL_NAMES, *TEXT_NAMES, *(n for pair in _PAIR_NAMES for n in pair)}
+_KNOWN_NAMES = {*_ID_NAMES, *LABEL_NAMES, *TEXT_NAMES, *(n for pair in PAIR_NAMES for n in pair)}
 _DATE = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d{4}")
 _TOKEN = re.compile(r"[!-~]+")  # ASCII without spaces.
 _ID_ENDING = re.compile(
@@ -57,6 +57,11 @@ class Columns:
         chosen = {plain_name(each) for each in given if not each.isdigit()}
         name = plain_name(cell)
         return bool(name) and (name in _KNOWN_NAMES or name in chosen)
+
+
+def as_names(given: str | int | Sequence[str | float] | None) -> list[str]:
+    """Return an option that takes one name or number, or a list of them, as a list of texts."""
+    return [str(name) for name in ([given] if isinstance(given, str | int) else given or [])]
 
 
 def plain_name(name: str) -> str:
@@ -126,7 +131,7 @@ def find_texts_and_label(
     texts = _named_texts(table, columns, labelled)
     if not labelled and (texts or table.width == 1):
         return texts or [0], None
-    label = _find_label(table, columns, texts, known_labels, labelled)
+    label = find_label(table, columns, texts, known_labels, labelled)
     return texts or _guess_texts(table, label), label if labelled else None
 
 
@@ -136,7 +141,7 @@ def _named_texts(table: Table, columns: Columns, labelled: bool) -> list[int]:
     if columns.texts and not bare:
         return [find_column(table, name, "--data.text_columns") for name in columns.texts]
     names = [plain_name(cell) for cell in table.header or []]
-    for candidates in (*_PAIR_NAMES, *((name,) for name in TEXT_NAMES)):
+    for candidates in (*PAIR_NAMES, *((name,) for name in TEXT_NAMES)):
         if all(name in names for name in candidates):
             texts = [names.index(name) for name in candidates]
             others = [i for i, name in enumerate(names) if name in TEXT_NAMES and i not in texts]
@@ -157,15 +162,15 @@ def _warn_if_ambiguous(table: Table, role: str, chosen: list[int], others: list[
         )
 
 
-def _find_label(
+def find_label(
     table: Table, columns: Columns, texts: list[int], known: Collection[str], labelled: bool
 ) -> int | None:
     if labelled and columns.label:
         return find_column(table, columns.label, "--data.label_column")
-    if (named := first_named(table, _LABEL_NAMES)) is not None:
+    if (named := first_named(table, LABEL_NAMES)) is not None:
         if labelled:
             names = enumerate(map(plain_name, table.header or []))
-            others = [i for i, name in names if name in _LABEL_NAMES and i not in (named, *texts)]
+            others = [i for i, name in names if name in LABEL_NAMES and i not in (named, *texts)]
             _warn_if_ambiguous(table, "label", [named], others)
         return named
     values = {

@@ -21,7 +21,7 @@ def warn_of_unread_texts(table: Table, used: Sequence[int]) -> None:
             f"{table.source}: taking {describe(table, ids)} for ids, which are not read; set "
             "--data.text_columns to choose the texts."
         )
-    names = [describe(table, [index]) for index, column in unread.items() if _may_be_texts(column)]
+    names = [describe(table, [index]) for index, column in unread.items() if may_be_texts(column)]
     names += [repr(name) for name in table.word_lists if name not in table.never_guessed]
     if names:
         table.source.warn(
@@ -62,7 +62,7 @@ def _may_be_ids(column: list[str]) -> bool:
     return len(set(column)) * 2 > len(column) and columns.are_codes(column)
 
 
-def _may_be_texts(column: list[str]) -> bool:
+def may_be_texts(column: list[str]) -> bool:
     """Whether the cells are words that vary, unlike a column of categories."""
     filled = [cell.strip() for cell in column if cell.strip()]
     if len(filled) * 4 < len(column) or not columns.has_words(filled):

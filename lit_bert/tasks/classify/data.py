@@ -11,7 +11,7 @@ import numpy as np
 
 from lit_bert.config.groups import check_choice
 from lit_bert.data.batch import Row
-from lit_bert.data.io.columns import Columns
+from lit_bert.data.io.columns import Columns, as_names
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.splits import Split
@@ -156,10 +156,6 @@ class ClassifyRows:
         return Row(ids, segments)
 
 
-def _names(given: str | int | Sequence[str | float] | None) -> list[str]:
-    return [str(name) for name in ([given] if isinstance(given, str | int) else given or [])]
-
-
 class ClassifyData(TaskData[LabelledText]):
     def __init__(
         self,
@@ -186,7 +182,7 @@ class ClassifyData(TaskData[LabelledText]):
                 two `ends`, or all of it in `windows`. By default the model's own, or else `start`.
         """
         super().__init__(**kwargs)
-        texts, labels = _names(text_columns), _names(label_column)
+        texts, labels = as_names(text_columns), as_names(label_column)
         if len(texts) > 2:
             raise UserError(f"--data.text_columns takes one or two columns, not {len(texts)}")
         check_choice("--data.problem", problem, (*get_args(Problem), None))
@@ -195,7 +191,7 @@ class ClassifyData(TaskData[LabelledText]):
         self.columns = Columns(texts, next(iter(labels), None), labels if len(labels) > 1 else [])
         self.problem = problem
         self.layout = layout
-        self.drop_labels = _names(drop_labels)
+        self.drop_labels = as_names(drop_labels)
         self.long_texts = long_texts
         self._folders: dict[Split, ClassFolders | None] = {}
         self._label_reader = LabelReader(self.schema)

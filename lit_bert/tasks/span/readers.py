@@ -15,6 +15,7 @@ from lit_bert.data.io.source import BadRow, Source
 from lit_bert.data.io.table import read_table
 from lit_bert.data.label_studio import LabelledTask, is_label_studio, labelled_tasks
 from lit_bert.data.offsets import MentionFinder
+from lit_bert.data.squad import QUESTION_NAMES, flatten
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.errors import UserError
 from lit_bert.tasks.span.answers import StartFinder, answers_in
@@ -25,7 +26,7 @@ LocatedRecords = Iterator[tuple[str, Record]]
 
 _SAMPLED_RECORDS = 100
 _FIELDS = {
-    "question": ("question", "query", "问题", "問題"),
+    "question": QUESTION_NAMES,
     "context": ("context", "passage", "paragraph", "文章", "段落", "上下文"),
     "answers": ("answers", "answer", "answertext", "answerstext", "答案"),
     "answer_start": ("answerstart", "answersanswerstart"),
@@ -33,7 +34,6 @@ _FIELDS = {
     "is_impossible": ("isimpossible",),
 }
 _FIELD_NAMED = {name: field for field, names in _FIELDS.items() for name in names}
-_ITEM_NAMES = {"data": "article", "paragraphs": "paragraph", "qas": "question"}
 _WARNINGS = {
     "moved": "answers were not at their answer_start, and were found by their text",
     "absent": "questions have no answer in their passage, and are scored but not trained on",
@@ -105,24 +105,9 @@ def _detect(records: Callable[[], NumberedRecords]) -> QuestionLayout:
 def _squad(source: Source, records: NumberedRecords, labelled: bool) -> LocatedRecords:
     for line, record in records:
         if source.has_records:
-            yield from _flatten(source, record, source.where(line))
+            yield from flatten(source, record, source.where(line))
         else:
             yield source.where(line), record
-
-
-def _flatten(source: Source, record: Record, where: str) -> LocatedRecords:
-    """Yield one record for each question. SQuAD nests them in paragraphs, articles and `data`."""
-    key = next((key for key in ("data", "paragraphs", "qas") if key in record), None)
-    if key is None or "question" in map(_field_named, record):
-        source.set_row(record)
-        yield where, record
-    elif not isinstance(record[key], list) or not all(isinstance(x, dict) for x in record[key]):
-        source.reject(where, f"{key!r} must be a list of objects")
-    else:
-        shared = {name: record[name] for name in ("title", "context") if name in record}
-        for number, child in enumerate(record[key], 1):
-            name = f"{_ITEM_NAMES[key]} {child.get('id', number)!r}"
-            yield from _flatten(source, shared | child, f"{where}, {name}")
 
 
 def _label_studio(source: Source, records: NumberedRecords, labelled: bool) -> LocatedRecords:
