@@ -54,6 +54,11 @@ class Shard:
         return -(-rows // self.global_size)
 
 
+def collator(rows: Rows) -> Callable[[Sequence[Row], Sequence[int]], Batch]:
+    """Rows whose batches hold more than a `Batch` does have a `collate` of their own."""
+    return getattr(rows, "collate", collate)
+
+
 def row_sizes(rows: Rows) -> Integers:
     """The tokens of each example, roughly. Unless the rows know them, each is drawn once."""
     if not hasattr(rows, "sizes"):
@@ -137,7 +142,7 @@ class Steps(Dataset[list[Batch]]):
         return [indices[x] for x in balanced_parts(self.sizes[indices], shard.parts, most_rows)]
 
     def _collate(self, indices: list[int]) -> Batch:
-        return collate([self.row(index) for index in indices], indices)
+        return collator(self.rows)([self.row(index) for index in indices], indices)
 
 
 @dataclass

@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from lit_bert.config.groups import check_range
 from lit_bert.config.optimizer import Optimization
 from lit_bert.data import resuming
-from lit_bert.data.batch import Batch, Row, Rows, collate
+from lit_bert.data.batch import Batch, Row, Rows
 from lit_bert.data.holdout import choose_held_out, held_out_count, split_options
 from lit_bert.data.io.files import Inputs, in_memory
 from lit_bert.data.io.options import DecimalMark, Format, ReadOptions
 from lit_bert.data.io.source import Source
 from lit_bert.data.kept_columns import ColumnChoice
-from lit_bert.data.loader import Loader, Position, Shard, Stream
+from lit_bert.data.loader import Loader, Position, Shard, Stream, collator
 from lit_bert.data.resuming import Groups, SeenData, SeenValidation
 from lit_bert.data.splits import SPLITS, Split, SplitInputs
 from lit_bert.data.statistics import ExampleSummary, Statistics
@@ -548,7 +548,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """On a rank with an empty batch, trains on a dummy row to keep DDP in step."""
         if batch.indices or not (self.trainer and self.trainer.training):
             return batch
-        dummy = collate([self.rows("train").draw(0, np.random.default_rng(0))], indices=[])
+        rows = self.rows("train")
+        dummy = collator(rows)([rows.draw(0, np.random.default_rng(0))], [])
         return replace(dummy, step_counts=batch.step_counts, rows_done=batch.rows_done)
 
     def transfer_batch_to_device(

@@ -35,9 +35,10 @@ class Spec(Schema):
     long_texts: LongTexts = "start"  # In the tasks that have this option.
     head: Mapping[str, Any] = field(default_factory=dict)  # The options that shape the head.
 
-    # Each run sets these two again, so they are not stored.
+    # Each run sets these again, so they are not stored.
     optimizer: Optimization = field(default_factory=Optimization)
     reserved_positions: int = 0  # A prompt must leave this many free for generated tokens.
+    loss: str | None = None  # The user's choice, in a task whose training rows depend on it.
 
     @property
     def schema(self) -> Schema:
