@@ -22,8 +22,8 @@ from lit_bert.write_errors import explain_write_errors, is_write_failure, write_
 Stored = TypeVar("Stored")
 
 FORMAT_VERSION = 2
-# Only of a model that an earlier release would open, but silently feed other tokens: one
-# with `--data.long_texts`, or with RoFormer's word tokenizer.
+# Only of a model that an earlier release could open, but would silently use wrongly: one with
+# `--data.long_texts`, RoFormer's word tokenizer, a window, scores by distance or a convolution.
 NEWEST_FORMAT = 3
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -30,6 +30,7 @@ MASKED_VARIANTS = (
     "nezha",
     "roformer",
     "modern",
+    "deberta",
     "unilm",
     "mass",
 )

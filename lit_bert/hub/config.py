@@ -7,7 +7,8 @@ from typing import Any
 
 from lit_bert.errors import UserError
 from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, GTE, NEZHA, OWN, Family
-from lit_bert.hub.families.family import UnsupportedSetting
+from lit_bert.hub.families.deberta import DEBERTA, DEBERTA_NOT_LEGACY
+from lit_bert.hub.families.family import UnsupportedSetting, read_activation
 from lit_bert.model.architecture import HEAD_DROPOUTS, Architecture
 
 # The config keys that no family may set, and what each one stands for.
@@ -31,6 +32,8 @@ def find_family(config: dict[str, Any], weight_names: Collection[str], source: s
         return ALBERT if "num_hidden_groups" in config else BERT
     if model_type == "new":  # GTE's name before transformers had it.
         return GTE
+    if model_type == DEBERTA.model_type and not config.get("legacy", True):
+        return DEBERTA_NOT_LEGACY
     return family_named(model_type, f"{source} has model_type")
 
 
@@ -57,6 +60,7 @@ def choose_family(architecture: Architecture) -> Family:
 def _essentials(architecture: Architecture) -> Architecture:
     """Reset the settings that do not affect a trained model's outputs."""
     has_window = any(map(architecture.is_local, range(architecture.layers)))
+    has_buckets = architecture.position_scores != "none"
     return replace(
         architecture.with_dropout(0),
         dropout_places="bert",
@@ -68,6 +72,14 @@ def _essentials(architecture: Architecture) -> Architecture:
         local_rotary_base=architecture.local_base if has_window else None,
         transform_activation=architecture.transform_activation or architecture.activation,
         classifier_pooling="cls",  # A trained classifier stores its own.
+        position_buckets=architecture.position_buckets if has_buckets else 0,
+        max_distance=architecture.max_distance if has_buckets else 1,
+        distance_norm=architecture.distance_norm and architecture.is_disentangled,
+        position_embeddings=architecture.learns_positions,
+        projection_first=architecture.projection_first and bool(architecture.embedding_size),
+        convolution_activation=architecture.convolution_activation
+        if architecture.convolution
+        else "tanh",
     )
 
 
@@ -77,7 +89,7 @@ def read_architecture(config: dict[str, Any], family: Family, source: str) -> Ar
     try:
         _refuse_unsupported(config, family, source)
         for name in found.keys() & _ACTIVATION_FIELDS:
-            found[name] = _read_activation(family.keys[name], found[name], family)
+            found[name] = read_activation(family.keys[name], found[name], family.activations)
         return _complete(found, config, family)
     except UnsupportedSetting as setting:
         raise UserError(f"{source} has {setting}") from None
@@ -109,19 +121,12 @@ def _complete(found: dict[str, Any], config: dict[str, Any], family: Family) -> 
         fields["positions"] -= fields["position_offset"]
         if fields["position_offset"] < 1:
             raise UserError("RoBERTa's pad_token_id must be 0 or more, as positions start after it")
-    if family not in (OWN, GTE) and "segments" in family.keys and fields["segments"] == 0:
+    needs_segments = "segments" in family.keys and family.implied.get("segments") != 0
+    if needs_segments and family not in (OWN, GTE) and fields["segments"] == 0:
         raise UserError(f"a model of type {family.model_type} needs a type_vocab_size of 1 or more")
     if family is not OWN and not config.get("use_task_id"):
         fields["task_types"] = 0
     return Architecture(**fields | family.read(config, fields))
-
-
-def _read_activation(key: str, name: object, family: Family) -> str:
-    for ours, names in family.activations.items():
-        if name in names:
-            return ours
-    known = ", ".join(each for names in family.activations.values() for each in names)
-    raise UnsupportedSetting(key, name, known)
 
 
 def write_architecture(architecture: Architecture, family: Family) -> dict[str, Any]:

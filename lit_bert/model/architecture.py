@@ -21,7 +21,8 @@ class Architecture:
         hidden_size: The size of the hidden states.
         heads: The number of attention heads.
         ffn_size: The inner size of the feed-forward layers.
-        positions: The maximum sequence length. It does not apply with relative positions.
+        positions: The maximum sequence length. It applies only with position embeddings or rotary
+            positions.
         segments: The number of segment (token type) embeddings, or 0 for none.
         activation: The activation function. `gelu` is the exact form, which uses erf.
         norm_eps: The epsilon of LayerNorm.
@@ -75,6 +76,20 @@ class Architecture:
             `activation`.
         transform_bias: Whether that dense layer has a bias.
         classifier_pooling: The default pooling of `classify`, unless the model is left-to-right.
+        position_scores: What the distance between two tokens adds to their attention score: MPNet's
+            learned `bias`, or DeBERTa's two `disentangled` terms. All layers share one table.
+        position_buckets: The number of buckets of distances: in all for `bias`, and to each side
+            for `disentangled`, which takes 0 for one to each distance. Farther buckets are wider.
+        max_distance: Distances from this one on share the last bucket.
+        distance_norm: Whether the table of `disentangled` goes through a LayerNorm.
+        position_embeddings: Whether to add position embeddings, unless `rotary` or
+            `relative_positions` replaces them.
+        projection_first: Whether embeddings of `embedding_size` are projected before their
+            LayerNorm and without a bias, as in DeBERTa.
+        convolution: The kernel size of DeBERTa-v2's convolution over the embeddings, which is added
+            to the first layer's output, or 0 for none.
+        convolution_activation: The activation of that convolution.
+        pooler_dropout: The dropout probability before the pooler.
     """
 
     layers: int = 12
@@ -122,6 +137,15 @@ class Architecture:
     transform_activation: Activation | None = None
     transform_bias: bool = True
     classifier_pooling: Literal["cls", "mean"] = "cls"
+    position_scores: Literal["none", "bias", "disentangled"] = "none"
+    position_buckets: int = 32
+    max_distance: int = 128
+    distance_norm: bool = True
+    position_embeddings: bool = True
+    projection_first: bool = False
+    convolution: int = 0
+    convolution_activation: Literal["tanh", Activation] = "tanh"
+    pooler_dropout: float = 0.0
 
     def __post_init__(self) -> None:
         check_choices(self, "architecture")
@@ -129,11 +153,13 @@ class Architecture:
         check_choice("architecture.transform_activation", self.transform_activation, activations)
         sizes = ("layers", "hidden_size", "heads", "ffn_size", "positions", "embedding_size")
         scales = ("norm_eps", "init_std", "rotary_base", "local_rotary_base", "rotary_stretch")
-        for name in (*sizes, *scales, "layer_groups", "window", "global_every"):
+        for name in (*sizes, *scales, "layer_groups", "window", "global_every", "max_distance"):
             check_range(f"architecture.{name}", getattr(self, name), above=0)
-        for name in ("segments", "position_offset", "relative_positions", "task_types"):
+        counts = ("segments", "task_types", "position_buckets", "convolution")
+        for name in (*counts, "position_offset", "relative_positions"):
             check_range(f"architecture.{name}", getattr(self, name), at_least=0)
-        for name in ("hidden_dropout", "attention_dropout", "embedding_dropout", *HEAD_DROPOUTS):
+        dropouts = ("hidden_dropout", "attention_dropout", "embedding_dropout", "pooler_dropout")
+        for name in (*dropouts, *HEAD_DROPOUTS):
             check_range(f"architecture.{name}", getattr(self, name), at_least=0, below=1)
         if self.hidden_size % self.heads:
             raise UserError(
@@ -145,12 +171,40 @@ class Architecture:
                 f"architecture.layer_groups ({self.layer_groups}) must be at most "
                 f"architecture.layers ({self.layers})"
             )
-        if self.rotary != "none" and self.relative_positions:
-            raise UserError("architecture.rotary cannot be combined with relative_positions")
+        self._check_positions()
+        if self.convolution:
+            self._check_convolution()
+
+    def _check_positions(self) -> None:
+        kinds = [name for name in ("rotary", "position_scores") if getattr(self, name) != "none"]
+        if self.relative_positions:
+            kinds.append("relative_positions")
+        if len(kinds) > 1:
+            raise UserError(f"architecture.{kinds[0]} cannot be combined with {kinds[1]}")
         if self.rotary != "none" and self.head_size % 2:
             raise UserError(
                 "architecture.rotary turns pairs of columns, so hidden_size / heads must be even, "
                 f"not {self.head_size}"
+            )
+        buckets = self.position_buckets
+        if self.position_scores == "none" or (self.is_disentangled and not buckets):
+            return
+        if buckets < 4 or buckets % 2 or buckets // 2 >= self.max_distance - 1:
+            raise UserError(
+                f"architecture.position_buckets must be an even number from 4 to "
+                f"{2 * self.max_distance - 4} with a max_distance of {self.max_distance}, "
+                f"not {buckets}"
+            )
+
+    def _check_convolution(self) -> None:
+        if self.convolution % 2 == 0:
+            raise UserError(f"architecture.convolution must be odd, not {self.convolution}")
+        if self.block_order != "post":
+            raise UserError("architecture.convolution needs the block_order post")
+        if self.causal:
+            raise UserError(
+                "this model's convolution (architecture.convolution) shows each token the next "
+                "one, so it cannot read from left to right"
             )
 
     @property
@@ -168,11 +222,15 @@ class Architecture:
 
     @property
     def longest_row(self) -> float:
-        return math.inf if self.relative_positions else self.positions
+        return self.positions if self.learns_positions or self.rotary != "none" else math.inf
 
     @property
     def learns_positions(self) -> bool:
-        return self.rotary == "none" and not self.relative_positions
+        return self.position_embeddings and self.rotary == "none" and not self.relative_positions
+
+    @property
+    def is_disentangled(self) -> bool:
+        return self.position_scores == "disentangled"
 
     @property
     def local_base(self) -> float:
@@ -195,4 +253,5 @@ class Architecture:
 
     def with_dropout(self, rate: float) -> Self:
         derived: dict[str, Any] = dict.fromkeys(("embedding_dropout", *HEAD_DROPOUTS))
+        derived["pooler_dropout"] = rate if self.pooler_dropout else 0.0
         return replace(self, hidden_dropout=rate, attention_dropout=rate, **derived)

@@ -14,7 +14,8 @@ from lit_bert.model.padded import Padded
 from lit_bert.ops import checks, dispatch
 from lit_bert.packed import Packed
 
-Attend = Callable[..., Tensor]  # It takes `qkv`, and by name `queries`, `dropout` and `seed`.
+# It takes `qkv`, and by name `queries`, `dropout`, `seed` and `by_distance`.
+Attend = Callable[..., Tensor]
 
 
 def attention_by_layer(

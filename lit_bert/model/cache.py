@@ -1,6 +1,7 @@
 """The key-value cache."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -29,22 +30,14 @@ class KeyValueCache:
         starts = torch.arange(count + 1, dtype=torch.int32, device=slots.device) * capacity
         plans: Plans = {}
 
-        def attend(
-            qkv: Tensor,
-            layer: int,
-            queries: Tensor | None,
-            dropout: float,
-            seed: Tensor | None,
-            window: int | None = None,
-        ) -> Tensor:
+        def attend(qkv: Tensor, layer: int, queries: Tensor | None, **options: Any) -> Tensor:
             if layer == len(self.layers):
                 self.layers.append(qkv.new_zeros(count, capacity, *qkv.shape[1:]))
             stored = self.layers[layer].flatten(0, 1)
             stored.index_copy_(0, slots, qkv)
             wanted = slots if queries is None else slots[queries]
-            return dispatch.attention(
-                stored, starts, capacity, prefix, dropout, wanted, relative, plans, seed, window
-            )
+            options |= {"queries": wanted, "relative": relative, "plans": plans}
+            return dispatch.attention(stored, starts, capacity, prefix, **options)
 
         return attend
 

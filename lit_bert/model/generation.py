@@ -4,10 +4,12 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from lit_bert import ops
 from lit_bert.config.groups import check_range
@@ -32,7 +34,8 @@ class Decoder:
         self.prefix = prompts.cu_seqlens[1:] * 0 if prompts.prefix is None else prompts.prefix
         self.cache = KeyValueCache(self.prefix, prompts.max_len + new) if cached else None
         self.pending = prompts  # The tokens that the model reads in the next step.
-        self._casts: dict[Tensor, Tensor] = {}
+        # Weak keys, because DeBERTa multiplies by a new slice of a weight in each step.
+        self._casts: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
 
     def logits(self) -> Tensor:
         """Return the logits of each sequence's next token."""

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from lit_bert import ops
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.layers import AddNorm, Linear, activated, new_weight
+from lit_bert.model.layers import ACTIVATIONS_AND_TANH, AddNorm, Linear, activated, new_weight
 from lit_bert.ops.linear import linear
-from lit_bert.ops.reference import ACTIVATIONS
 
 _PREFIX = "head."
 
@@ -54,8 +54,8 @@ def new_pooler(architecture: Architecture) -> Linear:
 
 def pool(pooler: nn.Module, cls_vectors: Tensor, architecture: Architecture) -> Tensor:
     """BERT's summary of each row, from the hidden state of its `[CLS]`."""
-    name = architecture.pooler_activation
-    return (torch.tanh if name == "tanh" else ACTIVATIONS[name])(pooler(cls_vectors))
+    dropped = F.dropout(cls_vectors, architecture.pooler_dropout, pooler.training)
+    return ACTIVATIONS_AND_TANH[architecture.pooler_activation](pooler(dropped))
 
 
 class Transform(nn.Module):

@@ -1,5 +1,7 @@
 """The layers that the blocks and the heads are made of."""
 
+from typing import TypeGuard
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -8,7 +10,10 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.ops import dispatch
 from lit_bert.ops.functional import Activation
 from lit_bert.ops.linear import linear
+from lit_bert.ops.reference import ACTIVATIONS
 from lit_bert.packed import Packed
+
+ACTIVATIONS_AND_TANH = {**ACTIVATIONS, "tanh": torch.tanh}
 
 
 def initialized(weight: Tensor, std: float) -> Tensor:
@@ -32,18 +37,29 @@ class Linear(nn.Linear):
         if self.bias is not None:
             nn.init.zeros_(self.bias)
 
-    def forward(self, x: Tensor, add_bias: bool = True) -> Tensor:
-        return linear(x, self.weight, self.bias if add_bias else None)
+    def forward(self, x: Tensor, add_bias: bool = True, outputs: int | None = None) -> Tensor:
+        bias = self.bias if add_bias else None
+        if outputs is None:
+            return linear(x, self.weight, bias)
+        return linear(x, self.weight[:outputs], None if bias is None else bias[:outputs])
 
 
 def with_bias_apart(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Calls a linear layer, and leaves its bias for the next fused op to add.
-
-    A layer that has a forward hook, or was wrapped or replaced, must give its whole output.
-    """
-    if type(layer) is Linear and not layer._forward_hooks:
+    """Calls a linear layer, and leaves its bias for the next fused op to add."""
+    if _is_plain(layer):
         return layer(x, add_bias=False), layer.bias
     return layer(x), None
+
+
+def first_outputs(layer: nn.Module, x: Tensor, count: int) -> Tensor:
+    """The first `count` columns of a linear layer's output."""
+    out: Tensor = layer(x, outputs=count) if _is_plain(layer) else layer(x)[:, :count]
+    return out
+
+
+def _is_plain(layer: nn.Module) -> TypeGuard[Linear]:
+    """A layer that has a forward hook, or was wrapped or replaced, must give its whole output."""
+    return type(layer) is Linear and not layer._forward_hooks
 
 
 def activated(layer: nn.Module, x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
@@ -91,11 +107,14 @@ class Embeddings(nn.Module):
         self.positions = table(positions if architecture.learns_positions else 0)
         self.segments = table(architecture.segments)
         self.task_types = table(architecture.task_types)
-        self.norm = AddNorm(architecture, width=width) if architecture.embedding_norm else None
+        self.projects_first = architecture.projection_first
+        normed = architecture.hidden_size if self.projects_first else width
+        self.norm = AddNorm(architecture, width=normed) if architecture.embedding_norm else None
         self.dropout = nn.Dropout(architecture.hidden_dropout if rate is None else rate)
         self.projection: Linear | None = None
         if architecture.embedding_size:
-            self.projection = Linear(width, architecture.hidden_size, architecture.init_std)
+            std, has_bias = architecture.init_std, not self.projects_first
+            self.projection = Linear(width, architecture.hidden_size, std, has_bias)
 
     def forward(self, rows: Packed) -> Tensor:
         x = F.embedding(rows.ids, self.tokens)
@@ -106,6 +125,8 @@ class Embeddings(nn.Module):
             x = x + F.embedding(rows.positions + self.position_offset, self.positions)
         if self.task_types is not None:
             x = x + self.task_types[0]
+        if self.projection and self.projects_first:
+            x = self.projection(x)
         x = self.dropout(self.norm(x)[0] if self.norm else x)
-        out: Tensor = self.projection(x) if self.projection else x
+        out: Tensor = self.projection(x) if self.projection and not self.projects_first else x
         return out

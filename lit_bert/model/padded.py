@@ -8,7 +8,9 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
+from lit_bert.ops import DistanceScores
 from lit_bert.ops.mask import is_visible
+from lit_bert.ops.reference import rescore
 from lit_bert.packed import Packed
 
 
@@ -64,7 +66,11 @@ class Padded(Packed):
             relative = relative[distances + reach]  # [queries, keys, dim]
 
         def attend(
-            qkv: Tensor, queries: Tensor | None, window: int | None = None, **_: object
+            qkv: Tensor,
+            queries: Tensor | None,
+            window: int | None = None,
+            by_distance: DistanceScores | None = None,
+            **_: object,
         ) -> Tensor:
             if window not in masks:
                 masks[window] = self._visible(prefix, window)
@@ -72,7 +78,10 @@ class Padded(Packed):
             scores = q @ k.mT
             if relative is not None:
                 scores = scores + torch.einsum("bhqd,qkd->bhqk", q, relative)
-            scores = scores / math.sqrt(q.shape[-1])
+            if by_distance is None:
+                scores = scores / math.sqrt(q.shape[-1])
+            else:
+                scores = rescore(scores, q, k, by_distance)
             probs = torch.where(masks[window], scores, _lowest(scores)).softmax(-1)
             out: Tensor = probs @ v
             if relative is not None:

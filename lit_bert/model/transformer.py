@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.attention import Attend, attention_by_layer
 from lit_bert.model.cache import KeyValueCache
+from lit_bert.model.convolution import Convolution
+from lit_bert.model.distances import DistanceRows, Distances
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
 from lit_bert.model.overflow import refuse_overflow
 from lit_bert.model.recompute import recomputed
@@ -64,10 +66,18 @@ class Block(nn.Module):
         self.ffn_out = Linear(ffn_size, width, std * gain, architecture.ffn_out_bias)
         self.ffn_norm = AddNorm(architecture, after_ffn)
 
-    def forward(self, state: State, attend: Attend, at: Tensor | None, seeds: Seeds) -> State:
+    def forward(
+        self,
+        state: State,
+        attend: Attend,
+        at: Tensor | None,
+        seeds: Seeds,
+        distances: DistanceRows | None = None,
+    ) -> State:
         dropout = self.attention_dropout if self.training else 0.0
         qkv = self.qkv(state.normed).view(-1, *self.qkv_shape)  # [T, 3, heads, H / heads]
-        mixed = attend(qkv, queries=at, dropout=dropout, seed=seeds.attention)
+        terms = distances.scores(self.qkv, self.training) if distances else None
+        mixed = attend(qkv, queries=at, dropout=dropout, seed=seeds.attention, by_distance=terms)
         update = with_bias_apart(self.attention_out, mixed.flatten(1))
         residual = state.residual if at is None else state.residual[at]
         normed, total = self.attention_norm(*update, residual, seeds.attention_out)
@@ -89,6 +99,8 @@ class Transformer(nn.Module):
         has_first_norm = architecture.block_order == "pre" and architecture.first_norm
         self.first_norm = AddNorm(architecture) if has_first_norm else None
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
+        self.distances = Distances(architecture) if architecture.position_scores != "none" else None
+        self.convolution = Convolution(architecture) if architecture.convolution else None
         self.checkpoint_activations = False
 
     def forward(
@@ -115,13 +127,17 @@ class Transformer(nn.Module):
         blocks = [own[layer * len(own) // layers] for layer in range(layers)][:top]
         attend = attention_by_layer(self.architecture, rows, at, cache)
         x = self.embeddings(rows)
+        distances = self.distances and self.distances(cache.capacity if cache else rows.max_len)
         state = State(self.first_norm(x)[0] if self.first_norm else x, x)
         for layer, seeds in enumerate(self._seeds(blocks)):
             yield state.residual
             block: Callable[..., State] = blocks[layer]
             if self.checkpoint_activations and self.training and torch.is_grad_enabled():
                 block = partial(recomputed, block)
-            state = block(state, attend[layer], at if layer == layers - 1 else None, seeds)
+            wanted = at if layer == layers - 1 else None
+            state = block(state, attend[layer], wanted, seeds, distances)
+            if self.convolution and layer == 0:
+                state = State(*[self.convolution(x, state.normed, rows, wanted)] * 2)
         yield state.normed if len(blocks) == layers else state.residual
 
     def _seeds(self, blocks: list[nn.Module]) -> list[Seeds]:

@@ -287,8 +287,14 @@ def frozen_parts(encoder: Transformer, freeze: Freeze) -> list[nn.Module]:
         raise UserError(f"--model.freeze takes all or 0 to {layers} layers, not {freeze}")
     if 0 < count < layers and (count - 1) * blocks // layers == count * blocks // layers:
         raise UserError(f"--model.freeze {freeze} splits layers that share weights; choose all")
-    lowest = [part for part in (encoder.embeddings, encoder.first_norm) if part is not None]
+    lowest = [encoder.embeddings, *_parts_of_first_layer(encoder)]
     return [*lowest, *encoder.blocks[: -(-count * blocks // layers)]] if count else []
+
+
+def _parts_of_first_layer(encoder: Transformer) -> list[nn.Module]:
+    """Those that lie outside its block. The higher layers read the table of distances too."""
+    parts = (encoder.first_norm, encoder.distances, encoder.convolution)
+    return [part for part in parts if part is not None]
 
 
 def unread_parts(encoder: Transformer, top: int) -> Iterator[nn.Module]:
@@ -296,9 +302,9 @@ def unread_parts(encoder: Transformer, top: int) -> Iterator[nn.Module]:
     layers, blocks = encoder.architecture.layers, len(encoder.blocks)
     used = [encoder.blocks[layer * blocks // layers] for layer in range(top)]
     yield from (block for block in encoder.blocks if block not in used)
+    if top == 0:
+        yield from _parts_of_first_layer(encoder)
     # In GPT-2's order the LayerNorm after a layer feeds only the next.
-    if encoder.first_norm and top == 0:
-        yield encoder.first_norm
     is_pre = encoder.architecture.block_order == "pre"
     if is_pre and 0 < top < layers and used.count(used[-1]) == 1:
         yield used[-1].get_submodule("ffn_norm")
@@ -307,4 +313,6 @@ def unread_parts(encoder: Transformer, top: int) -> Iterator[nn.Module]:
 def depth_below_top(name: str, blocks: int) -> int:
     """The depth of an encoder parameter: 0 in the highest block, `blocks` in the embeddings."""
     _, part, number, *_ = name.split(".")
+    if part == "convolution":
+        return blocks - 1
     return blocks - 1 - int(number) if part == "blocks" else blocks

@@ -90,7 +90,9 @@ def check_stored_class(task_class: type, stored: Mapping[str, Any], source: str)
 
 def _format_version(spec: Spec) -> int:
     is_new = spec.long_texts != "start" or spec.tokenizer.settings.uses_jieba
-    return NEWEST_FORMAT if is_new else FORMAT_VERSION
+    shape = spec.architecture
+    has_new_layers = shape.position_scores != "none" or shape.convolution or shape.window
+    return NEWEST_FORMAT if is_new or has_new_layers else FORMAT_VERSION
 
 
 def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ WIDE = "--model.architecture.ffn_size=128"  # transformers' GPT has only 4 x the
 NEW = SAMPLES / "reviews_new.txt"
 MODEL_TYPES = {"roberta": "roberta", "albert": "albert", "ernie": "ernie", "nezha": "nezha"}
 MODEL_TYPES |= {"gpt": "openai-gpt", "gpt2": "gpt2", "gpt2_ml": "gpt2_ml"}
-MODEL_TYPES |= {"roformer": "roformer", "modern": "modernbert"}
+MODEL_TYPES |= {"roformer": "roformer", "modern": "modernbert", "deberta": "deberta-v2"}
 
 
 def options(variant):
@@ -96,6 +96,8 @@ def test_pretrains_opens_elsewhere_and_fine_tunes(tmp_path, variant):
         ("modern", "-c masking/ngram -c variant/unilm", "modernbert"),
         ("roformer", "-c masking/entity -c pairs/nsp", "roformer"),
         ("roformer", "-c variant/mass", "roformer"),
+        ("deberta", "-c masking/word -c pairs/sop --data.new_tokenizer bpe", "deberta-v2"),
+        ("deberta", "-c variant/mass --data.max_length 600", "deberta-v2"),
         ("bert_wwm", "--data.tokenizer GPT2", "bert"),
         ("roberta", "--data.tokenizer GPT2", "bert"),
     ],

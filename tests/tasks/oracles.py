@@ -10,6 +10,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 from lit_bert.data.tokenization.files import read_tokenizer
 from lit_bert.data.tokenization.vocabulary import train_bpe, train_tokenizer
+from tests.data import published
 from tests.helpers import ROOT, SAMPLES
 
 LINES = [
@@ -43,6 +44,29 @@ _MODERNBERT_OPTIONS = {
     "tie_word_embeddings": False,
 }
 _STRETCHED = {"rope_type": "linear", "rope_theta": 50.0, "factor": 1.5}
+_DEBERTA_V3 = {
+    **_BERT,
+    "relative_attention": True,
+    "share_att_key": True,
+    "pos_att_type": "p2c|c2p",
+    "norm_rel_ebd": "layer_norm",
+    "position_biased_input": False,
+    "position_buckets": 8,
+    "max_relative_positions": 16,  # The rows of the corpus are longer.
+}
+_DEBERTA_V2 = {"conv_kernel_size": 3, "conv_act": "gelu", "attention_head_size": 8}
+_DEBERTA_OPTIONS = {
+    "pos_att_type": ["c2p", "p2c"],
+    "norm_rel_ebd": "none",
+    "position_biased_input": True,
+    "position_buckets": -1,
+    "type_vocab_size": 2,
+    "embedding_size": 10,
+    "conv_kernel_size": 5,
+    "num_hidden_layers": 1,
+    "hidden_act": "relu",
+    "pooler_hidden_act": "tanh",
+}
 CONFIGS = {
     "bert": ("bert", _BERT),
     "roberta": ("roberta", _ROBERTA),
@@ -68,6 +92,10 @@ CONFIGS = {
         "gte",
         {**_BERT, "type_vocab_size": 0, "rope_parameters": _STRETCHED, "hidden_act": "silu"},
     ),
+    "mpnet": ("mpnet", {**_BERT, "hidden_act": "relu"}),
+    "deberta-v3": ("deberta-v2", _DEBERTA_V3),
+    "erlangshen": ("deberta-v2", _DEBERTA_V3 | _DEBERTA_V2),
+    "erlangshen-options": ("deberta-v2", _DEBERTA_V3 | _DEBERTA_OPTIONS),
     "openai-gpt": ("openai-gpt", _GPT),
     "gpt2": ("gpt2", {**_GPT, "n_inner": 40}),
 }
@@ -92,9 +120,11 @@ def sentencepiece():
 
 def write_tokenizer(folder, name):
     name = name.removesuffix("-options")
-    if name == "roformer":  # As in the published models that read characters.
+    if name in ("roformer", "erlangshen"):  # As in the published models that read characters.
         (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
-    if name in ("xlm-roberta", "camembert", "gte"):
+    if name in ("mpnet", "deberta-v3"):
+        published.write_tokenizer(folder, name.replace("v3", "v2"))
+    elif name in ("xlm-roberta", "camembert", "gte"):
         sentencepiece().save(str(folder / "tokenizer.json"))
     elif name == "modernbert":
         train_bpe(LINES, 400, False).backend.save(str(folder / "tokenizer.json"))

@@ -24,6 +24,8 @@ ARCHITECTURES = {
     "nezha": {"relative_positions": 3},
     "rotary": {"rotary": "adjacent", "rotary_values": True},
     "window": {"rotary": "halves", "window": 2, "local_rotary_base": 10.0, "gated": True},
+    "mpnet": {"position_scores": "bias", "position_buckets": 8, "max_distance": 6},
+    "deberta": {"position_scores": "disentangled", "position_buckets": 8, "max_distance": 20},
 }
 
 

@@ -9,10 +9,12 @@ from lit_bert.hub.families.bert import (
     DISTILBERT,
     ELECTRA,
     ERNIE,
+    MPNET,
     NEZHA,
     ROBERTA,
     XLM_ROBERTA,
 )
+from lit_bert.hub.families.deberta import DEBERTA
 from lit_bert.hub.families.family import TASK_CLASSES, Family
 from lit_bert.hub.families.gpt import GPT, GPT2, GPT2_ML
 from lit_bert.hub.families.rotary import GTE, MODERNBERT, NOMIC_BERT, ROFORMER
@@ -30,7 +32,7 @@ OWN = Family(
 # An architecture that its own type cannot represent is saved as the first of these that can.
 _IN_ORDER = (
     *(BERT, ROBERTA, XLM_ROBERTA, DISTILBERT, ALBERT, ERNIE, NEZHA, CAMEMBERT, ELECTRA),
-    *(ROFORMER, MODERNBERT, NOMIC_BERT, GTE),
+    *(ROFORMER, MODERNBERT, NOMIC_BERT, GTE, MPNET, DEBERTA),
     *(GPT, GPT2, GPT2_ML, OWN),
 )
 FAMILIES = {family.model_type: family for family in _IN_ORDER}

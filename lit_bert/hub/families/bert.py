@@ -104,9 +104,39 @@ XLM_ROBERTA = replace(ROBERTA, model_type="xlm-roberta", classes=_XLM_CLASSES)
 _CAMEMBERT_CLASSES = classes_of("Camembert", lm="ForCausalLM")
 CAMEMBERT = replace(ROBERTA, model_type="camembert", classes=_CAMEMBERT_CLASSES)
 
+MPNET = replace(
+    ROBERTA,
+    model_type="mpnet",
+    classes=classes_of("MPNet"),
+    keys=without(ROBERTA.keys, "segments", "causal", "tagger_dropout", "classifier_dropout"),
+    implied={
+        "segments": 0,
+        "position_offset": 2,
+        "position_scores": "bias",
+        "position_buckets": 32,
+        "max_distance": 128,
+        "transform_activation": "gelu",
+    },
+    # transformers computes with these two numbers, whatever the config says.
+    assumed={"relative_attention_num_buckets": 32, "pad_token_id": 1},
+    read=lambda config, fields: {"pooler_dropout": fields["hidden_dropout"]},
+    activations=ACTIVATIONS,
+    prefixes=("mpnet.",),
+    body={
+        **BERT.body,
+        "distances.table": "encoder.relative_attention_bias.weight",
+        **block_names(
+            "encoder.layer.{n}.",
+            ("attention.attn.q", "attention.attn.k", "attention.attn.v"),
+            *("attention.attn.o", "attention.LayerNorm"),
+            *("intermediate.dense", "output.dense", "output.LayerNorm"),
+        ),
+    },
+)
+
 
 def read_projection(config: Values, fields: Values) -> Values:
-    """Unlike ALBERT, ELECTRA and RoFormer project only embeddings that have another size."""
+    """Unlike ALBERT, the later types project only embeddings that have another size."""
     return {"embedding_size": None} if fields["embedding_size"] == fields["hidden_size"] else {}
 
 

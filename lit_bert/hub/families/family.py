@@ -83,6 +83,14 @@ class UnsupportedSetting(Exception):
         super().__init__(f"{key} {value!r}; supported: {supported}")
 
 
+def read_activation(key: str, name: object, activations: Mapping[str, tuple[str, ...]]) -> str:
+    for ours, names in activations.items():
+        if name in names:
+            return ours
+    known = ", ".join(each for names in activations.values() for each in names)
+    raise UnsupportedSetting(key, name, known)
+
+
 def classes_of(stem: str, **others: str) -> dict[str, str]:
     usual = {"base": "Model", "masked_lm": "ForMaskedLM", **TASK_CLASSES}
     return {use: stem + ending for use, ending in (usual | others).items()}
