@@ -1,4 +1,4 @@
-"""Scores of ranked documents. A document is relevant to a query or it is not."""
+"""Scores of an order: of the documents found for each query, or of pairs by their similarity."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lit_bert.metrics.scores import Mistake, Mistakes, Scores, mean
 
 DEPTH = 10  # No score looks further down a ranking.
 
 _SHOWN = 3  # Documents on each side of a mistake.
-_SHOWN_CHARACTERS = 300
+_SHOWN_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,31 @@ def ranking_scores(rankings: Sequence[Ranking]) -> Scores:
 def _mistake(index: int, ranking: Ranking, ndcg: float) -> Mistake:
     """`predicted` has each text and whether it is relevant, and `gold` each text and its rank."""
     ranks = {document: rank for rank, document in enumerate(ranking.found[:DEPTH], 1)}
-    found = [[x[:_SHOWN_CHARACTERS], x in ranking.relevant] for x in ranking.found[:_SHOWN]]
+    found = [[_shortened(x), x in ranking.relevant] for x in ranking.found[:_SHOWN]]
     first = islice(ranking.relevant, _SHOWN)
-    wanted = [[text[:_SHOWN_CHARACTERS], ranks.get(text)] for text in first]
+    wanted = [[_shortened(text), ranks.get(text)] for text in first]
     return Mistake(index, found, wanted, 1 - ndcg, {"nDCG@10": ndcg}, texts=[ranking.query])
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}…"
+
+
+def pair_scores(predicted: Sequence[float], gold: Sequence[float]) -> Scores:
+    """Spearman's correlation. The worst pairs are those furthest from their place in the order."""
+    ours, theirs = _places(predicted), _places(gold)
+    is_varied = ours.std() > 0 and theirs.std() > 0  # A constant correlates with nothing.
+    spearman = float(np.corrcoef(ours, theirs)[0, 1]) if is_varied else 0.0
+    wrong = (
+        Mistake(index, predicted[index], gold[index], distance)
+        for index, distance in enumerate(np.abs(ours - theirs).tolist())
+        if distance
+    )
+    return Scores({"spearman": spearman}, mistakes=Mistakes.among("value", len(gold), wrong))
+
+
+def _places(values: Sequence[float]) -> NDArray[np.float64]:
+    """The rank of each value. Equal values share the mean of their ranks."""
+    _, groups, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    places: NDArray[np.float64] = (sizes.cumsum() - (sizes - 1) / 2)[groups]
+    return places

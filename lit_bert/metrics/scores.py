@@ -26,7 +26,7 @@ class Mistake:
     severity: float = 0.0  # More is worse.
     figures: dict[str, float] = field(default_factory=dict)  # Shown beside it.
     places: tuple[Place, Place] = (None, None)  # Of a predicted answer, and of the gold one.
-    # A score does not know these, so the task adds them:
+    # Where a score does not know these, the task adds them:
     texts: Sequence[str] = ()
     where: str = ""
 
@@ -126,6 +126,10 @@ class Evaluation:
     monitor: str | None = None  # The score that best.ckpt goes by.
     checkpoint: str | None = None  # The name of the one that was scored.
     data: list[str] = field(default_factory=list)  # Empty if held out, or in memory.
+    # Only of a validation during training:
+    step: int | None = field(default=None, compare=False)
+    start: dict[str, float | None] = field(default_factory=dict)  # The starting model's scores.
+    beats_start: bool | None = None
 
     def write(self, path: Path) -> None:
         stored = replace(self, tables={name: _sparse(rows) for name, rows in self.tables.items()})

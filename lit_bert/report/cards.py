@@ -12,6 +12,7 @@ from typing import Literal
 
 from lit_bert.data.tokenization.chinese import is_chinese
 from lit_bert.data.tokenization.scripts import WORD
+from lit_bert.metrics.ranking import DEPTH
 from lit_bert.metrics.scores import Mistake, Mistakes, Place
 
 _SHOWN_WHOLE = 240  # A text of up to this many characters is not shortened.
@@ -201,6 +202,17 @@ def _text(mistake: Mistake) -> CardLines:
     return _comparison(mistake, _pieces(mistake.gold, missed), _pieces(mistake.predicted, wrong))
 
 
+def _ranking(mistake: Mistake) -> CardLines:
+    """Show the first documents that were found, and where the wanted ones were ranked."""
+    lines: CardLines = [("Query", _pieces(mistake.texts[0]))]
+    for rank, (text, is_relevant) in enumerate(mistake.predicted, 1):
+        lines.append((f"Found {rank}", [Piece(text, ["right" if is_relevant else "wrong"])]))
+    for text, rank in mistake.gold:
+        place = f"rank {rank}" if rank else f"not in the first {DEPTH}"
+        lines.append(("Wanted", [Piece(text, ["missed"], [place])]))
+    return lines
+
+
 _LINES: dict[str, Callable[[Mistake], CardLines]] = {
     "labels": _labels,
     "value": partial(_label, number_format=",.6g"),
@@ -208,4 +220,5 @@ _LINES: dict[str, Callable[[Mistake], CardLines]] = {
     "words": _spans,
     "answer": _answer,
     "text": _text,
+    "ranking": _ranking,
 }

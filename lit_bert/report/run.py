@@ -38,7 +38,7 @@ class Run:
             curves.drop_after(metrics["train/steps"])  # A later `validate` logs there too.
         evaluations, unrecorded = {}, []
         for split in SPLITS:
-            if f"{split}/loss" not in metrics:
+            if not {f"{split}/loss", f"{split}/examples"} & metrics.keys():
                 continue
             if recorded := _recorded(path, split, metrics):
                 evaluations[split] = recorded
@@ -76,7 +76,7 @@ class Run:
     def scored_step(self) -> int | None:
         """The step of the logged validation that gave the stored scores."""
         if (loss := self.metrics.get("val/loss")) is None:
-            return None
+            return self.evaluations["val"].step if "val" in self.evaluations else None
         logged = self.curves.series.get("val/loss", {})
         step = min(logged, key=lambda step: abs(logged[step] - loss), default=None)
         return step if step and math.isclose(logged[step], loss, rel_tol=1e-6) else None  # fp32

@@ -43,10 +43,22 @@ class BestScore:
     best_scores: dict[str, float] = field(default_factory=dict)
     latest_step: int | None = None
     since_best: int = 0
+    start_scores: dict[str, float] = field(default_factory=dict)  # Before the first step.
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The best validation's scores, and those of the starting model as `start/NAME`."""
+        start = {f"start/{name.removeprefix('val/')}": x for name, x in self.start_scores.items()}
+        return self.best_scores | start
 
     @classmethod
     def in_checkpoint(cls, checkpoint: Mapping[str, Any]) -> Self:
         return from_stored(cls, checkpoint.get("callbacks", {}).get(STATE_KEY, {}))
+
+    def beats_start(self, monitor: Monitor) -> bool | None:
+        """None unless both the start and a later step have been scored."""
+        start = signed_score(self.start_scores, monitor)
+        return None if start is None or self.best_score is None else self.best_score > start
 
     def update(self, step: int, score: float, scores: dict[str, float], ties_win: bool) -> bool:
         """Records a validation, and says whether it is the new best."""

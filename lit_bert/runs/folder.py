@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,8 @@ class RunFolder(Checkpoint):
             self.best = BestScore(digest)
         elif (own.scored_on, own.best_score) != (digest, best.best_score):
             self.best = best  # It is later than the checkpoint that was resumed.
+        if own.scored_on == digest:
+            self.best.start_scores = own.start_scores
 
     def _stored(self, name: str) -> tuple[BestScore, int | None]:
         """The best score that one of the folder's checkpoints holds, and its step."""
@@ -142,7 +144,7 @@ class RunFolder(Checkpoint):
             log.warning("%s; last.ckpt is the same checkpoint, and replaces it.", warning)
             weights = read_checkpoint(last)["state_dict"]
             if not holds_weights(self.path, task, weights):
-                results.save_model(self.path, task, weights, record.best_scores)
+                results.save_model(self.path, task, weights, record.metrics)
             _copy(last, best)
         elif record.best_score is not None and rebuild_best_checkpoint(self.path, task):
             log.warning("%s, and was rebuilt from model/, without the optimizer's state.", warning)
@@ -170,7 +172,12 @@ class RunFolder(Checkpoint):
         if is_best:
             self._save_best(trainer, task, weights)
             if self.path and trainer.is_global_zero:
-                evaluation = _evaluation(trainer, task, "val", self.checkpoint("best"))
+                evaluation = replace(
+                    _evaluation(trainer, task, "val", self.checkpoint("best")),
+                    step=trainer.global_step,
+                    start=results.storable(self.best.start_scores),
+                    beats_start=self.best.beats_start(monitor),
+                )
                 results.save_evaluation(self.path, "val", evaluation)
         since = self.best.since_best
         if task.patience and since >= task.patience and not trainer.should_stop:
@@ -239,7 +246,7 @@ class RunFolder(Checkpoint):
 
     def _save_best(self, trainer: Trainer, task: Any, weights: Weights) -> None:
         """Runs after `save_last`, and writes `best.ckpt` last, so a resumed run can finish it."""
-        self._save_model(trainer, task, weights, self.best.best_scores)
+        self._save_model(trainer, task, weights, self.best.metrics)
         last, best = self.checkpoint("last"), self.checkpoint("best")
         if last and best and trainer.is_global_zero:
             _copy(last, best)

@@ -213,6 +213,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """The texts and labels of an example, for holding out and for statistics."""
         return ExampleSummary(self.texts(example))
 
+    def for_scoring(self, examples: Sequence[Example]) -> Sequence[Example]:
+        """The examples of a validation or test set, if they are not simply those that were read."""
+        return examples
+
     def for_decoding(self, examples: Sequence[Example], split: Split) -> Sequence[Any]:
         """The examples as the task's `decode` and `score` get them."""
         return examples
@@ -263,7 +267,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def examples(self, split: Split) -> Sequence[Example]:
         """Once there is a spec, the held-out examples belong to `val` and not to `train`."""
         if split not in self._examples:
-            self._examples[split] = self.load(split)
+            read = self.load(split)
+            self._examples[split] = self.for_scoring(read) if split in ("val", "test") else read
         return self._examples[split]
 
     def filter(self, split: Split, check: Callable[[Example], object]) -> Sequence[Example]:
@@ -319,13 +324,14 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         try:
             if not held:
                 raise UserError("there are too few different examples")
-            self._rows["val"] = self.make_rows(held, self.spec, "val")
+            scored = self.for_scoring(held)
+            self._rows["val"] = self.make_rows(scored, self.spec, "val")
         except ResourceError:
             raise
         except UserError as error:
             log.info("Nothing is held out for validation: %s.", error)
             return
-        self._examples |= {"train": kept, "val": held}
+        self._examples |= {"train": kept, "val": scored}
         counts = f"{len(held):,} of {len(held) + len(kept):,}"
         log.info("Holding out %s examples to validate on (--data.val_share).", counts)
 

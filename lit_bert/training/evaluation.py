@@ -116,6 +116,8 @@ def _means(ranks: Sequence[RunningEvaluation]) -> dict[str, float]:
     counts = sum((rank.counts for rank in ranks), Counter[str]())
     totals = {name: sum(rank.totals[name] for rank in ranks) for name in ranks[0].totals}
     means = {name: total / max(counts[name], 1) for name, total in totals.items()}
+    if not means:  # A loss that depends on the batch would not be a score.
+        return {}
     loss = sum(means[name] for name in ranks[0].loss_names)
     return {"loss": loss} | {name: mean for name, mean in means.items() if name != "loss"}
 
@@ -131,7 +133,7 @@ def _with_texts(
     def completed(mistake: Mistake) -> Mistake:
         example = examples[mistake.example]
         where = getattr(example, "where", "")
-        texts = list(data.summarize(example).texts)
+        texts = list(mistake.texts or data.summarize(example).texts)
         return replace(mistake, texts=texts, where=where if isinstance(where, str) else "")
 
     return replace(mistakes, worst=list(map(completed, mistakes.worst)))

@@ -338,6 +338,5 @@ def _unsuitable(table: Table, kind: SearchKind) -> UserError:
     options = {"queries": ROLE_OPTIONS, "texts": "--data.text_columns to one column"}
     return UserError(
         f"cannot find {KIND_NAMES[kind]} in {table.source}; set "
-        f"{options.get(kind, '--data.text_columns and --data.label_column')}. If the validation "
-        "or test data is of another kind than the training data, set --data.val_kind"
+        f"{options.get(kind, '--data.text_columns and --data.label_column')}"
     )

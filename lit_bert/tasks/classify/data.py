@@ -30,8 +30,7 @@ from lit_bert.tasks.classify.problems import (
     warn_of_missing_scores,
     without_labels,
 )
-from lit_bert.tasks.classify.readers import ClassifyLayout, read_file
-from lit_bert.tasks.classify.readers.folders import ClassFolders, find_folders
+from lit_bert.tasks.classify.readers import ClassifyLayout, TextReader
 from lit_bert.tasks.classify.readers.request import ReadRequest
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Details, Schema, Spec, unknown_label
@@ -156,6 +155,19 @@ class ClassifyRows:
         return Row(ids, segments)
 
 
+def long_texts_advice(chosen: LongTexts) -> str:
+    choices = "windows" if chosen == "ends" else "ends or windows"
+    return f"see --data.max_length, or set --data.long_texts {choices}"
+
+
+def parse_texts(item: Any) -> LabelledText:
+    texts = (item,) if isinstance(item, str) else item
+    are_texts = isinstance(texts, list | tuple) and all(isinstance(x, str) for x in texts)
+    if not (are_texts and len(texts) in (1, 2)):
+        raise UserError(f"an input must be a text or a pair of texts, not {item!r}")
+    return LabelledText(tuple(texts), where=repr(item))
+
+
 class ClassifyData(TaskData[LabelledText]):
     def __init__(
         self,
@@ -186,36 +198,19 @@ class ClassifyData(TaskData[LabelledText]):
         if len(texts) > 2:
             raise UserError(f"--data.text_columns takes one or two columns, not {len(texts)}")
         check_choice("--data.problem", problem, (*get_args(Problem), None))
-        check_choice("--data.layout", layout, (*get_args(ClassifyLayout), None))
         check_choice("--data.long_texts", long_texts, (*get_args(LongTexts), None))
         self.columns = Columns(texts, next(iter(labels), None), labels if len(labels) > 1 else [])
         self.problem = problem
-        self.layout = layout
         self.drop_labels = as_names(drop_labels)
         self.long_texts = long_texts
-        self._folders: dict[Split, ClassFolders | None] = {}
+        self._reader = TextReader(layout)
         self._label_reader = LabelReader(self.schema)
 
     def read(self, source: Source, split: Split) -> Iterator[LabelledText]:
         problem = self.problem or self.schema.details.get("problem")
-        labelled = split != "predict"
-        if source.path and (folders := self._class_folders(split)):
-            return folders.read(source, labelled)
-        if self.layout == "folders":
-            raise UserError(f"--data.layout folders cannot be used for {source}")
-        request = ReadRequest(self.columns, self.schema.labels, labelled, problem)
-        return read_file(source, self.layout, request)
-
-    def _class_folders(self, split: Split) -> ClassFolders | None:
-        """This layout shows only in all of a split's files together."""
-        if split not in self._folders:
-            is_given = self.layout == "folders"
-            is_open = is_given or not (self.layout or self.columns.label or self.columns.texts)
-            whole_files = ClassifyDetails.of(self.schema).whole_files
-            inputs, known = self.splits[split], self.schema.labels
-            found = find_folders(inputs, split, known, is_given, whole_files) if is_open else None
-            self._folders[split] = found
-        return self._folders[split]
+        known, whole_files = self.schema.labels, ClassifyDetails.of(self.schema).whole_files
+        request = ReadRequest(self.columns, known, split != "predict", problem, whole_files)
+        return self._reader.read(source, self.splits[split], split, request)
 
     def load(self, split: Split) -> Sequence[LabelledText]:
         examples = super().load(split)
@@ -229,15 +224,11 @@ class ClassifyData(TaskData[LabelledText]):
 
     def reset(self) -> None:
         if self._spec is not None:
-            self._folders = {}
+            self._reader.folders.clear()
         super().reset()
 
     def parse(self, item: Any) -> LabelledText:
-        texts = (item,) if isinstance(item, str) else item
-        are_texts = isinstance(texts, list | tuple) and all(isinstance(x, str) for x in texts)
-        if not (are_texts and len(texts) in (1, 2)):
-            raise UserError(f"an input must be a text or a pair of texts, not {item!r}")
-        return LabelledText(tuple(texts), where=repr(item))
+        return parse_texts(item)
 
     def texts(self, example: LabelledText) -> Sequence[str]:
         return example.texts
@@ -266,7 +257,7 @@ class ClassifyData(TaskData[LabelledText]):
         if problem != (self.problem or "single_label"):
             log.info("Taking the labels as %s (--data.problem overrides this).", problem)
         details: dict[str, Any] = {"problem": problem}
-        if self._folders.get("train"):
+        if self._reader.folders.get("train"):
             details["whole_files"] = True
         if problem == "regression":
             examples = self.filter("train", value_of)
@@ -289,6 +280,4 @@ class ClassifyData(TaskData[LabelledText]):
         return ClassifyRows(examples, as_chosen, self.row_check(spec))
 
     def truncation_advice(self) -> str:
-        keeps_ends = (self.long_texts or self.spec.long_texts) == "ends"
-        choices = "windows" if keeps_ends else "ends or windows"
-        return f"see --data.max_length, or set --data.long_texts {choices}"
+        return long_texts_advice(self.long_texts or self.spec.long_texts)

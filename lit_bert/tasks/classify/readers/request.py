@@ -15,6 +15,7 @@ class ReadRequest:
     known_labels: Collection[str]  # The model's labels, if there is a model yet.
     labelled: bool
     problem: str | None
+    whole_files: bool = False  # Whether the model learned from a file for each text.
 
     def examples_in(self, table: Table, split: Splitter | None = None) -> Iterator[LabelledText]:
         return examples_in(
