@@ -20,6 +20,7 @@ class Packed:
     cu_seqlens: Tensor  # [rows + 1] int32
     max_len: int
     prefix: Tensor | None = None  # [rows] int32; see `ops.attention`
+    prompt_lengths: Tensor | None = None  # [rows] int64: the first tokens, which are not pooled
 
     @property
     def starts(self) -> Tensor:
@@ -39,11 +40,17 @@ class Packed:
         """The same rows in smaller batches. Given a copy of `cu_seqlens`, it waits for no GPU."""
         step, edges = max(1, most_tokens // self.max_len), host_bounds or self.cu_seqlens.tolist()
         for first in range(0, len(edges) - 1, step):
-            bounds = self.cu_seqlens[first : first + step + 1]
-            tokens = slice(edges[first], edges[first + len(bounds) - 1])
-            prefix = None if self.prefix is None else self.prefix[first : first + step]
-            by_token = self.ids[tokens], self.segments[tokens], self.positions[tokens]
-            yield Packed(*by_token, bounds - bounds[0], self.max_len, prefix)
+            yield self.part(first, min(first + step, len(edges) - 1), edges)
+
+    def part(self, first: int, end: int, host_bounds: Sequence[int]) -> "Packed":
+        """The rows from `first` up to `end`."""
+        bounds = self.cu_seqlens[first : end + 1]
+        tokens = slice(host_bounds[first], host_bounds[end])
+        by_token = self.ids[tokens], self.segments[tokens], self.positions[tokens]
+        prefix, prompts = (
+            x if x is None else x[first:end] for x in (self.prefix, self.prompt_lengths)
+        )
+        return Packed(*by_token, bounds - bounds[0], self.max_len, prefix, prompts)
 
     @property
     def row_of_token(self) -> Tensor:

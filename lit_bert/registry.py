@@ -17,6 +17,7 @@ from lit_bert.classes import defined_class, import_users_module, subclasses, tas
 from lit_bert.data.io.files import read_text
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.hub.modules import readable_modules
 from lit_bert.hub.weights import WEIGHT_FILES
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
 from lit_bert.tasks import LM, Classify, Embed, Pretrain, Segment, Seq2Seq, SpanQA, Tag
@@ -134,14 +135,22 @@ def task_for_foreign_model(folder: ModelFolder) -> TaskClass:
     """The task that a model from the hub has a head for."""
     if folder.use:
         return TASKS[folder.use]
-    if not folder.has_weights("mlm.bias") and folder.architecture.lm_transform:
+    lacks_lm_head = not folder.has_weights("mlm.bias") and folder.architecture.lm_transform
+    if lacks_lm_head or _is_embedder(folder):
         return Embed
     return LM if folder.architecture.causal else Pretrain
 
 
-def load(path: str | os.PathLike[str]) -> Task[Any]:
-    """The trained task of a run folder, a `model/` folder or a checkpoint, on the CPU."""
-    return load_as(Path(path).expanduser(), None)
+def _is_embedder(folder: ModelFolder) -> bool:
+    return any(module.kind == "Pooling" for module in readable_modules(folder.root))
+
+
+def load(path: str | os.PathLike[str], **options: Any) -> Task[Any]:
+    """The trained task of a run folder, a `model/` folder or a checkpoint, on the CPU.
+
+    `options` are `--model.*` options, such as `threshold` or `prompt`, to replace the model's own.
+    """
+    return load_as(Path(path).expanduser(), None, **options)
 
 
 def _trained_class(stored: Mapping[str, Any], path: Path, given: TaskClass | None) -> TaskClass:
@@ -150,21 +159,23 @@ def _trained_class(stored: Mapping[str, Any], path: Path, given: TaskClass | Non
     return task
 
 
-def load_as(path: Path, given: TaskClass | None) -> Task[Any]:
+def load_as(path: Path, given: TaskClass | None, **options: Any) -> Task[Any]:
     if path.is_file():
         checkpoint = read_checkpoint(path)
         if given and given.name != (trained := checkpoint[KEY]["task"]):
             raise UserError(f"{path} is of task {trained}; to use it as {given.name}, give its run")
-        task = _trained_class(checkpoint[KEY], path, given)(**checkpoint["hyper_parameters"])
+        kind = _trained_class(checkpoint[KEY], path, given)
+        task = kind(**checkpoint["hyper_parameters"] | options)
         restore(task, checkpoint)
         task.load_state_dict(checkpoint["state_dict"])
         return task.eval()
     if not path.is_dir():
         raise UserError(f"there is no run folder or checkpoint {path}")
     folder = ModelFolder.open(str(path))
-    if not folder.notes:
+    if not (folder.notes or _is_embedder(folder)):
         raise UserError(f"{path} was not written by lit_bert; use it as --model.pretrained")
-    task = _trained_class(folder.notes, path, given)(**folder.notes.get("prediction", {}))
+    kind = _trained_class(folder.notes, path, given) if folder.notes else given or Embed
+    task = kind(**folder.notes.get("prediction", {}) | options)
     task.pretrained = task.hparams["pretrained"] = str(path)
     load_pretrained(task, folder)
     return task.eval()

@@ -26,6 +26,7 @@ class Row:
     values: NDArray[np.float64] | None = None  # A label that is numbers rather than a class.
     sources: NDArray[np.int64] | None = None  # Which token of a longer text each token is.
     more: Sequence["Row"] = ()  # The example's further windows, which must be in the same batch.
+    prompt_length: int = field(default=0, kw_only=True)  # An embedder pools only the later tokens.
     # For `inspect`:
     unmasked: Ids | None = None
     marks: NDArray[np.uint8] | None = None  # Of each target; see `Unit`.
@@ -135,6 +136,8 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
     if any(row.prefix is not None for row in rows):
         prefixes = [len(row.ids) if row.prefix is None else row.prefix for row in rows]
         packed.prefix = torch.tensor(prefixes, dtype=torch.int32)
+    if any(row.prompt_length for row in rows):
+        packed.prompt_lengths = torch.tensor([row.prompt_length for row in rows])
     labelled = sum(row.label != IGNORE for row in examples)
     return Batch(
         packed=packed,

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Container, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -68,7 +69,7 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
     has_code = is_built_in(task) and (onnx or runs_in_transformers(task))
     check = check_answers(task, folder, onnx) if has_code else None
     (folder / "README.md").write_text(model_card(task, source.history, hf, facts, check), "utf-8")
-    digests = {x.name: _digest(x) for x in sorted(folder.iterdir()) if x.name != MANIFEST}
+    digests = {name: _digest(folder / name) for name in _files_in(folder) if name != MANIFEST}
     storage.write_json(folder / MANIFEST, manifest | {"sha256": digests})
 
 
@@ -81,13 +82,23 @@ def refuse_to_replace(folder: Path) -> None:
     manifest = read_json_object(folder / MANIFEST) if (folder / MANIFEST).is_file() else {}
     if digests := manifest.get("sha256", {}):
         storage.check_format(manifest.get("format_version"), folder / MANIFEST)
-    for path in sorted(folder.iterdir()):
-        if path.name == MANIFEST and digests:
+    subfolders = {name.partition("/")[0] for name in digests}
+    for name in _files_in(folder, subfolders):
+        if name == MANIFEST and digests:
             continue
-        if not (path.is_file() and path.name in digests):
-            raise UserError(f"{folder} already holds {path.name}; choose another --output")
-        if _digest(path) != digests[path.name]:
+        if not ((path := folder / name).is_file() and name in digests):
+            raise UserError(f"{folder} already holds {name}; choose another --output")
+        if _digest(path) != digests[name]:
             raise UserError(f"{path} has changed since it was exported; choose another --output")
+
+
+def _files_in(folder: Path, subfolders: Container[str] | None = None) -> Iterator[str]:
+    """The names in a folder. Each of the `subfolders`, by default all, gives its own instead."""
+    for path in sorted(folder.iterdir()):
+        if path.is_dir() and (subfolders is None or path.name in subfolders):
+            yield from (f"{path.name}/{inner.name}" for inner in sorted(path.iterdir()))
+        else:
+            yield path.name
 
 
 def _digest(path: Path) -> str:

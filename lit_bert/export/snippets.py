@@ -31,6 +31,7 @@ _IMPORTS = (
         name: f"import {name}"
         for name in ("onnxruntime", "regex", "rjieba", "torch", "transformers")
     }
+    | {"load_file": "from safetensors.torch import load_file"}
     | {"Tokenizer": "from tokenizers import Tokenizer"}
     | {"PreTokenizer": "from tokenizers.pre_tokenizers import PreTokenizer"},
 )

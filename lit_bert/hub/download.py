@@ -1,5 +1,6 @@
 """Downloads the files of one commit from the Hugging Face hub into its cache."""
 
+import copy
 import logging
 import re
 import threading
@@ -9,7 +10,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Self
 
 import huggingface_hub
@@ -70,12 +71,24 @@ class Snapshot:
         self.repository = repository
         self.commit = commit
         self.folder = repository.cache / "snapshots" / commit
+        self.subfolder = ""  # Of the repository. `folder` ends with it.
         self.unknown: list[str] = []  # The files that are not cached, but may exist on the hub.
+        self.seldom_read: set[str] = set()  # If one is unknown, the task that reads it warns.
+
+    def within(self, subfolder: str) -> Self:
+        """The same snapshot, whose files are named from a subfolder."""
+        inner = copy.copy(self)
+        inner.folder, inner.subfolder = self.folder / subfolder, subfolder
+        return inner
 
     def has(self, file: str) -> bool:
         if (self.folder / file).is_file():
             return True
+        file = self.full_name(file)
         return not self._absence_mark(file).is_file() and self._fetch(file)
+
+    def full_name(self, file: str) -> str:
+        return str(PurePosixPath(self.subfolder, file))
 
     def first_of(self, files: Sequence[str]) -> str | None:
         return next(filter(self.has, files), None)
@@ -103,6 +116,14 @@ class OnlineSnapshot(Snapshot):
             self._absence_mark(file).parent.mkdir(parents=True, exist_ok=True)
             self._absence_mark(file).touch()
         return False
+
+
+def was_never_requested(file: Path) -> bool:
+    """Whether a file would lie in the cache, which neither has it nor knows that it is absent."""
+    cache = next((x.parent for x in file.parents if x.name == "snapshots"), None)
+    if file.is_file() or not (cache and cache.name.startswith("models--")):
+        return False
+    return not (cache / ".no_exist" / file.relative_to(cache / "snapshots")).is_file()
 
 
 def download(
@@ -140,8 +161,7 @@ def _fall_back(
         raise UserError(f"{error}. The cached copy in {cached.folder} lacks {missing}") from error
     if not constants.HF_HUB_OFFLINE:
         log.warning("Warning: using the cached copy of %s, as %s.", repository, error)
-    if cached.unknown:
-        files = " or ".join(cached.unknown)
+    if files := " or ".join(x for x in cached.unknown if x not in cached.seldom_read):
         log.warning(
             "Warning: assuming that %s has no %s, as the cache has none.", repository, files
         )

@@ -16,6 +16,12 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.hub.config import choose_family, find_family, read_architecture, write_architecture
 from lit_bert.hub.families import TASK_CLASSES, Family
 from lit_bert.hub.locate import find_config, locate_model
+from lit_bert.hub.modules import (
+    MODULES_FILE,
+    StatedInputs,
+    encoder_subfolder,
+    transformer_config,
+)
 from lit_bert.hub.pairing import describe_tokenizer, special_ids
 from lit_bert.hub.weights import WEIGHT_FILES, WeightMap, read_weights
 from lit_bert.model.architecture import Architecture
@@ -24,7 +30,8 @@ from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 
 @dataclass(frozen=True)
 class ModelFolder:
-    path: Path
+    path: Path  # The folder with the encoder's files.
+    root: Path  # The same, except in the early folders of sentence-transformers.
     config: dict[str, Any]
     family: Family
     architecture: Architecture
@@ -37,7 +44,8 @@ class ModelFolder:
 
     @classmethod
     def open(cls, name: str) -> Self:
-        path = locate_model(name)
+        root = locate_model(name)
+        path = root / encoder_subfolder(root)
         config = read_json_object(find_config(path, name))
         notes = config.get("lit_bert", {})
         if notes:
@@ -55,6 +63,7 @@ class ModelFolder:
         labels = config.get("id2label") or unnamed
         return cls(
             path=path,
+            root=root,
             config=config,
             family=family,
             architecture=architecture,
@@ -77,6 +86,15 @@ class ModelFolder:
         return read_max_length(self.path) or self.architecture.positions
 
     @property
+    def stated_inputs(self) -> StatedInputs | None:
+        """How sentence-transformers prepares texts for this model, if the folder is one of its."""
+        if not (self.root / MODULES_FILE).is_file():
+            return None
+        config = transformer_config(self.path)
+        length = config.get("max_seq_length", int, self.stated_length)
+        return StatedInputs(length, config.get("do_lower_case", bool, False))
+
+    @property
     def weight_map(self) -> WeightMap:
         return WeightMap(self.family, self.architecture.blocks, self.use)
 
@@ -97,8 +115,12 @@ def write_folder(
     labels: Sequence[str],
     notes: Mapping[str, Any],
     problem_type: str | None = None,
+    other_files: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write a model folder. `use` picks the transformers class; see `Family.classes`."""
+    """Write a model folder. `use` picks the transformers class; see `Family.classes`.
+
+    `other_files` has, by path, the values of each further JSON or safetensors file.
+    """
     family = choose_family(architecture)
     hub_class = family.hub_class(use)
     config: dict[str, Any] = {
@@ -119,10 +141,15 @@ def write_folder(
     tensors |= family.constants(architecture)
     with replacing(path) as draft:
         draft.mkdir()
-        write_json(draft / "config.json", config)
-        save_file(tensors, draft / WEIGHT_FILES[0], metadata={"format": "pt"})
-        # safetensors makes its file readable only by the owner, which would lock out a server.
-        shutil.copymode(draft / "config.json", draft / WEIGHT_FILES[0])
+        files = {"config.json": config, WEIGHT_FILES[0]: tensors, **(other_files or {})}
+        for name, values in files.items():
+            (draft / name).parent.mkdir(exist_ok=True)
+            if name.endswith(".json"):
+                write_json(draft / name, values)
+                continue
+            save_file(values, draft / name, metadata={"format": "pt"})
+            # safetensors makes its file readable only by the owner, which would lock out a server.
+            shutil.copymode(draft / "config.json", draft / name)
         fills_masks = use in ("masked_lm", "pretrain")
         save_tokenizer(
             tokenizer, draft, notes["max_length"], architecture.segments > 1, fills_masks

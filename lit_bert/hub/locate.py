@@ -17,13 +17,22 @@ from lit_bert.data.tokenization.files import TOKENIZER_FILES, find_tokenizer_fil
 from lit_bert.errors import UserError
 from lit_bert.hub.config import find_family, read_architecture
 from lit_bert.hub.download import OnlineSnapshot, Repository, Snapshot, download
+from lit_bert.hub.modules import (
+    MODEL_FILE,
+    MODULES_FILE,
+    SETTINGS_FILES,
+    encoder_subfolder,
+    readable_modules,
+)
 from lit_bert.hub.weights import WEIGHT_FILES, weight_files
 
 CONFIG_FILES = ("config.json", "bert_config.json", "albert_config.json", "ernie_config.json")
 
 
 def locate_model(name: str) -> Path:
-    return _local_folder(name) or download(_repository(name), CONFIG_FILES[:1], _collect_model)
+    """Return the whole folder. Its encoder may lie in a subfolder; see `encoder_subfolder`."""
+    landmarks = (CONFIG_FILES[0], MODULES_FILE)
+    return _local_folder(name) or download(_repository(name), landmarks, _collect_model)
 
 
 def locate_tokenizer(name: str) -> Path:
@@ -46,7 +55,7 @@ def hub_name(name: str) -> str | None:
     A folder such as `runs/tiny` looks like a hub name, so the hub's cache must know it.
     """
     repository = Repository.parse(name)
-    is_cached = any(repository.cache.glob("snapshots/*/config.json"))
+    is_cached = any(repository.cache.glob("snapshots/*/**/config.json"))
     return repository.name if is_cached and not Path(name).exists() else None
 
 
@@ -72,11 +81,31 @@ def _repository(name: str) -> Repository:
     return repository
 
 
-# These two ask for the small files first. So a download that stopped early has no weights, or no
+# These ask for the small files first. So a download that stopped early has no weights, or no
 # vocabulary, and cannot pass for a whole one. Each returns a necessary file that is missing.
 
 
 def _collect_model(snapshot: Snapshot) -> str | None:
+    _collect_modules(snapshot)
+    return _collect_encoder(snapshot.within(encoder_subfolder(snapshot.folder)))
+
+
+def _collect_modules(snapshot: Snapshot) -> None:
+    """The files of sentence-transformers. The task that needs one says so if it is missing."""
+    if snapshot.has(MODULES_FILE):
+        snapshot.has(MODEL_FILE)
+    for module in readable_modules(snapshot.folder):
+        files = snapshot.within(module.path)
+        if module.kind == "Transformer":
+            files.first_of(SETTINGS_FILES)
+        elif module.kind in ("Pooling", "Dense", "Normalize"):
+            files.has("config.json")
+        if module.kind == "Dense":
+            files.first_of(WEIGHT_FILES[::2])
+    snapshot.seldom_read.update(snapshot.unknown)
+
+
+def _collect_encoder(snapshot: Snapshot) -> str | None:
     if not snapshot.has("config.json"):
         return "config.json"
     is_online, name = isinstance(snapshot, OnlineSnapshot), str(snapshot.repository)
@@ -102,4 +131,4 @@ def _collect_tokenizer(snapshot: Snapshot) -> str | None:
     if vocabulary == "vocab.json" and not snapshot.has("merges.txt"):
         return "merges.txt"
     # Nearly every tokenizer has this file, and it decides the casing.
-    return CONFIG_FILE if CONFIG_FILE in snapshot.unknown else None
+    return CONFIG_FILE if snapshot.full_name(CONFIG_FILE) in snapshot.unknown else None

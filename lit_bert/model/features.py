@@ -70,13 +70,17 @@ class Features(nn.Module):
         if pooling == "cls" or pooling == "last":
             vectors: Tensor = self(encoder, rows, rows.starts if pooling == "cls" else rows.ends)
             return vectors
-        hidden: Tensor = self(encoder, rows)
-        if isinstance(rows, Padded):
-            return rows.pool(hidden, pooling)
-        pooled = hidden.new_zeros(len(rows.starts), self.width, dtype=torch.float32)
-        if pooling == "mean":
-            pooled = pooled.index_add(0, rows.row_of_token, hidden.float()) / rows.lengths[:, None]
-        else:
-            index = rows.row_of_token[:, None].expand_as(hidden)
-            pooled = pooled.scatter_reduce(0, index, hidden.float(), "amax", include_self=False)
-        return pooled.to(hidden.dtype)
+        return pool_tokens(self(encoder, rows), rows, pooling)
+
+
+def pool_tokens(hidden: Tensor, rows: Packed, pooling: Literal["mean", "max"]) -> Tensor:
+    """From `[tokens, width]` to `[rows, width]`."""
+    if isinstance(rows, Padded):
+        return rows.pool(hidden, pooling)
+    pooled = hidden.new_zeros(len(rows.starts), hidden.shape[1], dtype=torch.float32)
+    if pooling == "mean":
+        pooled = pooled.index_add(0, rows.row_of_token, hidden.float()) / rows.lengths[:, None]
+    else:
+        index = rows.row_of_token[:, None].expand_as(hidden)
+        pooled = pooled.scatter_reduce(0, index, hidden.float(), "amax", include_self=False)
+    return pooled.to(hidden.dtype)

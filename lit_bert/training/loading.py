@@ -92,8 +92,9 @@ def load_pretrained(
     trained_length = folder.notes["max_length"] if is_own else None
     if not (folder.notes or training):
         trained_length = folder.stated_length
-    max_length = data.row_length(architecture, trained_length)
-    tokenizer = data.tokenizer_options.of_pretrained(folder, source, training)
+    stated = task.stated_inputs(folder)
+    max_length = data.row_length(architecture, stated.max_length if stated else trained_length)
+    tokenizer = data.tokenizer_options.of_pretrained(folder, source, training, stated)
     tokenizer, pieces_of = data.extend_tokenizer(tokenizer, training)
     spec = Spec(
         **vars(data.schema_for(tokenizer) if training else data.schema_without_training()),

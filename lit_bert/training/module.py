@@ -19,6 +19,7 @@ from lit_bert.config.optimizer import Freeze, OptimizerOptions, Schedule
 from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.hub.modules import StatedInputs
 from lit_bert.lightning_internals import restricted_classmethod
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.architecture import Architecture, HeadDropout
@@ -65,6 +66,7 @@ class Task(LightningModule, ABC, Generic[Example]):
     head_dropout_setting: ClassVar[HeadDropout] = "classifier_dropout"
 
     predicts_vectors: ClassVar[bool] = False
+    needs_newest_format: ClassVar[bool] = False  # Whether earlier releases would misuse its models.
     occasional_keys: ClassVar[Sequence[str]] = ()  # The keys that only some predictions have.
     private_details: ClassVar[Sequence[str]] = ()  # They quote the data, so exports omit them.
     card_template: ClassVar[str] = "export/templates/card.md.jinja"
@@ -237,6 +239,10 @@ class Task(LightningModule, ABC, Generic[Example]):
         """The architecture as this task runs it."""
         return architecture
 
+    def stated_inputs(self, folder: ModelFolder) -> StatedInputs | None:
+        """The length and the casing of a pretrained model's makers, if the task follows them."""
+        return None
+
     def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
         """The spec to build on a pretrained model, and the names of its layers not to load.
 
@@ -268,6 +274,10 @@ class Task(LightningModule, ABC, Generic[Example]):
     def hub_problem(self) -> str | None:
         """transformers' `problem_type`."""
         return None
+
+    def other_files(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The further JSON and safetensors files of `model/`: the values of each, by its path."""
+        return {}
 
     def convert_weights(self, weights: dict[str, Tensor], saving: bool) -> None:
         """Converts the weights that `model/` holds in another form, when saving or loading it."""
@@ -400,6 +410,9 @@ class Task(LightningModule, ABC, Generic[Example]):
     def summarise(self, outcomes: list[Any], means: dict[str, float]) -> dict[str, float]:
         """Scores the outcomes of all ranks. `means` has the mean of each term of the loss."""
         return self.score([each[0] for each in outcomes], [each[1] for each in outcomes])
+
+    def take_call_options(self, options: dict[str, Any]) -> None:
+        """Removes the task's own from the options of `predict`. `self` is that call's copy."""
 
     def predict(
         self,

@@ -36,8 +36,8 @@ def predict(
         raise UserError("predict takes a list of inputs; put a single text in a list")
     check_range("batch_size", batch_size, at_least=1)
     with _ready(task):
-        if max_length is not None:
-            task = _with_max_length(task, max_length)
+        if max_length is not None or options:
+            task = _for_this_call(task, max_length, options)
         spec = task.complete_spec(task.spec)
         batches = batches_of(task.data_class, inputs, spec, batch_size, options)
         device = task.device
@@ -50,13 +50,16 @@ def predict(
         return records
 
 
-def _with_max_length(task: "Task[Any]", max_length: int) -> "Task[Any]":
-    """A copy that shares the task's layers, so that other calls keep their own length."""
+def _for_this_call(
+    task: "Task[Any]", max_length: int | None, options: dict[str, Any]
+) -> "Task[Any]":
+    """A copy that shares the task's layers, so that other calls keep their own options."""
     check_range("max_length", max_length, at_least=3)
-    if max_length > (longest := task.spec.architecture.longest_row):
+    if max_length and max_length > (longest := task.spec.architecture.longest_row):
         raise UserError(f"max_length is {max_length}, but the model takes only {longest} tokens")
     task = copy.copy(task)
-    task.built_spec = replace(task.spec, max_length=max_length)
+    task.built_spec = replace(task.spec, max_length=max_length or task.spec.max_length)
+    task.take_call_options(options)
     return task
 
 

@@ -14,7 +14,6 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import write_folder
 from lit_bert.runs.checkpoint import KEY, is_plain, plain
 from lit_bert.storage import FORMAT_VERSION, NEWEST_FORMAT
-from lit_bert.training.spec import Spec
 
 if TYPE_CHECKING:
     from lit_bert.training.module import Task
@@ -88,7 +87,10 @@ def check_stored_class(task_class: type, stored: Mapping[str, Any], source: str)
         )
 
 
-def _format_version(spec: Spec) -> int:
+def _format_version(task: "Task[Any]") -> int:
+    if task.needs_newest_format:
+        return NEWEST_FORMAT
+    spec = task.spec
     is_new = spec.long_texts != "start" or spec.tokenizer.settings.uses_jieba
     shape = spec.architecture
     has_new_layers = shape.position_scores != "none" or shape.convolution or shape.window
@@ -106,7 +108,7 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
         checkpoint["datamodule_hyper_parameters"] = stored_options(data, data.hparams)
     checkpoint.setdefault(KEY, {}).update(
         _identity(task),
-        format_version=_format_version(task.spec),
+        format_version=_format_version(task),
         precision=task.trained_precision,
         blueprint=task.spec.to_plain(),
     )
@@ -135,10 +137,13 @@ def save_folder(
 ) -> None:
     """Writes a folder in Hugging Face's format, with the task's own weights unless given others."""
     spec, notes = task.spec, stored_settings(task, without_details)
-    notes["format_version"] = _format_version(spec)
+    notes["format_version"] = _format_version(task)
     tensors = dict(weights or task.state_dict())
     task.convert_weights(tensors, saving=True)
     # The folder must not claim that a transformers class computes the same as a changed model.
     use = "base" if classes.is_overridden(type(task), "build", "forward") else task.hub_use()
-    problem = task.hub_problem()
-    write_folder(path, spec.architecture, tensors, spec.tokenizer, use, spec.labels, notes, problem)
+    write_folder(
+        *(path, spec.architecture, tensors, spec.tokenizer, use, spec.labels, notes),
+        problem_type=task.hub_problem(),
+        other_files=task.other_files(tensors),
+    )

@@ -8,13 +8,14 @@ from typing import Literal
 from lit_bert.config.groups import check_choice
 from lit_bert.data.tokenization import vocabulary
 from lit_bert.data.tokenization.config import is_sentencepiece
-from lit_bert.data.tokenization.files import find_tokenizer_file, read_tokenizer
+from lit_bert.data.tokenization.files import find_tokenizer_file, lowercasing_first, read_tokenizer
 from lit_bert.data.tokenization.lexicon import read_terms
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.families import GPT2_ML
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.locate import hub_name, locate_tokenizer
+from lit_bert.hub.modules import StatedInputs
 from lit_bert.hub.pairing import find_mismatch
 
 log = logging.getLogger(__name__)
@@ -45,14 +46,16 @@ class TokenizerOptions:
     def named(self) -> Tokenizer:
         return read_tokenizer(locate_tokenizer(str(self.name)), self.lowercase)
 
-    def of_pretrained(self, folder: ModelFolder, source: str, training: bool) -> Tokenizer:
+    def of_pretrained(
+        self, folder: ModelFolder, source: str, training: bool, stated: StatedInputs | None = None
+    ) -> Tokenizer:
         path, subject = folder.path, f"the tokenizer in {source}"
         own = find_tokenizer_file(folder.path)
         if self.name and (own is None or is_sentencepiece(own)):  # We do not read every such model.
             path, subject = locate_tokenizer(str(self.name)), f"--data.tokenizer {self.name}"
         elif self.name:
             log.warning("Ignoring --data.tokenizer: the pretrained model has its own.")
-        tokenizer = read_tokenizer(path, self.lowercase)
+        tokenizer = read_tokenizer(path, self.lowercase, guess=stated is None)
         if tokenizer.size > folder.vocab_size:
             raise UserError(
                 f"the tokenizer has {tokenizer.size:,} tokens, but {source} has embeddings for "
@@ -66,6 +69,8 @@ class TokenizerOptions:
             if path != folder.path or not _may_belong(tokenizer, folder, source):
                 raise UserError(problem)
             log.warning("Warning: it seems that %s.", problem)
+        if stated and stated.lowercases and self.lowercase is None:
+            tokenizer = lowercasing_first(tokenizer)
         if folder.notes and not training:
             trained = folder.notes.get("tokenizer", {}).get("favours_first_text", True)
             tokenizer.settings = replace(tokenizer.settings, favours_first_text=trained)

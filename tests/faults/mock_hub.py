@@ -23,7 +23,8 @@ class MockHub(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def publish(self, folder, revision="main"):
-        files = {file.name: file.read_bytes() for file in sorted(folder.iterdir())}
+        paths = sorted(path for path in folder.rglob("*") if path.is_file())
+        files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         commit = hashlib.sha1(repr(files).encode()).hexdigest()
         self.commits[commit] = files
         self.revisions[revision] = commit

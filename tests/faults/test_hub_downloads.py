@@ -27,6 +27,7 @@ from tests.faults.foreign import (
 from tests.faults.mock_hub import NAME, MockHub
 from tests.faults.runs import into
 from tests.helpers import ARCHITECTURE, ROOT, SAMPLES, json_lines, lit_bert
+from tests.tasks.embedders import write_old_form
 
 LOWER, CASED = [["[CLS]", "nba", "[SEP]"]], [["[CLS]", "NBA", "[SEP]"]]
 
@@ -180,6 +181,33 @@ def test_a_model_whose_tokenizer_is_only_a_sentencepiece_model(hub, tmp_path, na
 def test_a_tokenizer_that_is_only_a_sentencepiece_model(hub, tmp_path):
     hub.publish(folder := write_tokenizer(tmp_path / "deberta", "deberta-v2"))
     assert_as_in_transformers(read_tokenizer(locate_tokenizer(NAME)), folder)
+
+
+@pytest.mark.parametrize("encoder", ["", "0_Transformer"])
+def test_an_embedder_comes_with_its_modules(hub, tmp_path, encoder, monkeypatch, messages):
+    folder = write_old_form(tmp_path / "embedder", ["cls"], dense=True, encoder=encoder)
+    hub.publish(folder)
+    np.testing.assert_array_equal(vector(NAME), vector(folder))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    np.testing.assert_array_equal(vector(NAME), vector(folder))
+    assert "Warning" not in messages.text
+
+
+def test_an_embedder_that_was_cached_without_its_modules(hub, tmp_path, monkeypatch, messages):
+    folder = write_old_form(tmp_path / "embedder", ["cls"])
+    hub.publish(folder)
+    for file in ("config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"):
+        huggingface_hub.hf_hub_download(NAME, file)
+    hub.faults = {"*": 503}
+    our_tokens(NAME, "NBA")
+    assert "modules.json" not in messages.text  # It matters only to the embedder's own vectors.
+    vector(NAME)
+    assert "downloaded without modules.json" in messages.text
+    hub.faults = {"1_Pooling/config.json": 503}
+    with pytest.raises(UserError, match=r"1_Pooling.config\.json is missing"):
+        vector(NAME)
+    hub.faults = {}
+    np.testing.assert_array_equal(vector(NAME), vector(folder))
 
 
 def test_revisions(hub, folder, tmp_path):

@@ -3,12 +3,16 @@
 import argparse
 import logging
 from pathlib import Path
+from typing import get_args
 
 from lit_bert.classes import import_users_module
 from lit_bert.cli.commands import CommandParser
+from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.errors import UserError
 
 log = logging.getLogger(__name__)
+
+_EMBED_OPTIONS = ("pooling", "layers", "normalize", "prompt", "query_prompt", "document_prompt")
 
 
 def _parse(options: list[str]) -> argparse.Namespace:
@@ -20,12 +24,20 @@ def _parse(options: list[str]) -> argparse.Namespace:
     add("--format", choices=("hf", "onnx"), help="write only that; by default both")
     add("--task", metavar="NAME", help="a name or package.module:Class; by default the model's")
     add("--model.head", dest="head", metavar="CLASS", help="your tagging head, as module:Class")
-    add("--model.pooling", dest="pooling", metavar="NAME", help="for `embed`; by default mean")
+    add(
+        "--model.pooling",
+        dest="pooling",
+        metavar="NAME",
+        help="for `embed`; by default the model's",
+    )
+    add("--model.normalize", dest="normalize", metavar="BOOL", type=boolean, help="for `embed`")
+    for name in ("prompt", "query_prompt", "document_prompt"):
+        add(f"--model.{name}", dest=name, metavar="TEXT", help="for `embed`")
     add("--model.layers", dest="layers", metavar="LIST", type=layers, help="for `embed`: [-2,-1]")
     add(
         "--data.long_texts",
         dest="long_texts",
-        choices=("start", "ends", "windows"),
+        choices=get_args(LongTexts),
         help="for `classify` and `embed`; by default the model's",
     )
     return parser.parse_args(options)
@@ -33,6 +45,10 @@ def _parse(options: list[str]) -> argparse.Namespace:
 
 def layers(text: str) -> list[int]:
     return [int(number) for number in text.strip("[]").split(",")]
+
+
+def boolean(text: str) -> bool:
+    return bool(("false", "true").index(text.lower()))
 
 
 def _chosen_model(model: str | None, checkpoint: str | None) -> str:
@@ -66,7 +82,7 @@ def main(options: list[str]) -> None:
     missing = missing_extra()
     if missing and given.format == "onnx":
         raise UserError(missing)
-    embedding = {key: x for key in ("pooling", "layers") if (x := getattr(given, key)) is not None}
+    embedding = {key: x for key in _EMBED_OPTIONS if (x := getattr(given, key)) is not None}
     if given.head and ":" in given.head:
         import_users_module(given.head.partition(":")[0])
     source = open_source(name, given.task, **embedding)

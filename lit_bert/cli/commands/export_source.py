@@ -21,20 +21,20 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
     if options and not (given and given.predicts_vectors):
         raise UserError(f"--model.{next(iter(options))} can be chosen only with --task embed")
     if path.is_file() or path.suffix == ".ckpt":
-        task = load_as(path, given)
+        task = load_as(path, given, **options)
         return ExportSource(task, path, History.of(task, path))
     if (last := path / "checkpoints/last.ckpt").is_file() and not (path / "model").is_dir():
         raise UserError(f"{name} has no model/ yet; to export it as it stands, give {last}")
     folder = ModelFolder.open(name)
     if folder.notes and not options and (given is None or given.name == folder.notes["task"]):
-        task = load_as(folder.path, given)
+        task = load_as(folder.root, given)
         history = History.of(task, folder.path)
     else:
         task = (given or task_for_foreign_model(folder))(pretrained=name, **options)
         load_pretrained(task, folder)
         history = History()
     history = history if path.is_dir() else History.of_base(name)
-    return ExportSource(task.eval(), folder.path, history)
+    return ExportSource(task.eval(), folder.root, history)
 
 
 def with_long_texts(source: ExportSource, long_texts: LongTexts) -> ExportSource:

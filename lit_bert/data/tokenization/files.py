@@ -29,8 +29,11 @@ def find_tokenizer_file(path: Path) -> Path | None:
     return next(filter(Path.is_file, (path, *(path / name for name in TOKENIZER_FILES))), None)
 
 
-def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
-    """Read a folder or a file. Lower-case if its config says so, or if it has no capitals."""
+def read_tokenizer(path: Path, lowercase: bool | None = None, guess: bool = True) -> Tokenizer:
+    """Read a folder or a file. Lower-case if its config says so, or if it has no capitals.
+
+    Without `guess`, the casing is what transformers takes from the config.
+    """
     file = find_tokenizer_file(path)
     if file is None:
         raise UserError(
@@ -46,9 +49,22 @@ def read_tokenizer(path: Path, lowercase: bool | None = None) -> Tokenizer:
     tokenizer = Tokenizer(backend, _settings(backend, config))
     if markers := config.markers - set(tokenizer.special_tokens.values()):
         tokenizer = Tokenizer(backends.with_ordinary_tokens(backend, markers), tokenizer.settings)
-    if config.kind != "BertJapanese":
+    if config.kind != "BertJapanese" and (guess or lowercase is not None):
         _set_casing(tokenizer, file, config, lowercase)
     return tokenizer
+
+
+def lowercasing_first(tokenizer: Tokenizer) -> Tokenizer:
+    """A tokenizer of any kind, changed so that a text and its lower case give the same tokens."""
+    backend = tokenizer.backend
+    if normalizer := bert_normalizer(backend):
+        if not normalizer.lowercase:  # Unless told otherwise, it would now strip accents too.
+            normalizer.strip_accents = bool(normalizer.strip_accents)
+            normalizer.lowercase = True
+    else:
+        steps = filter(None, [normalizers.Lowercase(), backend.normalizer])
+        backend.normalizer = normalizers.Sequence(list(steps))
+    return Tokenizer(backend, tokenizer.settings)
 
 
 def _settings(backend: tokenizers.Tokenizer, config: TokenizerConfig) -> TokenizerSettings:

@@ -1,23 +1,27 @@
-"""Vectors from a model as it is, with no training."""
+"""Vectors for texts, from a published embedder or from any encoder."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, NoReturn
+from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from lit_bert.config.groups import check_choice
+from lit_bert.classes import is_overridden
 from lit_bert.data.batch import Batch, Row
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.splits import Split
-from lit_bert.data.tokenization.long_texts import windows_over
-from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
+from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
-from lit_bert.model.architecture import Architecture
-from lit_bert.model.features import check_pooling
-from lit_bert.tasks.classify.data import ClassifyData, WindowedRow
+from lit_bert.hub.modules import StatedInputs
+from lit_bert.tasks.classify.data import ClassifyData
+from lit_bert.tasks.embed.folder import files_of, warn_of_no_files
+from lit_bert.tasks.embed.head import EmbedHead
+from lit_bert.tasks.embed.options import VectorOptions
+from lit_bert.tasks.embed.settings import EmbedPooling, EmbedSettings
+from lit_bert.tasks.embed.text_rows import TextRows, WindowedText, merge_windows
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Schema, Spec
 from lit_bert.training.windows import in_parts, pool_by_example
@@ -25,17 +29,6 @@ from lit_bert.training.windows import in_parts, pool_by_example
 
 def _refuse_training() -> NoReturn:
     raise UserError("task/embed trains and scores nothing; use it with predict")
-
-
-def _merge_windows(vectors: Tensor, row: WindowedRow, tokenizer: Tokenizer) -> tuple[Ids, Tensor]:
-    """The tokens of the uncut row, each with its mean vector over the windows that hold it."""
-    ids, _, of_texts = tokenizer.join(*row.texts)
-    specials = np.delete(np.arange(len(ids)), of_texts)
-    by_text = np.split(of_texts, np.cumsum(list(map(len, row.texts)))[:-1])
-    windows = (np.concatenate([specials, *parts]) for parts in windows_over(by_text, row.sizes))
-    places = torch.from_numpy(np.concatenate(list(map(np.sort, windows))))
-    sums = vectors.new_zeros(len(ids), vectors.shape[1]).index_add_(0, places, vectors)
-    return ids, sums.div_(places.bincount()[:, None])
 
 
 class EmbedData(ClassifyData):
@@ -47,64 +40,115 @@ class EmbedData(ClassifyData):
     def find_schema(self, tokenizer: Tokenizer) -> Schema:
         return Schema()
 
+    def make_rows(self, examples: Sequence[LabelledText], spec: Spec, split: Split) -> Any:
+        as_chosen = replace(spec, long_texts=self.long_texts or spec.long_texts)
+        return TextRows([x.texts for x in examples], as_chosen, EmbedSettings.of(spec).prompt)
+
 
 class Embed(Task[LabelledText]):
     name = "embed"
     data_class = EmbedData
     card_template = "tasks/embed/card.md.jinja"
     predicts_vectors = True
+    needs_newest_format = True
+
+    head: EmbedHead
 
     def __init__(
         self,
         *,
-        pooling: Literal["mean", "cls", "max", "last", "tokens"] = "mean",
-        layers: int | list[int] = -1,
+        pooling: EmbedPooling | list[EmbedPooling] | None = None,
+        normalize: bool | None = None,
+        prompt: str | None = None,
+        query_prompt: str | None = None,
+        document_prompt: str | None = None,
+        dimensions: int | None = None,
         **kwargs: Any,
     ) -> None:
         """The model.
 
         Args:
-            pooling: How a text's token vectors, special tokens included, become one. `cls` is the
-                first token's hidden state, and `tokens` keeps them all.
-            layers: The layer to read, or a list to concatenate. 0 is the embeddings, -1 the last.
+            pooling: How a text's token vectors become one, or a list to concatenate. `tokens`
+                keeps them all. By default an embedder's own, else `mean`. If it is given, only
+                the encoder of a pretrained embedder is used.
+            normalize: Whether vectors have length 1. By default an embedder's own choice, else no.
+            prompt: What goes before each input: the name of one of the model's prompts, such as
+                `query` or `document`, or the text itself. By default the model's default prompt.
+            query_prompt: The text that goes before queries. By default the model's own.
+            document_prompt: The text that goes before documents. By default the model's own.
+            dimensions: Keeps only this many of a vector's first numbers, to predict or to score.
+                Normalized vectors are normalized again.
         """
-        super().__init__(layers=layers, **kwargs)
-        check_choice("--model.pooling", pooling, ("mean", "cls", "max", "last", "tokens"))
-        self.pooling = pooling
+        super().__init__(**kwargs)
+        self.vector_options = VectorOptions(
+            pooling, self.layers, normalize, prompt, query_prompt, document_prompt, dimensions
+        )
+        self.pooling = self.head_options["pooling"] = pooling
 
     def build(self) -> None:
-        """There is no head."""
+        self.head = EmbedHead(self.width, self.spec)
 
     def forward(self, batch: Batch) -> Tensor:
-        if self.pooling == "tokens":
+        """`[examples, width]`, or `[tokens, width]` if the head keeps the tokens."""
+        if self.head.keeps_tokens:
             return in_parts(self.token_vectors, batch, by_token=True)
-        vectors = in_parts(partial(self.row_vectors, pooling=self.pooling), batch)
-        return pool_by_example(self._pool_windows, vectors, batch)
+        vectors = pool_by_example(self.head.pool_windows, in_parts(self._embed, batch), batch)
+        dimensions = self.vector_options.dimensions
+        return self.head.shortened(vectors, dimensions) if dimensions else vectors
 
-    def _pool_windows(self, vectors: Tensor) -> Tensor:
-        return vectors.amax(0) if self.pooling == "max" else vectors.mean(0)
+    def _embed(self, batch: Batch) -> Tensor:
+        rows = batch.packed
+        vectors: Tensor = self.head(partial(self.features, self.encoder, rows), rows)
+        return vectors
 
     def losses(self, vectors: Tensor, batch: Batch) -> NoReturn:
         _refuse_training()
 
     def decode(self, vectors: Tensor, example: LabelledText, row: Row) -> Prediction:
-        if self.pooling != "tokens":
+        if not self.head.keeps_tokens:
             return {"vector": vectors[0].numpy()}
         ids, tokenizer = row.ids, self.spec.tokenizer
-        if isinstance(row, WindowedRow):
-            ids, vectors = _merge_windows(vectors, row, tokenizer)
+        if isinstance(row, WindowedText):
+            ids, vectors = merge_windows(vectors, row, tokenizer)
         return {"tokens": list(map(tokenizer.token, ids.tolist())), "vectors": vectors.numpy()}
 
-    def adapt(self, architecture: Architecture) -> Architecture:
-        check_pooling(self.pooling, architecture)
-        return architecture
+    def take_call_options(self, options: dict[str, Any]) -> None:
+        own = {name: options.pop(name, None) for name in ("prompt", "dimensions")}
+        given = {name: value for name, value in own.items() if value is not None}
+        self.vector_options = replace(self.vector_options, **given)
+
+    # The spec
+
+    def stated_inputs(self, folder: ModelFolder) -> StatedInputs | None:
+        return folder.stated_inputs if self.vector_options.uses_head_of(folder) else None
 
     def adopt(self, spec: Spec, folder: ModelFolder, training: bool) -> tuple[Spec, set[str]]:
-        return spec, set()
+        source = self.pretrained or str(folder.root)
+        return self.vector_options.adopt(spec, folder, source, training), set()
 
-    def prediction_options(self) -> dict[str, Any]:
-        return {"pooling": self.pooling, "layers": self.spec.head["layers"]}
+    def complete_spec(self, spec: Spec) -> Spec:
+        return self.vector_options.complete(spec)
+
+    # Saving and exporting
+
+    @property
+    def beyond_sentence_transformers(self) -> str | None:
+        """What keeps that library from giving this model's vectors, if anything does."""
+        if is_overridden(type(self), "build", "forward"):
+            return f"the code of {type(self).__name__}"
+        if not self.features.is_last_layer:
+            return f"--model.layers {self.spec.head['layers']}"
+        return "--model.pooling tokens" if self.head.keeps_tokens else None
+
+    def other_files(self, weights: Mapping[str, Tensor]) -> dict[str, Any]:
+        if reason := self.beyond_sentence_transformers:
+            warn_of_no_files(reason)
+            return {}
+        return files_of(self.spec, weights)
 
     def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
-        name = "token_embeddings" if self.pooling == "tokens" else "sentence_embedding"
-        return {name: self(batch)}
+        """The graph gets only ids, so it takes every row to begin with the model's own prompt."""
+        if length := self.head.unpooled:
+            lengths = torch.full_like(batch.packed.starts, length)
+            batch = replace(batch, packed=replace(batch.packed, prompt_lengths=lengths))
+        return {"token_embeddings" if self.head.keeps_tokens else "sentence_embedding": self(batch)}
