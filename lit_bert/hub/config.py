@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from lit_bert.errors import UserError
 from lit_bert.hub.families import ALBERT, BERT, FAMILIES, GPT2_ML, GTE, NEZHA, OWN, Family
@@ -19,6 +19,7 @@ _UNSUPPORTED = {
     "transformers_weights": "other names for the weight file",
 }
 _ACTIVATION_FIELDS = ("activation", "transform_activation")
+_FIELD_TYPES = get_type_hints(Architecture)
 
 
 def find_family(config: dict[str, Any], weight_names: Collection[str], source: str) -> Family:
@@ -88,6 +89,8 @@ def read_architecture(config: dict[str, Any], family: Family, source: str) -> Ar
     found = {ours: config[key] for ours, key in keys if config.get(key) is not None}
     try:
         _refuse_unsupported(config, family, source)
+        for ours, key in keys:
+            _check_type(key, config.get(key), _FIELD_TYPES[ours])
         for name in found.keys() & _ACTIVATION_FIELDS:
             found[name] = read_activation(family.keys[name], found[name], family.activations)
         return _complete(found, config, family)
@@ -104,6 +107,17 @@ def _refuse_unsupported(config: dict[str, Any], family: Family, source: str) -> 
     for key, feature in _UNSUPPORTED.items():
         if config.get(key) and not (key == "auto_map" and _is_original_code(config[key], family)):
             raise UserError(f"{source} has {key} in its config; {feature} are not supported")
+
+
+def _check_type(key: str, value: object, hint: object) -> None:
+    """The string "false" would count as true, and a size of 768.0 would fail deep in PyTorch."""
+    types = get_args(hint) or (hint,)
+    if bool in types and value not in (None, False, True):
+        raise UnsupportedSetting(key, value, "true or false")
+    if int in types and not isinstance(value, int | None):
+        raise UnsupportedSetting(key, value, "a whole number")
+    if float in types and not isinstance(value, int | float | None):
+        raise UnsupportedSetting(key, value, "a number")
 
 
 def _is_original_code(auto_map: object, family: Family) -> bool:

@@ -98,6 +98,8 @@ class WeightMap:
         found = {}
         for name, model in wanted.items():
             if not name.startswith("encoder.") and not self.has(name, stored):
+                if name in self.family.zero_if_absent:
+                    found[name] = torch.zeros_like(model)
                 continue
             parts, pieces = self.hub_names(name), []
             shape = self._turn(name, _chunks(model, len(parts))[0]).shape

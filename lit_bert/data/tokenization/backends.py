@@ -63,6 +63,10 @@ def bert_backend(vocabulary: dict[str, int], names: dict[str, str]) -> tokenizer
 def _read_wordpiece(file: Path, config: TokenizerConfig) -> tokenizers.Tokenizer:
     """Read one token per line. In ERNIE 1.0 each token is followed by a tab and its id."""
     lines = read_lines(file, "utf-8")
+    # An editor may leave blank lines at the end. They count only if added tokens come after them.
+    if {token.content for token in config.added_tokens} <= set(lines):
+        while lines and not lines[-1].strip(" \t"):
+            lines.pop()
     numbered = [re.fullmatch(r"(.*)\t([0-9]{1,7})", line) for line in lines if line]
     if numbered and all(numbered):
         vocabulary = {match[1]: int(match[2]) for match in numbered if match}

@@ -58,6 +58,7 @@ class Family:
     body: Names = field(default_factory=dict)  # The encoder and the pooler.
     heads: Names = field(default_factory=dict)  # These names have no prefix.
     task_heads: Mapping[str, Names] = field(default_factory=dict)  # Those that differ in one task.
+    zero_if_absent: tuple[str, ...] = ()  # Our names of the head biases that some files lack.
     # The tensors that transformers expects among the weights, though they are not trained.
     constants: Callable[[Architecture], dict[str, Tensor]] = lambda architecture: {}
     gates_second_half: bool = False  # We activate the first half of `ffn_in`.

@@ -142,6 +142,7 @@ NOMIC_BERT = Family(
         **without(BERT.heads, "next_sentence"),
         "mlm.norm": "cls.predictions.transform.layer_norm",
     },
+    zero_if_absent=("mlm.transform.bias", "mlm.bias"),  # The original code has neither.
 )
 
 GTE = Family(
