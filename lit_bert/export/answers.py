@@ -24,6 +24,8 @@ from lit_bert.training.spec import Spec
 log = logging.getLogger(__name__)
 
 _NEW_TOKENS = 4  # The card's code has no key-value cache, so a whole text would take minutes.
+# The card's code holds all of a layer's attention scores: gigabytes for ModernBERT's 8,192 tokens.
+_LONGEST_ROW = 2048
 _SENTENCES = (
     "李娜在2021年买了iPhone 12，花了5,999元。",
     "Zoë's café in São Paulo didn't open until 10:30.",
@@ -85,10 +87,8 @@ def _run_own_layers(graph: Graph, ids: list[int], types: list[int]) -> list[NDAr
 def _inputs(spec: Spec, snippet: Snippet) -> list[tuple[str, ...]]:
     """The model may know none of the scripts, so the longer texts are drawn from its vocabulary."""
     tokenizer, random = spec.tokenizer, np.random.default_rng(0)
-    positions = spec.architecture.longest_row
-    too_long = max(2.5 * spec.max_length, 1.1 * positions if positions < math.inf else 0)
     texts = ["", *_SENTENCES]
-    for length in (spec.max_length * 0.7, too_long):
+    for length in _long_lengths(spec):
         ids = random.choice(tokenizer.ordinary_ids, int(length)).tolist()
         texts.append(tokenizer.decode(ids) + _SENTENCES[0])
     if snippet.needs_blanks:
@@ -96,6 +96,15 @@ def _inputs(spec: Spec, snippet: Snippet) -> list[tuple[str, ...]]:
     singles = [(text,) for text in texts]
     pairs = [*zip(texts[1:], texts, strict=False), (texts[-2], texts[-1])]
     return [each for each in (*singles, *pairs) if len(each) in snippet.text_counts]
+
+
+def _long_lengths(spec: Spec) -> tuple[float, float]:
+    """The tokens in a text that fits and in one that does not, unless the rows are very long."""
+    if spec.max_length > _LONGEST_ROW:
+        return _LONGEST_ROW / 8, _LONGEST_ROW / 2
+    positions = spec.architecture.longest_row
+    too_long = max(2.5 * spec.max_length, 1.1 * positions if positions < math.inf else 0)
+    return 0.7 * spec.max_length, too_long
 
 
 def _gives(predict: Callable[..., Any], texts: Sequence[str], ours: Mapping[str, Any]) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from lit_bert.model.padded import Padded
 from tests.export.exports import export, fit, results_of_card
 
 
@@ -23,3 +24,18 @@ def test_every_library_gives_the_same_scores(tmp_path, variant, options):
     expected = list(results["lit_bert"][0]["scores"].values())
     for library in ("transformers", "ONNX Runtime"):
         np.testing.assert_allclose(list(results[library]["scores"].values()), expected, atol=1e-5)
+
+
+def test_the_check_of_the_card_runs_no_row_of_8192_tokens(tmp_path, monkeypatch):
+    """Its attention scores would take gigabytes in a model of the usual size."""
+    lengths, attention = [], Padded.attention
+
+    def watched(rows, *args):
+        lengths.append(rows.max_len)
+        return attention(rows, *args)
+
+    monkeypatch.setattr(Padded, "attention", watched)
+    run = fit(tmp_path, "classify", "-c", "variant/modern", "--data.max_length", 8192)
+    export(run, "--format", "hf", "--output", out := tmp_path / "out")
+    assert "Each answer was the same as lit_bert's" in (out / "README.md").read_text("utf-8")
+    assert 512 < max(lengths) < 4096
