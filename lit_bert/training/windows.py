@@ -25,7 +25,7 @@ def in_parts(compute: Callable[[Batch], Tensor], batch: Batch, by_token: bool = 
     most_tokens = max(_FEWEST_TOKENS, len(batch.row_counts) * batch.packed.max_len)
     rows = batch.packed.parts(most_tokens, batch.host_bounds.tolist())
     *parts, last = (batch_of(each, batch.target_positions[:0]) for each in rows)
-    run = partial(_recomputed, compute) if torch.is_grad_enabled() else compute
+    run = partial(without_activations, compute) if torch.is_grad_enabled() else compute
     outputs = chain(map(run, parts), map(compute, [last]))
     return _concatenated(outputs, sum(batch.token_counts if by_token else batch.row_counts))
 
@@ -40,7 +40,8 @@ def _concatenated(parts: Iterator[Tensor], length: int) -> Tensor:
     return whole
 
 
-def _recomputed(compute: Callable[[Batch], Tensor], part: Batch) -> Tensor:
+def without_activations(compute: Callable[[Batch], Tensor], part: Batch) -> Tensor:
+    """`compute(part)`. The backward pass computes its activations again."""
     # Given no tensor, `checkpoint` would not restore a GPU's generator, and dropout would differ.
     outputs: Tensor = recomputed(lambda _: compute(part), (part.packed.ids,))
     return outputs

@@ -201,7 +201,9 @@ def test_recomputed_parts_give_the_same_gradient_in_less_memory(
     batch = next(iter(data.train_dataloader()))
     monkeypatch.setattr("lit_bert.training.windows._FEWEST_TOKENS", 400)
     recomputed, memory = gradients_and_memory()
-    monkeypatch.setattr("lit_bert.training.windows._recomputed", lambda compute, x: compute(x))
+    monkeypatch.setattr(
+        "lit_bert.training.windows.without_activations", lambda compute, x: compute(x)
+    )
     kept, whole_memory = gradients_and_memory()
     torch.testing.assert_close(recomputed, kept)
     assert memory < whole_memory / 4
