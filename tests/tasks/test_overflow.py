@@ -1,5 +1,7 @@
 """A model that overflows fp16, which is a T4's default, gives an error and no prediction."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -30,3 +32,20 @@ def test_an_overflow_is_refused_whichever_layers_are_read(monkeypatch, layers, n
         assert features(encoder, rows).isfinite().all()
         with pytest.raises(UserError, match=r"overflows in fp16.*32-true"):
             in_fp16(features)(encoder, rows)
+
+
+@pytest.mark.parametrize("at", [None, torch.tensor([0, 4])])
+def test_a_residual_that_grows_beyond_fp16_is_refused(monkeypatch, at):
+    """As ModernBERT's might. Each layer's own output still fits."""
+    monkeypatch.setenv("LIT_BERT_BACKEND", "reference")  # The CPU has no kernels for fp16.
+    options = {"block_order": "pre", "rotary": "halves", "window": 1, "gated": True}
+    encoder = Transformer(replace(ARCHITECTURE, **options), 9).eval()
+    ids = torch.arange(8).view(2, 4)
+    rows = pack({"input_ids": ids, "attention_mask": torch.ones_like(ids)})
+    in_fp16 = torch.autocast("cpu", torch.float16)(encoder)
+    with torch.no_grad():
+        encoder.blocks[0].ffn_out.bias[0] = 39_000
+        torch.testing.assert_close(in_fp16(rows, at).float(), encoder(rows, at), atol=1e-2, rtol=0)
+        encoder.blocks[1].attention_out.bias[0] = 39_000
+        with pytest.raises(UserError, match="overflows in fp16"):
+            in_fp16(rows, at)
