@@ -28,6 +28,7 @@ CASES = {
     "adamw": ("pretrain", "--model.lr", 1e-4),
     "lamb": ("pretrain", *LAMB, "--model.lr", 1e-3),
     "albert": ("classify", "-c", "variant/albert", *RECOMPUTING),
+    "deberta": ("tag", "-c", "variant/deberta", "--model.architecture.convolution=3", *RECOMPUTING),
     "lm": ("lm", "-c", "variant/gpt2_ml", *RECOMPUTING),
     "seq2seq": ("seq2seq", "-c", "variant/gpt2", "--model.generation.max_new_tokens", 5),
     "classify": ("classify", "-c", "head/mix", "--trainer.accumulate_grad_batches", 2),

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from lit_bert.data.tokenization.files import read_tokenizer
-from lit_bert.tasks import LM, Classify, ClassifyData, Pretrain
+from lit_bert.tasks import LM, Classify, ClassifyData, Embed, Pretrain
 from tests.helpers import ROOT, SAMPLES, pack
 
 pytestmark = pytest.mark.real
@@ -85,6 +85,27 @@ def test_modernbert_matches_transformers_in_and_out(hub, tmp_path, monkeypatch, 
             in_logits = (task.token_logits(hidden) - expected.logits[0]).abs().max()
             print(f"{source}, {len(ids)} tokens: differences of {error:.1e} and {in_logits:.1e}")
             assert error < tolerance and in_logits < 2 * tolerance
+
+
+@torch.no_grad()
+def test_mpnet_matches_transformers_in_and_out(hub, tmp_path):
+    name = "sentence-transformers/all-mpnet-base-v2"
+    hub(name)
+    task = Embed(pretrained=name)
+    task.predict([])
+    task.eval().save_folder(tmp_path / "model")
+    tokenizer = task.spec.tokenizer
+    longer_than_the_buckets = ((ROOT / "LICENSE").read_text("utf-8"), "May I sell it?")
+    for source in (name, tmp_path / "model"):
+        model = transformers.AutoModel.from_pretrained(source)
+        theirs = transformers.AutoTokenizer.from_pretrained(source)
+        for pair in (PAIRS[1], longer_than_the_buckets):
+            inputs = theirs(*pair, return_tensors="pt")
+            ids, *_ = tokenizer.join(*tokenizer.encode(pair))
+            assert ids.tolist() == inputs["input_ids"][0].tolist()
+            error = (task.encoder(pack(inputs)) - model(**inputs).last_hidden_state[0]).abs().max()
+            print(f"{source}, {len(ids)} tokens: the largest difference is {error:.1e}")
+            assert error < 1e-4
 
 
 FAMILY = (
