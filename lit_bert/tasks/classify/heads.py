@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -10,8 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
+from lit_bert.hub.config import choose_family
 from lit_bert.metrics.scores import Scores
-from lit_bert.model.features import Pooling
+from lit_bert.model.features import Pooling, check_pooling
 from lit_bert.model.heads import Head, new_pooler, new_transform, pool
 from lit_bert.model.layers import Linear
 from lit_bert.tasks.classify import metrics
@@ -36,16 +38,24 @@ def _highest(logits: Tensor) -> Tensor:
     return highest.detach() + (softer - softer.detach())
 
 
-class ClassifyHead(Head):
-    """From a row's pooled vector to its logits."""
+def with_pooling(spec: Spec) -> Spec:
+    """Fills in the architecture's own pooling, where the user and the model left it open."""
+    shape = spec.architecture
+    pooling = spec.head["pooling"] or ("last" if shape.causal else shape.classifier_pooling)
+    check_pooling(pooling, shape)
+    if shape.head_transform and pooling in ("cls", "mean"):  # ModernBERT's config names it.
+        spec = replace(spec, architecture=replace(shape, classifier_pooling=pooling))
+    return spec.with_head(pooling=pooling)
 
-    main_score: ClassVar[str]
-    hub_problem: ClassVar[str | None] = None  # transformers' `problem_type`.
+
+class Classifier(Head):
+    """From a row's pooled vector to its logits."""
 
     def __init__(self, width: int, spec: Spec, reads_last_layer: bool) -> None:
         super().__init__()
         self.architecture = spec.architecture
         self.labels = spec.labels
+        self.reads_last_layer = reads_last_layer
         self.pooling: Pooling = "mean" if spec.head["pooling"] == "mix" else spec.head["pooling"]
         self.transform = new_transform(spec.architecture, width)
         has_pooler = self.pooling == "cls" and reads_last_layer and not self.transform
@@ -61,6 +71,17 @@ class ClassifyHead(Head):
         rate = self.architecture.head_dropout("classifier_dropout")
         logits: Tensor = self.classifier(F.dropout(vectors, rate, self.training))
         return logits.float()
+
+    @property
+    def hub_use(self) -> str:
+        """See `Task.hub_use`."""
+        usual = choose_family(self.architecture).pooling_of(self.architecture)
+        return "classify" if self.pooling == usual and self.reads_last_layer else "base"
+
+
+class ClassifyHead(Classifier):
+    main_score: ClassVar[str]
+    hub_problem: ClassVar[str | None] = None  # transformers' `problem_type`.
 
     def pool_windows(self, logits: Tensor) -> Tensor:
         """From `[windows, labels]` to `[labels]`. In a mean, one sentence would be outvoted."""

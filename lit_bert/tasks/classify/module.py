@@ -16,14 +16,18 @@ from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Batch
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.errors import UserError
-from lit_bert.hub.config import choose_family
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.scores import Scores
-from lit_bert.model.features import check_pooling
 from lit_bert.model.heads import store_head_flat
 from lit_bert.runs.best import Monitor
 from lit_bert.tasks.classify.data import ClassifyData, LabelReader, problem_of
-from lit_bert.tasks.classify.heads import HEADS, ClassifyHead, MultiLabelHead, RegressionHead
+from lit_bert.tasks.classify.heads import (
+    HEADS,
+    ClassifyHead,
+    MultiLabelHead,
+    RegressionHead,
+    with_pooling,
+)
 from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
@@ -179,12 +183,7 @@ class Classify(Task[LabelledText]):
         return spec, replace_head(folder, "classifier", training)
 
     def complete_spec(self, spec: Spec) -> Spec:
-        shape = spec.architecture
-        pooling = spec.head["pooling"] or ("last" if shape.causal else shape.classifier_pooling)
-        check_pooling(pooling, shape)
-        if shape.head_transform and pooling in ("cls", "mean"):  # ModernBERT's config names it.
-            spec = replace(spec, architecture=replace(shape, classifier_pooling=pooling))
-        return super().complete_spec(spec.with_head(pooling=pooling))
+        return super().complete_spec(with_pooling(spec))
 
     # Saving and exporting
 
@@ -192,9 +191,7 @@ class Classify(Task[LabelledText]):
         return {"threshold": self.threshold}
 
     def hub_use(self) -> str:
-        shape = self.spec.architecture
-        is_usual = self.spec.head["pooling"] == choose_family(shape).pooling_of(shape)
-        return "classify" if is_usual and self.features.is_last_layer else "base"
+        return self.head.hub_use
 
     def hub_problem(self) -> str | None:
         return self.head.hub_problem
