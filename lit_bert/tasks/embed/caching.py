@@ -20,7 +20,7 @@ from lit_bert.errors import UserError
 from lit_bert.lightning_internals import is_accumulating
 from lit_bert.tasks.embed.comparisons import Comparisons, ContrastBatch
 from lit_bert.training.distributed import gather_from_ranks, in_sharded_step, sum_over_ranks
-from lit_bert.training.windows import _recomputed as without_activations
+from lit_bert.training.windows import without_activations
 
 
 class GradientCache:

@@ -43,8 +43,6 @@ Drawn = tuple[str, Mapping[str, float]]  # A query, and its documents with their
 
 def training_rows(examples: Sequence[SearchExample], spec: Spec, negatives: int) -> "ContrastRows":
     """`negatives` is the most hard negatives that a query brings to one step."""
-    if spec.head.get("pooling") == "tokens":
-        raise UserError("--model.pooling tokens gives no vector for a text, so it cannot train")
     kind = kind_of(examples)
     loss = cast(LossName, spec.loss or _SUITED[kind][0])
     if loss not in _SUITED[kind]:
