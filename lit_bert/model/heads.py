@@ -61,19 +61,20 @@ def pool(pooler: nn.Module, cls_vectors: Tensor, architecture: Architecture) -> 
 class Transform(nn.Module):
     """A dense layer, an activation and a LayerNorm, which begin each of ModernBERT's heads."""
 
-    def __init__(self, architecture: Architecture, width: int) -> None:
+    def __init__(self, architecture: Architecture, width: int, dropout: float) -> None:
         super().__init__()
         self.dense = Linear(width, width, architecture.init_std, architecture.transform_bias)
         self.activation = architecture.transform_activation or architecture.activation
         self.norm = AddNorm(architecture, width=width)
+        self.dropout = dropout
 
     def forward(self, x: Tensor) -> Tensor:
-        normed: Tensor = self.norm(activated(self.dense, x, self.activation))[0]
-        return normed
+        normed, _ = self.norm(activated(self.dense, x, self.activation))
+        return F.dropout(normed, self.dropout, self.training)
 
 
-def new_transform(architecture: Architecture, width: int) -> Transform | None:
-    return Transform(architecture, width) if architecture.head_transform else None
+def new_transform(architecture: Architecture, width: int, dropout: float = 0.0) -> Transform | None:
+    return Transform(architecture, width, dropout) if architecture.head_transform else None
 
 
 class LMHead(Head):

@@ -24,6 +24,7 @@ from lit_bert.lightning_internals import restricted_classmethod
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.architecture import Architecture, HeadDropout
 from lit_bert.model.features import Features, Pooling
+from lit_bert.model.heads import Transform
 from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.best import Monitor, read_monitor
@@ -34,11 +35,10 @@ from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.evaluation import RunningEvaluation
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term, check_counts, checked_terms, weighted_loss
+from lit_bert.training.windows import MOST_TOKENS
 
 Example = TypeVar("Example")
 Prediction = dict[str, Any]
-
-_MAX_TOKENS = 16384  # In one pass of prediction, where a long text brings all of its windows.
 
 
 def _in_turn(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable[..., Any]:
@@ -223,10 +223,13 @@ class Task(LightningModule, ABC, Generic[Example]):
     def token_outputs(self, layer: nn.Module, batch: Batch, at: Tensor | None = None) -> Tensor:
         """Applies `layer` to the vectors of all tokens, or of those at `at`, in bounded memory."""
         rows = batch.packed
-        if self.training or isinstance(rows, Padded) or len(rows.ids) <= _MAX_TOKENS:
-            outputs: Tensor = layer(self.drop(self.features(self.encoder, rows, at)))
+        if self.training or isinstance(rows, Padded) or len(rows.ids) <= MOST_TOKENS:
+            vectors = self.features(self.encoder, rows, at)
+            # ModernBERT's heads have their dropout after their dense layer, and not before it.
+            has_dropout = isinstance(getattr(layer, "transform", None), Transform)
+            outputs: Tensor = layer(vectors if has_dropout else self.drop(vectors))
             return outputs.float()
-        parts = [layer(self.features(self.encoder, part)) for part in rows.parts(_MAX_TOKENS)]
+        parts = [layer(self.features(self.encoder, part)) for part in rows.parts(MOST_TOKENS)]
         return torch.cat(parts).float()[slice(None) if at is None else at]
 
     def drop(self, x: Tensor) -> Tensor:

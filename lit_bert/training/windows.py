@@ -12,17 +12,23 @@ from lit_bert.model.recompute import recomputed
 from lit_bert.training.distributed import in_sharded_step
 
 _FEWEST_TOKENS = 4096  # In a part. Smaller ones would be slow.
+MOST_TOKENS = 16384  # In a part, in evaluation and prediction.
 
 
 def in_parts(compute: Callable[[Batch], Tensor], batch: Batch, by_token: bool = False) -> Tensor:
-    """`compute(batch)`, in the memory that one row for each example would take.
+    """`compute(batch)`, in at most the memory that one row for each example would take.
 
     Its result has an entry for each row, or for each token. In training, only the last part keeps
     its activations. The backward pass recomputes the others.
     """
-    if not batch.has_windows or in_sharded_step.get():  # FSDP's ranks must make as many passes.
+    # An export's batch has no examples, and FSDP's ranks must all make as many passes.
+    if not batch.row_counts or in_sharded_step.get():
         return compute(batch)
     most_tokens = max(_FEWEST_TOKENS, len(batch.row_counts) * batch.packed.max_len)
+    if not torch.is_grad_enabled():
+        most_tokens = min(most_tokens, MOST_TOKENS)
+    if len(batch.packed.ids) <= most_tokens:
+        return compute(batch)
     rows = batch.packed.parts(most_tokens, batch.host_bounds.tolist())
     *parts, last = (batch_of(each, batch.target_positions[:0]) for each in rows)
     run = partial(without_activations, compute) if torch.is_grad_enabled() else compute

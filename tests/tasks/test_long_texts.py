@@ -209,6 +209,18 @@ def test_recomputed_parts_give_the_same_gradient_in_less_memory(
     assert memory < whole_memory / 4
 
 
+def test_a_batch_of_full_rows_is_predicted_in_parts(monkeypatch):
+    """Whole, a batch of ModernBERT's longest rows would take gigabytes."""
+    (task, _), sizes = untrained(), []
+    texts = [LONG[start:] for start in range(5)]
+    whole = task.predict(texts, long_texts="start")
+    monkeypatch.setattr("lit_bert.training.windows.MOST_TOKENS", 2 * MAX_LENGTH)
+    task.encoder.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0].ids)))
+    parted = task.predict(texts, long_texts="start")
+    assert sizes == [2 * MAX_LENGTH, 2 * MAX_LENGTH, MAX_LENGTH]
+    assert [x["scores"] for x in parted] == [pytest.approx(x["scores"], abs=1e-5) for x in whole]
+
+
 def test_ranks_and_accumulation_give_the_gradient_of_one_process(tmp_path):
     """The longest text goes through the model in several parts, and one rank's batch is empty."""
     records = [reports(3, rows, rows=rows)[rows % 3] for rows in (1, 2, 3, 4, 5, 6, 160)]

@@ -102,6 +102,25 @@ def test_modernberts_config_names_the_pooling_that_was_used(tmp_path, stated, ch
         torch.testing.assert_close(task(batch_of(INPUTS)), expected, rtol=1e-5, atol=1e-5)
 
 
+def halve_odd_columns(x, p=0.5, training=True, *_):
+    """A "dropout" for both sides, which is the same at every place and every time."""
+    return x * (1 - p * training * (torch.arange(x.shape[-1]) % 2))
+
+
+@pytest.mark.parametrize("auto", [TAGGER, ANSWERER])
+def test_modernberts_heads_have_dropout_after_their_dense_layer(tmp_path, monkeypatch, auto):
+    labels = {"id2label": {0: "O", 1: "B-LOC", 2: "I-LOC"}} if auto is TAGGER else {}
+    oracle = save(tmp_path, "modernbert", auto, classifier_dropout=0.5, **labels)
+    task = (Tag if auto is TAGGER else SpanQA)(pretrained=tmp_path)
+    task.predict([])
+    monkeypatch.setattr(F, "dropout", halve_odd_columns)
+    for training in (True, False):
+        expected = oracle.train(training)(**INPUTS)
+        expected = expected.logits if auto is TAGGER else torch.stack(expected[:2], -1)
+        scores = task.train(training).token_outputs(task.head, batch_of(INPUTS))
+        torch.testing.assert_close(scores, expected[0], rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("name", "rates"),
     [
@@ -113,11 +132,6 @@ def test_modernberts_config_names_the_pooling_that_was_used(tmp_path, stated, ch
     ids=str,
 )
 def test_dropout_falls_where_transformers_has_it(tmp_path, monkeypatch, name, rates):
-    """Both sides get a "dropout" that is the same at every place and every time."""
-
-    def halve_odd_columns(x, p=0.5, training=True, *_):
-        return x * (1 - p * training * (torch.arange(x.shape[-1]) % 2))
-
     oracle = save(tmp_path, name, **rates)
     oracle.set_attn_implementation("eager")
     task = Embed(pretrained=tmp_path)

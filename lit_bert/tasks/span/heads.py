@@ -104,7 +104,8 @@ class SpanHead(Head):
 
     def __init__(self, width: int, spec: Spec, allows_no_answer: bool) -> None:
         super().__init__()
-        self.transform = new_transform(spec.architecture, width)
+        dropout = spec.architecture.head_dropout("span_dropout")
+        self.transform = new_transform(spec.architecture, width, dropout)
         self.qa_outputs = Linear(width, 2, spec.architecture.init_std)
         self.causal = spec.architecture.causal
         self.allows_no_answer = allows_no_answer

@@ -26,7 +26,8 @@ class TagHead(Head, ABC):
 
     def __init__(self, width: int, spec: Spec) -> None:
         super().__init__()
-        self.transform = new_transform(spec.architecture, width)
+        dropout = spec.architecture.head_dropout("tagger_dropout")
+        self.transform = new_transform(spec.architecture, width, dropout)
         self.classifier = Linear(width, len(spec.labels), spec.architecture.init_std)
 
     def forward(self, vectors: Tensor) -> Tensor:
