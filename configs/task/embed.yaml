@@ -1,2 +1,2 @@
-# Computes vectors for texts with --model.pretrained. It supports predict only.
+# Trains, scores and runs a model that gives each text a vector, for search and similarity.
 task: embed

@@ -9,6 +9,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lit_bert.errors import UserError
 from lit_bert.runs.folder import RunFolder
 from lit_bert.runs.interruptions import Interruptions
+from lit_bert.runs.start import StartScorer
 from lit_bert.training.evaluation import Evaluator
 from lit_bert.training.prediction import ColumnKeeper
 from lit_bert.training.steps import StepTracker
@@ -44,7 +45,7 @@ def add_callbacks(trainer: Trainer) -> list[Callback]:
     first: list[Callback] = [ModelBuilder(), StepTracker(), Evaluator(), ColumnKeeper()]
     given = [callback for callback in callbacks if isinstance(callback, RunFolder)]
     run_folder = given[0] if given else RunFolder(checkpointing=bool(trainer.checkpoint_callbacks))
-    last = [Interruptions(run_folder), run_folder]
+    last = [StartScorer(run_folder), Interruptions(run_folder), run_folder]
     default = vars(ModelCheckpoint())
     replaced = [x for x in callbacks if type(x) is ModelCheckpoint and vars(x) == default]
     others = [callback for callback in callbacks if callback not in (run_folder, *replaced)]

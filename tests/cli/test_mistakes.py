@@ -37,7 +37,7 @@ MISTAKES = {
     f"{LM} --pretraining.masking.rate=0.3": "--pretraining.masking.rate is for task/pretrain",
     f"{LM} --model.generation.beams 2 --model.generation.top_k 5": "cannot be combined",
     f"{FIT} -c variant/gpt --model.pooling cls": "choose last or mean",
-    f"fit {EMBED}": "use it with predict",
+    f"test {EMBED}": "test needs --data.test",
     f"predict {EMBED} --model.layers 3": "--model.layers takes numbers from 0",
     f"{INSPECT} --output neutral.tsv": "also an input",
     "fit --ckpt_path {last} --pretraining.optimizer.name lamb": "optimizer.name cannot change",

@@ -136,6 +136,7 @@ def test_options_choose_the_kind_and_the_columns(text, options, expected, tmp_pa
             f"text1\ttext2\tscore\n{Q}\t{P}\t1\n{Q}\t{M}\t2\n{Q}\t{N}\tn/a\n",
             "line 4: the score must",
         ),
+        (f"sentence1\tscore\n{Q}\t4.5\n{P}\t2\n", "has scores, but there is only one text"),
         (f"x\ty\tpositive\n{Q}\t{N}\t{P}\n", "is the query; set --data.query_column"),
     ],
 )

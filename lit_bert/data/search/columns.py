@@ -1,5 +1,6 @@
 """Finds what kind of search data a table holds, and in which columns."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from statistics import mean
@@ -255,6 +256,11 @@ def _by_content(table: Table, chosen: SearchColumns) -> FoundColumns:
             f"{table.first_values(label)[0]!r:.40}, and a pair's score must be a number; set "
             "--data.label_column to another column, or --data.kind queries if all pairs match"
         )
+    if kind == "classes" and label is not None and not chosen.kind and _has_fractions(table, label):
+        raise UserError(
+            f"{table.source}: {describe(table, [label])} has scores, but there is only one text "
+            "and no pair; set --data.text_columns, or --data.kind classes if they are classes"
+        )
     return FoundColumns(kind, texts[:1], texts[1:], label=label)
 
 
@@ -332,6 +338,11 @@ def _has_scores(table: Table, index: int) -> bool:
     """A few other values are bad rows, which get their own message."""
     cells = [cell.strip().lower() for cell in table.column(index) if cell.strip()]
     return sum(is_number(x) or x in columns.COLUMN_FLAGS for x in cells) * 2 > len(cells)
+
+
+def _has_fractions(table: Table, index: int) -> bool:
+    cells = (cell.strip() for cell in table.column(index))
+    return _has_scores(table, index) and any(re.fullmatch(r"-?\d+[.,]\d*[1-9]0*", x) for x in cells)
 
 
 def _unsuitable(table: Table, kind: SearchKind) -> UserError:

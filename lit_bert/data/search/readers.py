@@ -157,7 +157,10 @@ def _parser(
     labels = LabelColumn(table, found.label, [], set(), problem)
 
     def labelled(cells: list[str], where: str) -> Sequence[SearchExample]:
-        (text, *other), label = texts(cells), labels.of(cells)
+        text, *other = texts(cells)
+        if other and not cells[labels.index].strip():
+            raise BadRow("the score is missing")
+        label = labels.of(cells)
         if other:
             return [ScoredPair(text, other[0], _score(label), where)]
         if isinstance(label, ListCell) and len(label.items) != 1:
@@ -169,7 +172,7 @@ def _parser(
 
 def _score(cell: str) -> float:
     try:
-        score = float(columns.COLUMN_FLAGS.get(cell.lower(), cell) if cell else "")
+        score = float(columns.COLUMN_FLAGS.get(cell.lower(), cell))
     except ValueError:
         score = math.nan
     if not math.isfinite(score):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import torch
@@ -10,47 +10,35 @@ from torch import Tensor
 
 from lit_bert.classes import is_overridden
 from lit_bert.data.batch import Batch, Row
-from lit_bert.data.io.labelled import LabelledText
-from lit_bert.data.splits import Split
-from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import StatedInputs
-from lit_bert.tasks.classify.data import ClassifyData
+from lit_bert.metrics.scores import Scores
+from lit_bert.runs.best import Monitor
+from lit_bert.tasks.embed.data import EmbedData, EmbedDetails
 from lit_bert.tasks.embed.folder import files_of, warn_of_no_files
 from lit_bert.tasks.embed.head import EmbedHead
 from lit_bert.tasks.embed.options import VectorOptions
-from lit_bert.tasks.embed.settings import EmbedPooling, EmbedSettings
-from lit_bert.tasks.embed.text_rows import TextRows, WindowedText, merge_windows
+from lit_bert.tasks.embed.scoring import score_vectors
+from lit_bert.tasks.embed.settings import EmbedPooling
+from lit_bert.tasks.embed.text_rows import WindowedText, merge_windows
 from lit_bert.training.module import Prediction, Task
-from lit_bert.training.spec import Schema, Spec
+from lit_bert.training.spec import Spec
+from lit_bert.training.terms import Term
 from lit_bert.training.windows import in_parts, pool_by_example
 
 
 def _refuse_training() -> NoReturn:
-    raise UserError("task/embed trains and scores nothing; use it with predict")
+    raise UserError("task/embed trains nothing; use it with predict or test")
 
 
-class EmbedData(ClassifyData):
-    default_max_length = 512
-
-    def splits_for(self, stage: str) -> list[Split]:
-        return super().splits_for(stage) if stage == "predict" else _refuse_training()
-
-    def find_schema(self, tokenizer: Tokenizer) -> Schema:
-        return Schema()
-
-    def make_rows(self, examples: Sequence[LabelledText], spec: Spec, split: Split) -> Any:
-        as_chosen = replace(spec, long_texts=self.long_texts or spec.long_texts)
-        return TextRows([x.texts for x in examples], as_chosen, EmbedSettings.of(spec).prompt)
-
-
-class Embed(Task[LabelledText]):
+class Embed(Task[Any]):
     name = "embed"
     data_class = EmbedData
     card_template = "tasks/embed/card.md.jinja"
     predicts_vectors = True
     needs_newest_format = True
+    scores_start = True
 
     head: EmbedHead
 
@@ -104,7 +92,7 @@ class Embed(Task[LabelledText]):
     def losses(self, vectors: Tensor, batch: Batch) -> NoReturn:
         _refuse_training()
 
-    def decode(self, vectors: Tensor, example: LabelledText, row: Row) -> Prediction:
+    def decode(self, vectors: Tensor, example: Any, row: Row) -> Prediction:
         if not self.head.keeps_tokens:
             return {"vector": vectors[0].numpy()}
         ids, tokenizer = row.ids, self.spec.tokenizer
@@ -116,6 +104,21 @@ class Embed(Task[LabelledText]):
         own = {name: options.pop(name, None) for name in ("prompt", "dimensions")}
         given = {name: value for name, value in own.items() if value is not None}
         self.vector_options = replace(self.vector_options, **given)
+
+    # Scoring
+
+    @cached_property
+    def monitor(self) -> Monitor:  # type: ignore[override]
+        """It depends on the kind of the validation data, unless an option or a subclass sets it."""
+        return f"val/{EmbedDetails.of(self.spec).main_score}", "max"
+
+    def evaluate(self, batch: Batch) -> dict[str, Term]:
+        """There is no loss to report, as it would depend on what shares a batch."""
+        self.outcomes += self.collect_outcomes(self(batch), batch)
+        return {}
+
+    def score(self, records: Sequence[Prediction], examples: Sequence[Any]) -> Scores:
+        return score_vectors(self, records, examples)
 
     # The spec
 
