@@ -24,6 +24,7 @@ from lit_bert.tasks.classify.readers.request import ReadRequest
 from lit_bert.tasks.embed.scoring import PairRows, SearchRows
 from lit_bert.tasks.embed.settings import EmbedSettings, pooling_of
 from lit_bert.tasks.embed.text_rows import TextRows
+from lit_bert.tasks.embed.training_rows import training_rows
 from lit_bert.training.search_data import SearchData, check_scorable
 from lit_bert.training.spec import Details, Schema, Spec
 
@@ -107,7 +108,7 @@ class EmbedData(SearchData):
         if pooling_of(spec) == ["tokens"]:
             raise UserError("--model.pooling tokens gives a text no vector to train on or to score")
         if split == "train":
-            raise UserError("task/embed trains nothing; use it with predict or test")
+            return training_rows(examples, spec, self.negatives)
         check_scorable(examples)
         return self._evaluation_rows(examples, spec, split)
 

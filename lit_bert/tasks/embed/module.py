@@ -3,38 +3,39 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, NoReturn
+from typing import Any, cast, get_args
 
 import torch
 from torch import Tensor
 
 from lit_bert.classes import is_overridden
+from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Batch, Row
-from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import StatedInputs
 from lit_bert.metrics.scores import Scores
 from lit_bert.runs.best import Monitor
+from lit_bert.tasks.embed.caching import GradientCache
+from lit_bert.tasks.embed.comparisons import ContrastBatch, LossName
 from lit_bert.tasks.embed.data import EmbedData, EmbedDetails
 from lit_bert.tasks.embed.folder import files_of, warn_of_no_files
 from lit_bert.tasks.embed.head import EmbedHead
+from lit_bert.tasks.embed.losses import loss_terms
 from lit_bert.tasks.embed.options import VectorOptions
 from lit_bert.tasks.embed.scoring import score_vectors
 from lit_bert.tasks.embed.settings import EmbedPooling
 from lit_bert.tasks.embed.text_rows import WindowedText, merge_windows
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
-from lit_bert.training.terms import Term
+from lit_bert.training.terms import Term, checked_terms, weighted_loss
 from lit_bert.training.windows import in_parts, pool_by_example
-
-
-def _refuse_training() -> NoReturn:
-    raise UserError("task/embed trains nothing; use it with predict or test")
 
 
 class Embed(Task[Any]):
     name = "embed"
     data_class = EmbedData
+    base_lr = 2e-5
+    default_epochs = 5
     card_template = "tasks/embed/card.md.jinja"
     predicts_vectors = True
     needs_newest_format = True
@@ -51,6 +52,10 @@ class Embed(Task[Any]):
         query_prompt: str | None = None,
         document_prompt: str | None = None,
         dimensions: int | None = None,
+        loss: LossName | None = None,
+        temperature: float = 0.05,
+        matryoshka: int | list[int] | None = None,
+        chunk_size: int | None = None,
         **kwargs: Any,
     ) -> None:
         """The model.
@@ -66,12 +71,24 @@ class Embed(Task[Any]):
             document_prompt: The text that goes before documents. By default the model's own.
             dimensions: Keeps only this many of a vector's first numbers, to predict or to score.
                 Normalized vectors are normalized again.
+            loss: By default `cosent` for scored pairs, `simcse` for bare texts, else `infonce`.
+            temperature: The loss divides cosines by this.
+            matryoshka: Also trains the vectors' prefixes of these sizes, such as [256,64].
+            chunk_size: Trains on this many texts at a time, so that a large batch fits in memory.
+                The loss still compares the whole batch. It costs a second forward pass.
         """
         super().__init__(**kwargs)
         self.vector_options = VectorOptions(
             pooling, self.layers, normalize, prompt, query_prompt, document_prompt, dimensions
         )
         self.pooling = self.head_options["pooling"] = pooling
+        self.loss_option, self.temperature = loss, temperature
+        self.matryoshka = [matryoshka] if isinstance(matryoshka, int) else matryoshka or []
+        self.gradient_cache = GradientCache(chunk_size)
+        check_choice("--model.loss", loss, (*get_args(LossName), None))
+        check_range("--model.temperature", temperature, above=0)
+        check_range("--model.matryoshka", min(self.matryoshka, default=1), at_least=1)
+        check_range("--model.chunk_size", chunk_size, at_least=1)
 
     def build(self) -> None:
         self.head = EmbedHead(self.width, self.spec)
@@ -89,8 +106,17 @@ class Embed(Task[Any]):
         vectors: Tensor = self.head(partial(self.features, self.encoder, rows), rows)
         return vectors
 
-    def losses(self, vectors: Tensor, batch: Batch) -> NoReturn:
-        _refuse_training()
+    def losses(self, vectors: Tensor, batch: Batch) -> dict[str, Term]:
+        return loss_terms(vectors, cast(ContrastBatch, batch), self.temperature, self.matryoshka)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        """The step's last batch gets the loss of the global batch, and the others get 0."""
+        found = self.gradient_cache.add(self, cast(ContrastBatch, batch), batch_idx, self.trainer)
+        if found is None:
+            return torch.zeros((), device=self.device, requires_grad=True)
+        vectors, global_batch = found
+        loss = weighted_loss(checked_terms(self.losses(vectors, global_batch)), global_batch)
+        return loss * self.trainer.accumulate_grad_batches  # Lightning divides by it.
 
     def decode(self, vectors: Tensor, example: Any, row: Row) -> Prediction:
         if not self.head.keeps_tokens:
@@ -130,7 +156,7 @@ class Embed(Task[Any]):
         return self.vector_options.adopt(spec, folder, source, training), set()
 
     def complete_spec(self, spec: Spec) -> Spec:
-        return self.vector_options.complete(spec)
+        return replace(self.vector_options.complete(spec), loss=self.loss_option)
 
     # Saving and exporting
 

@@ -270,9 +270,7 @@ class ClassRows(ContrastRows):
         if len(self.members) == 1:
             raise UserError(f"every text has the class {examples[0].label!r}; two are needed")
         if len(self.members) == len(examples):
-            raise UserError(
-                "no class has two texts; to ignore classes, set --model.loss simcse"
-            )
+            raise UserError("no class has two texts; to ignore classes, set --model.loss simcse")
         # A text may be listed under several classes, so a group is a set of classes.
         self.groups = {x: group for group, x in enumerate(dict.fromkeys(self.labels.values()))}
         self.groups_with: defaultdict[str, list[int]] = defaultdict(list)
