@@ -72,11 +72,11 @@ def _compare(task: Task[Any], pairs: Sequence[ScoredPair], firsts: Tensor) -> Sc
     known = dict(zip((pair.text for pair in pairs), firsts, strict=True))
     new = list(dict.fromkeys(pair.other for pair in pairs if pair.other not in known))
     own = _own_share(task, new)
-    blocks = _embed(task, own, EmbedSettings.of(task.spec).prompt)
+    blocks = embed_texts(task, own, EmbedSettings.of(task.spec).prompt)
     for texts, vectors in gather_from_ranks((own, torch.cat([firsts[:0], *blocks]))):
         known.update(zip(texts, vectors, strict=True))
     seconds = torch.stack([known[pair.other] for pair in pairs])
-    cosines = _finite(F.cosine_similarity(firsts.double(), seconds.double()))
+    cosines = check_finite(F.cosine_similarity(firsts.double(), seconds.double()))
     return pair_scores(cosines.tolist(), [pair.score for pair in pairs])
 
 
@@ -89,7 +89,7 @@ def _search(task: Task[Any], rows: SearchRows, queries: Tensor) -> Scores:
     numbers = _own_share(task, range(len(documents)))
     texts = [documents[number] for number in numbers]
     reused = [known[text] for text in texts if text in known]
-    blocks = chain([queries[reused]], _embed(task, texts[len(reused) :], rows.document_prompt))
+    blocks = chain([queries[reused]], embed_texts(task, texts[len(reused) :], rows.document_prompt))
 
     if EmbedSettings.of(task.spec).similarity != "dot":
         queries, blocks = F.normalize(queries), map(F.normalize, blocks)
@@ -97,7 +97,7 @@ def _search(task: Task[Any], rows: SearchRows, queries: Tensor) -> Scores:
     own = nearest(queries, blocks, depth)
     own = Hits(own.scores.cpu(), torch.tensor(numbers, dtype=torch.int64)[own.documents.cpu()])
     hits = Hits.best_of(gather_from_ranks(own), depth)
-    _finite(hits.scores)
+    check_finite(hits.scores)
 
     rankings = []
     for query, relevant, best in zip(asked, search.relevant, hits.documents.tolist(), strict=False):
@@ -111,11 +111,13 @@ def _own_share(task: Task[Any], items: Sequence[Item]) -> Sequence[Item]:
     return items[task.trainer.global_rank :: task.trainer.world_size]
 
 
-def _embed(task: Task[Any], texts: Sequence[str], prompt: str) -> Iterator[Tensor]:
+def embed_texts(
+    task: Task[Any], texts: Sequence[str], prompt: str, title: str = "documents"
+) -> Iterator[Tensor]:
     """Yields the texts' vectors in blocks. They take the same way as the queries' did."""
     trainer, data = task.trainer, data_of(task.trainer)
     shows_progress = getattr(trainer.progress_bar_callback, "enabled", False)
-    meter = ProgressMeter("documents", len(texts)) if shows_progress else None
+    meter = ProgressMeter(title, len(texts)) if shows_progress else None
     truncated = 0
     with closing(meter) if meter else nullcontext():
         for start in range(0, len(texts), _BLOCK):
@@ -133,15 +135,15 @@ def _embed(task: Task[Any], texts: Sequence[str], prompt: str) -> Iterator[Tenso
     is_first_time = trainer.state.fn != "fit" or trainer.sanity_checking
     if is_first_time and trainer.is_global_zero and truncated > _MANY_TRUNCATED * len(texts):
         share, advice = f"{truncated / len(texts):.1%}", data.truncation_advice()
-        log.warning("Warning: %s of the documents are truncated; %s.", share, advice)
+        log.warning("Warning: %s of the %s are truncated; %s.", share, title, advice)
 
 
 def _stacked(records: Sequence[Prediction]) -> Tensor:
     return torch.from_numpy(np.stack([record["vector"] for record in records]))
 
 
-def _finite(scores: Tensor) -> Tensor:
-    """Ranks would hide it."""
+def check_finite(scores: Tensor) -> Tensor:
+    """A ranking by NaN would look like any other."""
     if not scores.isfinite().all():
         raise UserError(
             "the model's vectors are not finite; lower --model.lr, or set --trainer.precision "
