@@ -104,16 +104,65 @@ Attention attention_args(const Device& on, const AttentionTensors& tensors, floa
   return args;
 }
 
-void attention_forward(const Device& on, const AttentionTensors& tensors, float scale,
-                       Window window, double dropout, uint64_t seed) {
-  run(on, &Kernels::attention_forward,
-      attention_args(on, tensors, scale, window, dropout, seed, false));
+// The bias, the key table and the query table, or the partial sums of their gradients.
+using Tables = std::tuple<Arg, Arg, Arg>;
+
+DistanceScores distance_scores(const Device& on, const Attention& args, Arg buckets,
+                               const Tables& tables) {
+  if (buckets.is_none()) return {};
+  require(on.is_host(), "buckets", "have no kernel on this device");
+  const auto& [bias, key_table, query_table] = tables;
+  const Shape shape{kAny, args.q.shape[1], args.q.cols()};
+  DistanceScores scores{};
+  scores.buckets = on.view(buckets, "buckets", DType::kInt32, {kAny});
+  scores.tables = {on.optional_view(bias, "bias", kFloat, {kAny, shape[1]}),
+                   on.optional_view(key_table, "key_table", args.q.dtype, shape),
+                   on.optional_view(query_table, "query_table", args.q.dtype, shape)};
+  require(scores.buckets.shape[0] % 2, "buckets", "must have an odd length");
+  const int32_t* numbers = scores.buckets.at<int32_t>();
+  const auto [lowest, highest] = std::minmax_element(numbers, numbers + scores.buckets.shape[0]);
+  bool has_table = false;
+  for (const Tensor& table :
+       {scores.tables.bias, scores.tables.key_table, scores.tables.query_table}) {
+    require(!table.dims || (*lowest >= 0 && *highest < table.shape[0]), "buckets",
+            "must be rows of each table");
+    has_table |= table.dims > 0;
+  }
+  require(has_table, "buckets", "need a table");
+  return scores;
 }
 
-void attention_backward(const Device& on, const AttentionTensors& tensors, float scale,
-                        Window window, double dropout, uint64_t seed, Arg grad_out, Arg grad_q,
-                        Arg grad_qkv) {
-  const Attention args = attention_args(on, tensors, scale, window, dropout, seed, true);
+void add_partials(const Device& on, DistanceScores& scores, const Tables& partials,
+                  int64_t groups) {
+  require(groups > 0, "groups", "must be positive");
+  const auto view = [&](Arg sums, const Tensor& table) {
+    Shape shape = shape_of(table);
+    shape.insert(shape.begin(), groups);
+    return table.dims ? on.view(sums, "partials", kFloat, shape) : Tensor{};
+  };
+  const auto& [bias, key_table, query_table] = partials;
+  scores.partials = {view(bias, scores.tables.bias), view(key_table, scores.tables.key_table),
+                     view(query_table, scores.tables.query_table)};
+  scores.groups = groups;
+}
+
+void attention_forward(const Device& on, const AttentionTensors& tensors, Arg buckets,
+                       const Tables& tables, float scale, Window window, double dropout,
+                       uint64_t seed) {
+  Attention args = attention_args(on, tensors, scale, window, dropout, seed, false);
+  const DistanceScores by_distance = distance_scores(on, args, buckets, tables);
+  args.by_distance = &by_distance;
+  run(on, &Kernels::attention_forward, args);
+}
+
+void attention_backward(const Device& on, const AttentionTensors& tensors, Arg buckets,
+                        const Tables& tables, float scale, Window window, double dropout,
+                        uint64_t seed, const Tables& partials, int64_t groups, Arg grad_out,
+                        Arg grad_q, Arg grad_qkv) {
+  Attention args = attention_args(on, tensors, scale, window, dropout, seed, true);
+  DistanceScores by_distance = distance_scores(on, args, buckets, tables);
+  if (!buckets.is_none()) add_partials(on, by_distance, partials, groups);
+  args.by_distance = &by_distance;
   const Tensor whole = on.view(grad_qkv, "grad_qkv", args.k.dtype,
                                {args.k.shape[0], 3, args.k.shape[1], args.k.cols()});
   const AttentionGrads grads{

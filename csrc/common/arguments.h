@@ -8,6 +8,22 @@
 
 namespace lit_bert {
 
+// Each table is optional.
+struct DistanceTables {
+  Tensor bias;                    // [buckets, heads] fp32
+  Tensor key_table, query_table;  // [buckets, heads, dim]
+};
+
+// Learnt terms of the attention scores, as lit_bert/ops/distance.py defines them.
+struct DistanceScores {
+  Tensor buckets;  // [2 reach + 1] int32; optional, and without it there are no terms
+  DistanceTables tables;
+  // The backward pass adds each table's gradient to fp32 partial sums of shape [groups, ...].
+  // Sequence s belongs to group s % groups, so the result does not depend on the number of threads.
+  DistanceTables partials;
+  int64_t groups;
+};
+
 struct Attention {
   Tensor q;           // [queries, heads, dim]
   Tensor k, v;        // [tokens, heads, dim]
@@ -21,6 +37,7 @@ struct Attention {
   float scale;        // Multiplies the scores.
   int32_t window;     // How far a query sees on each side; see Mask.
   Dropout dropout;
+  const DistanceScores* by_distance;  // Only the CPU's kernels read it.
 };
 
 struct AttentionGrads {

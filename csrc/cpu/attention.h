@@ -25,13 +25,13 @@ struct Parts {
 
 // One head of one sequence, with all of its queries or a part of them.
 struct Head {
-  int64_t number;
+  int64_t sequence, number;
   int64_t first_token, length;
   int64_t first_query, queries;
   int64_t first_key = 0, keys = 0;  // No query sees the others, such as the unused end of a cache.
   Mask mask;
 
-  Head(const Attention& args, int64_t row, int64_t head) : number(head) {
+  Head(const Attention& args, int64_t row, int64_t head) : sequence(row), number(head) {
     first_token = *args.cu_seqlens.at<int32_t>(row);
     length = *args.cu_seqlens.at<int32_t>(row + 1) - first_token;
     first_query = queries_before(args, first_token);
@@ -163,6 +163,21 @@ void for_each_head(const Attention& args, Parts parts, int64_t floats, Body body
     for (int64_t index = task * run; index < end; ++index) {
       const Head head = head_at(index), following = head_at(smaller(index + 1, end - 1));
       if (head.length) body(head, index + 1 < end ? &following : nullptr, Arena{scratch});
+    }
+  });
+}
+
+// Like `for_each_head` for whole heads, but a thread handles one head of every `groups`-th
+// sequence.
+template <class Body>
+void for_each_head_by_group(const Attention& args, int64_t groups, int64_t floats, Body body) {
+  const int64_t heads = args.q.shape[1], rows = args.cu_seqlens.shape[0] - 1;
+  parallel_for(groups * heads, floats, [&](int64_t task, float* scratch) {
+    for (int64_t row = task / heads; row < rows; row += groups) {
+      const bool is_last = row + groups >= rows;
+      const Head head(args, row, task % heads);
+      const Head following(args, is_last ? row : row + groups, head.number);
+      if (head.length) body(head, is_last ? nullptr : &following, Arena{scratch});
     }
   });
 }

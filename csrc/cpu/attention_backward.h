@@ -3,6 +3,7 @@
 // is deterministic.
 #pragma once
 
+#include "cpu/attention_distance.h"
 #include "cpu/attention_relative.h"
 
 namespace lit_bert::cpu::LIT_ISA {
@@ -12,8 +13,10 @@ struct BackwardBuffers {
   Buffer q, q_t, grad_out, grad_out_t, grad_q_t;
   Buffer probs, grad_scores, packed, table_q, table_grad_out;
   RelativeBuffers relative;
+  DistanceBuffers distance;
+  DistanceGradientBuffers grad_distance;
 
-  BackwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span)
+  BackwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span, TableSizes tables)
       : k(arena.take(length, dim)),
         k_t(arena.take(dim, length)),
         v(arena.take(length, dim)),
@@ -28,7 +31,9 @@ struct BackwardBuffers {
         packed(arena.take(kKeys, kQueries)),
         table_q(arena.take(span, kQueries)),
         table_grad_out(arena.take(span, kQueries)),
-        relative(arena, span, dim) {}
+        relative(arena, span, dim),
+        distance(arena, tables, length, dim),
+        grad_distance(arena, tables, length, dim) {}
 };
 
 // Sums the gradients of a range of keys or values in fp32. The range only moves forward.
@@ -102,7 +107,9 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
   const Floats k = pack(across<Engine>(head.visible<T>(args.k)), buffers.k);
   const Floats k_t = pack_transposed(down<Engine>(head.visible<T>(args.k)), buffers.k_t);
   const Floats v = pack(across<Engine>(head.visible<T>(args.v)), buffers.v);
-  const RelativeTable<T> table(args.relative, buffers.relative);
+  Relative<T> relative(args, head, buffers.relative);
+  DistanceTerms<T> terms(args, head, buffers.distance, next);
+  DistanceGradients<T> grad_terms(terms, buffers.grad_distance);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
     const auto slice = [&](const Tensor& x) {
@@ -116,9 +123,11 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
     const Floats grad_q_t = buffers.grad_q_t.shaped(dim, block.count);
     const SoftmaxGradient softmax(head.by_query<float>(args.stats).row_block(first, kQueries),
                                   slice(args.out), slice(grads.out));
-    const Relative<T> relative(table, block, buffers.relative);
-    const Floats table_q = relative.times(q_t, buffers.table_q, next);
-    const Floats table_grad_out = relative.times(grad_out_t, buffers.table_grad_out, next);
+    terms.start(block, q_t, next);
+    grad_terms.start(block);
+    relative.start(block);
+    const ByBucket table_q = relative.times(q_t, buffers.table_q, next);
+    const ByBucket table_grad_out = relative.times(grad_out_t, buffers.table_grad_out, next);
 
     for (int64_t key = block.first_key(); key < block.end_key(); key += kKeys) {
       const int64_t keys = smaller(kKeys, block.end_key() - key), packed = key - head.first_key;
@@ -128,9 +137,11 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
       multiply<Engine>(v.row_block(packed, keys), grad_out_t, grad_scores, false, next);
       relative.spread(table_q, probs, key);
       relative.spread(table_grad_out, grad_scores, key);
+      terms.spread(block, probs, key);
       block.mask(probs, key);
       softmax.apply(probs, grad_scores, key, block, args.scale, args.dropout);
       relative.collect(grad_scores, key);
+      grad_terms.collect(block, grad_scores, key);
       multiply<Engine>(packed_if_needed(across<Engine>(probs), buffers.packed), grad_out,
                        grad_v.row_block(packed, keys), true, next);
       multiply<Engine>(packed_if_needed(across<Engine>(grad_scores), buffers.packed), q,
@@ -140,8 +151,10 @@ void attend_backward(const Attention& args, const AttentionGrads& grads, const H
                        key > block.first_key(), next);
     }
     relative.add_weighted_rows(grad_q_t, next);
+    grad_terms.finish_queries(q, grad_q_t, next);
     copy(transpose(grad_q_t, buffers.staging), slice(grads.q));
   }
+  grad_terms.finish(grad_k, buffers.staging, next);
 }
 
 // With a window, a head is taken a part at a time, so that its keys stay in the cache.
@@ -168,10 +181,10 @@ void differentiate_head(const Attention& args, const AttentionGrads& grads, cons
       next.add(coming.by_query<T>(grads.out));
     }
     Arena rest = arena;
+    const BackwardBuffers buffers(rest, part.keys, args.q.cols(), args.relative.shape[0],
+                                  TableSizes(args.by_distance->tables));
     attend_backward<T>(args, grads, part, grad_k.move_to(part.first_key, part.keys),
-                       grad_v.move_to(part.first_key, part.keys),
-                       BackwardBuffers(rest, part.keys, args.q.cols(), args.relative.shape[0]),
-                       next);
+                       grad_v.move_to(part.first_key, part.keys), buffers, next);
   }
   grad_k.finish();
   grad_v.finish();
@@ -180,12 +193,15 @@ void differentiate_head(const Attention& args, const AttentionGrads& grads, cons
 template <class T>
 void attention_backward(const Attention& args, const AttentionGrads& grads) {
   const int64_t longest = longest_sequence(args), dim = args.q.cols();
+  const TableSizes tables(args.by_distance->tables);
   const int64_t floats = 2 * longest * Arena::stride_for(dim) +  // For the two KeyGradients.
-                         floats_for<BackwardBuffers>(longest, dim, args.relative.shape[0]);
-  for_each_head(args, {1, longest}, floats,
-                [&](const Head& head, const Head* following, Arena arena) {
-                  differentiate_head<T>(args, grads, head, following, arena);
-                });
+                         floats_for<BackwardBuffers>(longest, dim, args.relative.shape[0], tables);
+  const auto differentiate = [&](const Head& head, const Head* following, Arena arena) {
+    differentiate_head<T>(args, grads, head, following, arena);
+  };
+  const int64_t groups = args.by_distance->groups;
+  groups ? for_each_head_by_group(args, groups, floats, differentiate)
+         : for_each_head(args, {1, longest}, floats, differentiate);
 }
 
 }  // namespace lit_bert::cpu::LIT_ISA

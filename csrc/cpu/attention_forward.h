@@ -1,6 +1,7 @@
 // Attention with an online softmax. A name that ends in _t is a transpose.
 #pragma once
 
+#include "cpu/attention_distance.h"
 #include "cpu/attention_relative.h"
 
 namespace lit_bert::cpu::LIT_ISA {
@@ -8,8 +9,9 @@ namespace lit_bert::cpu::LIT_ISA {
 struct ForwardBuffers {
   Buffer k, v_t, staging, q_t, scores, probs, out_t, table_q;
   RelativeBuffers relative;
+  DistanceBuffers distance;
 
-  ForwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span)
+  ForwardBuffers(Arena& arena, int64_t length, int64_t dim, int64_t span, TableSizes tables)
       : k(arena.take(length, dim)),
         v_t(arena.take(dim, length)),
         staging(arena.take(kQueries, dim)),
@@ -18,7 +20,8 @@ struct ForwardBuffers {
         probs(arena.take(kKeys, kQueries)),
         out_t(arena.take(dim, kQueries)),
         table_q(arena.take(span, kQueries)),
-        relative(arena, span, dim) {}
+        relative(arena, span, dim),
+        distance(arena, tables, length, dim) {}
 };
 
 struct OnlineSoftmax {
@@ -62,15 +65,17 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
   using Engine = typename Best<T>::Engine;
   const Floats k = pack(across<Engine>(head.visible<T>(args.k)), buffers.k);
   const Floats v_t = pack_transposed(down<Engine>(head.visible<T>(args.v)), buffers.v_t);
-  const RelativeTable<T> table(args.relative, buffers.relative);
+  Relative<T> relative(args, head, buffers.relative);
+  DistanceTerms<T> terms(args, head, buffers.distance, next);
 
   for (int64_t first = 0; first < head.queries; first += kQueries) {
     const QueryBlock block(args, head, first);
     const Matrix<T> q = head.by_query<T>(args.q).row_block(first, kQueries);
     const Floats q_t = pack_transposed(across<Engine>(q), buffers.q_t);
     const Floats out_t = buffers.out_t.shaped(q.cols, block.count);
-    const Relative<T> relative(table, block, buffers.relative);
-    const Floats table_q = relative.times(q_t, buffers.table_q, next);
+    terms.start(block, q_t, next);
+    relative.start(block);
+    const ByBucket table_q = relative.times(q_t, buffers.table_q, next);
     OnlineSoftmax softmax;
 
     for (int64_t key = block.first_key(); key < block.end_key(); key += kKeys) {
@@ -78,8 +83,9 @@ void attend(const Attention& args, const Head& head, const ForwardBuffers& buffe
       const Floats scores = buffers.scores.shaped(keys, block.count);
       multiply<Engine>(k.row_block(packed, keys), q_t, scores, false, next);
       relative.spread(table_q, scores, key);
+      terms.spread(block, scores, key);
       block.mask(scores, key);
-      softmax.absorb(scores, key, out_t, relative.sums, block, args.scale, args.dropout);
+      softmax.absorb(scores, key, out_t, relative.sums.values, block, args.scale, args.dropout);
       relative.collect(scores, key);
       multiply<Engine>(key_columns<Engine>(v_t, packed, keys),
                        packed_if_needed(down<Engine>(scores), buffers.probs), out_t,
@@ -115,7 +121,9 @@ template <class T>
 void attention_forward(const Attention& args) {
   const int64_t longest = longest_sequence(args), dim = args.q.cols(),
                 span = args.relative.shape[0];
-  for_each_head(args, choose_parts(args, longest), floats_for<ForwardBuffers>(longest, dim, span),
+  const TableSizes tables(args.by_distance->tables);
+  const int64_t floats = floats_for<ForwardBuffers>(longest, dim, span, tables);
+  for_each_head(args, choose_parts(args, longest), floats,
                 [&](const Head& head, const Head* following, Arena arena) {
                   if (head.queries == 0) return;
                   Lookahead next;
@@ -125,7 +133,7 @@ void attention_forward(const Attention& args) {
                     next.add(following->by_query<T>(args.q));
                     next.add(following->by_query<T>(args.out));
                   }
-                  attend<T>(args, head, ForwardBuffers(arena, head.keys, dim, span), next);
+                  attend<T>(args, head, ForwardBuffers(arena, head.keys, dim, span, tables), next);
                 });
 }
 

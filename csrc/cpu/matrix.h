@@ -72,4 +72,12 @@ void copy(Matrix<From> source, Matrix<To> target) {
   }
 }
 
+inline void add(Floats source, Floats target) {
+  for (int64_t row = 0; row < source.rows; ++row) {
+    for_each_vector(source.cols, [&](int64_t col, auto count) {
+      add_to(target[row] + col, load(source[row] + col, count), count);
+    });
+  }
+}
+
 }  // namespace lit_bert::cpu::LIT_ISA

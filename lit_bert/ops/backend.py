@@ -15,6 +15,7 @@ from lit_bert.ops.devices import extension, is_gpu, load_failure, on_gpu
 log = logging.getLogger(__name__)
 
 MAX_GPU_HEAD_SIZE = 128
+BY_DISTANCE = "attention with scores by distance"  # An op that only the CPU has a kernel for.
 
 # Every op asks for this variable, and `os.environ` raises two exceptions to find that it is unset.
 _VARIABLE = os.environ.encodekey("LIT_BERT_BACKEND")
@@ -75,6 +76,8 @@ def _find_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_size:
 
 
 def _find_gpu_obstacle(device: torch.device, dtype: torch.dtype, op: str, head_size: int) -> str:
+    if op == BY_DISTANCE:
+        return f"there is no CUDA kernel for {op}, which MPNet and DeBERTa use"
     if devices.Gpu is None:
         return (
             "the CUDA kernels were not built; with nvcc on the PATH, install again with "

@@ -6,8 +6,8 @@ GPU, a step waits for this Python code more than for the kernels, so it does as 
 
 from torch import Tensor
 
-from lit_bert.ops import native, reference, stock
-from lit_bert.ops.backend import fallback, use_kernels
+from lit_bert.ops import native, stock
+from lit_bert.ops.backend import BY_DISTANCE, fallback, use_kernels
 from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.linear import autocast
 from lit_bert.ops.reference import draw_seeds
@@ -33,12 +33,11 @@ def attention(
     options = (prefix, queries, relative, dropout, seed, window)
     if by_distance is not None:
         by_distance = by_distance.with_tables_in(qkv.dtype)
-        return reference.attention(qkv, cu_seqlens, max_len, *options, by_distance)
-    if use_kernels(qkv, "attention"):
-        return native.attention(qkv, cu_seqlens, *options)[0]  # type: ignore[no-any-return]
+    if use_kernels(qkv, "attention" if by_distance is None else BY_DISTANCE):
+        return native.attention(qkv, cu_seqlens, *options, *(by_distance or ()))[0]  # type: ignore[no-any-return]
     if (backend := fallback(qkv)) is stock:
-        return stock.attention(qkv, cu_seqlens, max_len, *options, plans)
-    return backend.attention(qkv, cu_seqlens, max_len, *options)  # type: ignore[no-any-return]
+        return stock.attention(qkv, cu_seqlens, max_len, *options, plans, by_distance)
+    return backend.attention(qkv, cu_seqlens, max_len, *options, by_distance)  # type: ignore[no-any-return]
 
 
 def rotate(qkv: Tensor, table: Tensor, adjacent: bool = False, values: bool = False) -> Tensor:

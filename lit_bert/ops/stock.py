@@ -6,11 +6,15 @@ use PyTorch's dropout instead of ours.
 
 import logging
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from lit_bert.ops import reference, stock_check
+from lit_bert.ops.devices import on_gpu
+from lit_bert.ops.distance import DistanceScores
 from lit_bert.ops.reference import bias_activation, masked_softmax, rotate
 from lit_bert.ops.stock_attention import (
     ALIGNMENT,
@@ -42,14 +46,16 @@ def attention(
     seed: Tensor | None,
     window: int | None = None,
     plans: Plans | None = None,
+    by_distance: DistanceScores | None = None,
 ) -> Tensor:
+    inputs = (qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None, window)
+    if by_distance is not None:
+        return _attention_by_distance(inputs, by_distance)
     is_empty = 0 in (qkv if queries is None else queries).shape
     # PyTorch cannot add the table to the values, and on MPS it drops only if it differentiates.
     cannot_drop = dropout and qkv.is_mps and not (qkv.requires_grad and torch.is_grad_enabled())
     if relative is not None or is_empty or cannot_drop:
-        return reference.attention(
-            qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None, window
-        )
+        return reference.attention(*inputs)
     qkv, is_compiling = qkv.contiguous(), torch.compiler.is_compiling()
     if not is_compiling and qkv.storage_offset() % ALIGNMENT:  # The compiler aligns its inputs.
         qkv = qkv.clone()
@@ -63,6 +69,14 @@ def attention(
     if key not in plans:
         plans[key] = kind(qkv, cu_seqlens, max_len, prefix, queries, window)
     return plans[key](qkv, dropout)
+
+
+def _attention_by_distance(inputs: tuple[Any, ...], by_distance: DistanceScores) -> Tensor:
+    """The reference, computed again in the backward pass, so one layer's scores exist at a time."""
+    # On MPS, `checkpoint` would not restore the generator, and dropout would differ between passes.
+    if not (torch.is_grad_enabled() and on_gpu(inputs[0])):
+        return reference.attention(*inputs, by_distance)
+    return checkpoint(reference.attention, *inputs, by_distance, use_reentrant=False)  # type: ignore[no-any-return]
 
 
 def _choose_plan(

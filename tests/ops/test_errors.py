@@ -9,6 +9,7 @@ def ints(*values):
 
 
 X, VECTOR, TABLE = torch.zeros(4, 8), torch.zeros(8), torch.zeros(5, 2, 2)
+BIAS = torch.zeros(3, 2)
 VALID = {
     ops.attention: {"qkv": torch.zeros(5, 3, 2, 4), "cu_seqlens": ints(0, 2, 5), "max_len": 3},
     ops.rotate: {"qkv": torch.zeros(5, 3, 2, 4), "table": TABLE},
@@ -86,6 +87,25 @@ def test_a_wrong_argument_is_named(backend, op, name, value):
         op(**{**VALID[op], name: value})
 
 
+@pytest.mark.parametrize(
+    ("terms", "complaint"),
+    [
+        ((ints(0), BIAS), "must be DistanceScores"),
+        (ops.DistanceScores(ints(0)), "must have a bias"),
+        (ops.DistanceScores(ints(0).long(), BIAS), "buckets must be torch.int32"),
+        (ops.DistanceScores(ints(0, 1), BIAS), "buckets must have an odd length"),
+        (ops.DistanceScores(ints(0, 1, 3), BIAS), "buckets must be indices into the 3"),
+        (ops.DistanceScores(ints(-1), BIAS), "buckets must be indices"),
+        (ops.DistanceScores(ints(0), BIAS.T), "bias must have shape"),
+        (ops.DistanceScores(ints(0), key_table=TABLE), "key_table must have shape"),
+        (ops.DistanceScores(ints(0), BIAS, None, torch.zeros(4, 2, 4)), "as many rows"),
+    ],
+)
+def test_wrong_scores_by_distance_are_named(terms, complaint):
+    with pytest.raises((ValueError, TypeError), match=f"^by_distance.*{complaint}"):
+        ops.attention(**VALID[ops.attention], by_distance=terms)
+
+
 def test_a_gate_needs_two_halves(backend):
     with pytest.raises(ValueError, match=r"^x must have an even"):
         ops.bias_activation(torch.zeros(4, 7), None, gated=True)
@@ -107,6 +127,15 @@ def test_the_extension_checks_for_itself(rows, prefix, queries, name):
     with pytest.raises(ValueError, match=f"^{name} "):
         torch.ops.lit_bert.attention(
             torch.zeros(5, 3, 2, 4), rows, prefix, queries, None, 0.0, torch.tensor(0)
+        )
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("terms", [(ints(3), BIAS), (ints(-1), BIAS), (ints(), BIAS), (ints(0),)])
+def test_the_extension_checks_buckets_for_itself(terms):
+    with pytest.raises(ValueError, match=r"^buckets "):
+        torch.ops.lit_bert.attention(
+            torch.zeros(5, 3, 2, 4), ints(0, 5), None, None, None, 0.0, None, None, *terms
         )
 
 

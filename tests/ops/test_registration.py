@@ -67,6 +67,16 @@ def test_opcheck(dtype, case):
     assert set(results.values()) == {"SUCCESS"}
 
 
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("shapes", [[(3, 2)], [None, (3, 2, 4), (3, 2, 4)]])
+def test_opcheck_with_scores_by_distance(shapes):
+    qkv, *tables = (x and torch.randn(x, requires_grad=True) for x in [(5, 3, 2, 4), *shapes])
+    options = (cu_seqlens([2, 3]), None, None, None, 0.1, torch.tensor(7), None)
+    buckets = torch.tensor([2, 0, 1], dtype=torch.int32)
+    results = torch.library.opcheck(torch.ops.lit_bert.attention, (qkv, *options, buckets, *tables))
+    assert set(results.values()) == {"SUCCESS"}
+
+
 def every_op(qkv, weight, vector):
     rows = torch.tensor([0, 2, 5], dtype=torch.int32, device=qkv.device)
     table = ops.rotary_table(torch.tensor([0, 1, 0, 1, 2], device=qkv.device), 4, 100.0)

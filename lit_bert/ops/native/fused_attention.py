@@ -6,8 +6,13 @@ import torch
 from torch import Tensor
 
 from lit_bert.ops.devices import kernels_for, on_gpu
-from lit_bert.ops.native.layout import dense, empty_like, in_chunks, seed_value
+from lit_bert.ops.distance import DistanceScores
+from lit_bert.ops.native.layout import dense, empty_like, in_chunks, parameter, seed_value
 from lit_bert.ops.native.registration import Op
+
+# Each group of sequences has its own partial sums of the tables' gradients. More groups give more
+# threads work, but each is as large as the tables.
+_TOKENS_PER_GROUP, _MOST_GROUPS = 512, 16
 
 
 def _allocate(
@@ -50,6 +55,21 @@ def _scratch(kernels: Any, stats: Tensor, relative: Tensor | None, backward: boo
     return stats.new_empty(size=(*stats.shape[:2], floats)) if floats else None
 
 
+def _terms(
+    buckets: Tensor | None,
+    bias: Tensor | None,
+    key_table: Tensor | None,
+    query_table: Tensor | None,
+    dim: int,
+) -> tuple[Tensor | None, tuple[Tensor | None, ...], float]:
+    """Return the buckets, the tables and the scale, as the kernels take them."""
+    if buckets is None:
+        return None, (None, None, None), dim**-0.5
+    products = DistanceScores(buckets, bias, key_table, query_table).products
+    tables = parameter(bias), dense(key_table), dense(query_table)
+    return dense(buckets), tables, (products * dim) ** -0.5
+
+
 @Op
 def attention(
     qkv: Tensor,
@@ -60,6 +80,10 @@ def attention(
     dropout: float,
     seed: Tensor | None,
     window: int | None = None,
+    buckets: Tensor | None = None,
+    bias: Tensor | None = None,
+    key_table: Tensor | None = None,
+    query_table: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Return the output, and each query's softmax statistics for the backward pass."""
     dim, kernels = qkv.shape[3], kernels_for(qkv)
@@ -67,7 +91,8 @@ def attention(
     out, stats = _allocate(qkv, cu_seqlens, prefix, queries)
     scratch = _scratch(kernels, stats, relative, backward=False)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
-    kernels.attention_forward(tensors, dim**-0.5, window, dropout, seed_value(seed))
+    terms = _terms(buckets, bias, key_table, query_table, dim)
+    kernels.attention_forward(tensors, *terms, window, dropout, seed_value(seed))
     return _without_padding(out, dim), stats
 
 
@@ -84,33 +109,53 @@ def attention_backward(
     grad_out: Tensor,
     dropout: float,
     window: int | None = None,
-) -> Tensor:
+    buckets: Tensor | None = None,
+    bias: Tensor | None = None,
+    key_table: Tensor | None = None,
+    query_table: Tensor | None = None,
+) -> list[Tensor]:
+    """Return the gradients of `qkv`, and of the tables that were given."""
     dim, kernels = qkv.shape[3], kernels_for(qkv)
     qkv, out, grad_out = map(_kernel_layout, (qkv, out, grad_out))
     grad_qkv = empty_like(qkv)
     grad_queries = None if queries is None else empty_like(out)
     scratch = _scratch(kernels, stats, relative, backward=True)
     tensors = (*_inputs(qkv, cu_seqlens, prefix, queries, relative), out, stats, scratch)
-    grads = (grad_out, grad_queries, grad_qkv)
-    kernels.attention_backward(tensors, dim**-0.5, window, dropout, seed_value(seed), *grads)
+    tables = (bias, key_table, query_table)
+    groups = max(1, min(cu_seqlens.shape[0] - 1, qkv.shape[0] // _TOKENS_PER_GROUP, _MOST_GROUPS))
+    partials = [None if x is None else stats.new_zeros(groups, *x.shape) for x in tables]
+    grads = (partials, groups, grad_out, grad_queries, grad_qkv)
+    terms = _terms(buckets, *tables, dim)
+    kernels.attention_backward(tensors, *terms, window, dropout, seed_value(seed), *grads)
     if queries is not None and grad_queries is not None:
         grad_qkv[:, 0].zero_()[_in_range(queries, qkv)] = grad_queries
-    return _without_padding(grad_qkv, dim)
+    pairs = zip(partials, tables, strict=True)
+    grad_tables = [
+        sums.sum(0).to(x.dtype) for sums, x in pairs if sums is not None and x is not None
+    ]
+    return [_without_padding(grad_qkv, dim), *grad_tables]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    *tensors, ctx.dropout, seed, ctx.window = inputs
+    *tensors, ctx.dropout, seed, ctx.window = inputs[:8]
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)  # This avoids a zero gradient for the statistics.
-    ctx.save_for_backward(*tensors, seed, *output)
+    ctx.save_for_backward(*tensors, seed, *output, *inputs[8:])
 
 
 def _backward(ctx: Any, grad_out: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
     if grad_out is None:
-        return (None,) * 8
-    return attention_backward(*ctx.saved_tensors, grad_out, ctx.dropout, ctx.window), *[None] * 7
+        return (None,) * 12
+    saved = ctx.saved_tensors
+    inputs, terms = saved[:8], saved[8:]
+    grads = iter(attention_backward(*inputs, grad_out, ctx.dropout, ctx.window, *terms))
+    return next(grads), *[None] * 8, *(None if x is None else next(grads) for x in terms[1:])
+
+
+def _allocate_grads(qkv: Tensor, *arguments: Any) -> list[Tensor]:
+    return [empty_like(x) for x in (qkv, *arguments[11:]) if x is not None]
 
 
 attention.register_fake(_allocate)
 attention.register_autograd(_backward, setup_context=_save)
-attention_backward.register_fake(lambda qkv, *_: empty_like(qkv))
+attention_backward.register_fake(_allocate_grads)
