@@ -78,9 +78,9 @@ def _essentials(architecture: Architecture) -> Architecture:
         distance_norm=architecture.distance_norm and architecture.is_disentangled,
         position_embeddings=architecture.learns_positions,
         projection_first=architecture.projection_first and bool(architecture.embedding_size),
-        convolution_activation=architecture.convolution_activation
-        if architecture.convolution
-        else "tanh",
+        convolution_activation=(
+            architecture.convolution_activation if architecture.convolution else "tanh"
+        ),
     )
 
 

@@ -137,7 +137,8 @@ class Transformer(nn.Module):
             wanted = at if layer == layers - 1 else None
             state = block(state, attend[layer], wanted, seeds, distances)
             if self.convolution and layer == 0:
-                state = State(*[self.convolution(x, state.normed, rows, wanted)] * 2)
+                mixed = self.convolution(x, state.normed, rows, wanted)
+                state = State(mixed, mixed)
         yield state.normed if len(blocks) == layers else state.residual
 
     def _seeds(self, blocks: list[nn.Module]) -> list[Seeds]:

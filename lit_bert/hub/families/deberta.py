@@ -26,30 +26,31 @@ def _read(config: Values, fields: Values) -> Values:
     for key, usual in sizes.items():
         if config.get(key, usual) != usual:
             raise UnsupportedSetting(key, config[key], f"{usual}, from hidden_size")
-    found = read_projection(config, fields) | _read_position_scores(config, fields)
+    found = read_projection(config, fields) | {
+        "position_scores": "disentangled" if _is_disentangled(config) else "none",
+        "distance_norm": "layer_norm" in _names(config.get("norm_rel_ebd")),
+        # A config has -1 for a size that is not set.
+        "position_buckets": max(fields["position_buckets"], 0),
+        "max_distance": max(fields["max_distance"], 0) or fields["positions"],
+        "convolution": max(fields["convolution"], 0),
+    }
     for name, key in _ACTIVATION_KEYS.items():
         if key in config:
             found[name] = read_activation(key, config[key], _ACTIVATIONS)
-    return found | {"convolution": max(fields["convolution"], 0)}
+    return found
 
 
-def _read_position_scores(config: Values, fields: Values) -> Values:
+def _is_disentangled(config: Values) -> bool:
     terms = _names(config.get("pos_att_type"))
     if not config.get("relative_attention"):
         if terms:  # They would not be computed, but would still scale the scores.
             raise UnsupportedSetting("pos_att_type", terms, "none, without relative_attention")
-        return {}
+        return False
     if set(terms) != set(_BOTH_TERMS):
         raise UnsupportedSetting("pos_att_type", config.get("pos_att_type"), "p2c|c2p")
-    if not config.get("share_att_key"):
-        raise UnsupportedSetting("share_att_key", False, "True")
-    reach = config.get("max_relative_positions", -1)
-    return {
-        "position_scores": "disentangled",
-        "position_buckets": max(config.get("position_buckets", -1), 0),
-        "max_distance": reach if reach > 0 else fields["positions"],
-        "distance_norm": "layer_norm" in _names(config.get("norm_rel_ebd")),
-    }
+    if (is_shared := config.get("share_att_key", False)) is not True:
+        raise UnsupportedSetting("share_att_key", is_shared, "True")
+    return True
 
 
 def _names(value: str | list[str] | None) -> list[str]:
@@ -63,14 +64,12 @@ def _write(architecture: Architecture) -> Values:
     config: Values = {"embedding_size": architecture.embedding_width}
     for name, key in _ACTIVATION_KEYS.items():
         config[key] = _ACTIVATIONS[getattr(architecture, name)][0]
-    if architecture.position_scores != "disentangled":
+    if not architecture.is_disentangled:
         return config
     return config | {
         "relative_attention": True,
         "pos_att_type": _BOTH_TERMS,
         "share_att_key": True,
-        "position_buckets": architecture.position_buckets or -1,
-        "max_relative_positions": architecture.max_distance,
         "norm_rel_ebd": "layer_norm" if architecture.distance_norm else "none",
     }
 
@@ -83,6 +82,8 @@ DEBERTA = Family(
         "classifier_dropout": "cls_dropout",
         "embedding_size": "embedding_size",
         "position_embeddings": "position_biased_input",
+        "position_buckets": "position_buckets",
+        "max_distance": "max_relative_positions",
         "convolution": "conv_kernel_size",
         "pooler_dropout": "pooler_dropout",
     },
@@ -92,6 +93,8 @@ DEBERTA = Family(
         "heads": 24,
         "segments": 0,
         "norm_eps": 1e-7,
+        "position_buckets": -1,
+        "max_distance": -1,
         "projection_first": True,
         "pooler_activation": "gelu",
     },
