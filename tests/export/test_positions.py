@@ -13,7 +13,7 @@ from tests.export.exports import export, fit, results_of_card
         ("modern", ["window=2"]),
         ("roformer", ["layers=1", "rotary_values=true"]),
         ("roberta", ["layers=1", "model_type=mpnet", "segments=0", "position_scores=bias"]),
-        ("deberta", ["position_buckets=4", "max_distance=8", "convolution=5"]),
+        ("deberta", ["layers=1", "position_buckets=4", "max_distance=8", "convolution=5"]),
     ],
 )
 def test_every_library_gives_the_same_scores(tmp_path, variant, options):

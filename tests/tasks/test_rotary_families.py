@@ -1,4 +1,4 @@
-"""What the encoders with rotary positions need beyond the tests that all types share."""
+"""What the newer encoders need beyond the tests that all types share; most are rotary."""
 
 import json
 from dataclasses import replace
@@ -18,7 +18,7 @@ from lit_bert.model.architecture import Architecture
 from lit_bert.model.transformer import Transformer
 from lit_bert.tasks import Classify, ClassifyData, Embed, SpanData, SpanQA, Tag, TagData
 from tests.helpers import SAMPLES, SHAPE, batch_of
-from tests.tasks.oracles import TEXTS, rewrite_config, save, shake
+from tests.tasks.oracles import CONFIGS, TEXTS, rewrite_config, save, shake
 
 CLASSIFIER = transformers.AutoModelForSequenceClassification
 TAGGER = transformers.AutoModelForTokenClassification
@@ -56,6 +56,7 @@ def replace_config(folder, removed, **added):
     [
         *((name, TAGGER) for name in ("modernbert", "roformer", "nomic_bert", "gte", "electra")),
         *((name, ANSWERER) for name in ("modernbert", "roformer", "electra")),
+        *((name, auto) for name in ("mpnet", "deberta-v3") for auto in (TAGGER, ANSWERER)),
     ],
 )
 def test_a_head_for_tokens_comes_in_and_goes_back_out(tmp_path, name, auto):
@@ -128,6 +129,7 @@ def test_modernberts_heads_have_dropout_after_their_dense_layer(tmp_path, monkey
         ("modernbert", {"embedding_dropout": 0.5}),
         ("modernbert", {"attention_dropout": 0.5}),
         ("gte", {"hidden_dropout_prob": 0.5}),
+        ("erlangshen", {"hidden_dropout_prob": 0.5, "attention_probs_dropout_prob": 0.2}),
     ],
     ids=str,
 )
@@ -225,6 +227,18 @@ REFUSED = {
         "is_causal": True,
         "head_dim": 4,
     },
+    "mpnet": {"relative_attention_num_buckets": 64, "pad_token_id": 0},
+    "erlangshen": {
+        "share_att_key": False,
+        "pos_att_type": "c2p",
+        "relative_attention": False,
+        "position_buckets": 7,
+        "max_relative_positions": 16.0,
+        "attention_head_size": 4,
+        "pooler_hidden_size": 12,
+        "conv_groups": 2,
+        "conv_act": "mish",
+    },
     "roformer": {"norm_type": "rms_norm", "use_bias": False, "add_cross_attention": True},
     "nomic_bert": {
         "prenorm": True,
@@ -270,18 +284,28 @@ def test_a_roformer_with_another_table_of_angles_is_refused(tmp_path):
         ("modernbert", {"rotary_stretch": 2.0}),
         ("roformer", {"rotary_base": 500.0}),
         ("gte", {"window": 4}),
+        ("mpnet", {"max_distance": 64}),
+        ("erlangshen-options", {"projection_first": False}),
     ],
     ids=str,
 )
 def test_a_setting_that_a_type_lacks_is_not_lost_in_saving(tmp_path, name, change):
     save(tmp_path, name)
     architecture = ModelFolder.open(str(tmp_path)).architecture
-    assert choose_family(architecture).model_type == name
+    assert choose_family(architecture).model_type == CONFIGS[name][0]
     assert choose_family(replace(architecture, **change)).model_type == "lit_bert"
 
 
-def test_recomputed_blocks_give_the_same_gradients():
-    options = {"rotary": "halves", "window": 2, "gated": True, "dropout_places": "gte"}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"rotary": "halves", "window": 2, "gated": True, "dropout_places": "gte"},
+        {"position_scores": "bias"},
+        {"position_scores": "disentangled", "convolution": 3},
+    ],
+    ids=str,
+)
+def test_recomputed_blocks_give_the_same_gradients(options):
     model, rows = Transformer(Architecture(**SHAPE, **options), 30), batch_of(INPUTS).packed
     found = []
     for model.checkpoint_activations in (False, True):
@@ -295,6 +319,10 @@ def test_recomputed_blocks_give_the_same_gradients():
     [
         ({"rotary": "halves", "relative_positions": 4}, "cannot be combined"),
         ({"rotary": "halves", "heads": 256}, "must be even, not 3"),
+        ({"rotary": "halves", "position_scores": "bias"}, "cannot be combined"),
+        ({"position_scores": "bias", "position_buckets": 256}, "from 4 to 252"),
+        ({"convolution": 2}, "must be odd"),
+        ({"convolution": 3, "block_order": "pre"}, "needs the block_order post"),
         ({"window": 0}, "window must be above 0"),
         ({"transform_activation": "mish"}, "transform_activation must be"),
     ],
