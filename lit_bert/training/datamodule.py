@@ -241,6 +241,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """For `inspect`, if the targets are not tokens: the spans that they mark, with names."""
         return None
 
+    def row_roles(self, row: Row) -> Sequence[str]:
+        """For `inspect`, if a row and its `more` are different texts: what each of them is."""
+        return [""] * (1 + len(row.more))
+
     # Examples
 
     def files(self, split: Split) -> list[Path]:

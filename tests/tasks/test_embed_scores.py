@@ -6,12 +6,14 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import torch
 from scipy.stats import spearmanr
 
 from lit_bert.errors import UserError
 from lit_bert.tasks import Embed, EmbedData
 from lit_bert.tasks.embed import scoring
-from tests.helpers import trainer
+from tests.helpers import SAMPLES, json_lines, lit_bert, metrics, python, trainer, weights
+from tests.report.pages import fit, fit_options, marked, report
 from tests.tasks.embedders import PROMPTS, peer, vectors, write_modules, write_old_form
 
 RANDOM = random.Random(0)
@@ -22,7 +24,7 @@ ROWS = [
     {"query": RANDOM.choice(QUERIES), "positive": positive, "negative": negative}
     for positive, negative in (RANDOM.sample(DOCUMENTS, 2) for _ in range(40))
 ]
-CORPUS = [{"text": text} for text in (*OTHERS, *DOCUMENTS[:5])]
+CORPUS = [{"text": each} for each in (*OTHERS, *DOCUMENTS[:5])]
 NAMES = {"ndcg_at_10": "ndcg@10", "mrr_at_10": "mrr@10"}
 NAMES |= {"recall_at_1": "recall@1", "recall_at_10": "recall@10"}
 
@@ -59,7 +61,7 @@ def peers_scores(model, rows, documents, similarity="cosine"):
     relevant = {}
     for row in rows:
         relevant.setdefault(row["query"], set()).add(row["positive"])
-    queries, corpus = ({text: text for text in texts} for texts in (relevant, documents))
+    queries, corpus = ({each: each for each in texts} for texts in (relevant, documents))
     found = InformationRetrievalEvaluator(queries, corpus, relevant)(peer(model))
     values = {ours: found[f"{similarity}_{theirs}"] for ours, theirs in NAMES.items()}
     return values | {"examples": len(queries)}
@@ -142,3 +144,120 @@ def test_a_text_searches_for_its_class_and_never_finds_itself(model, tmp_path, e
 def test_a_set_that_would_tell_nothing_is_refused(model, tmp_path, rows, message):
     with pytest.raises(UserError, match=f"--data.test: .*{message}"):
         scores(model, tmp_path, rows)
+
+
+TWO_RANKS = """
+import json, sys
+import lightning
+import torch._dynamo  # Otherwise each rank of each case would spend seconds on it.
+from lit_bert.tasks import Embed, EmbedData
+
+model, folder, cases = sys.argv[1], sys.argv[2], json.loads(sys.argv[3])
+for options in cases:
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp_fork", logger=False, enable_progress_bar=False,
+        default_root_dir=folder,
+    )
+    data = EmbedData(batch_size=4, **options)
+    trainer.test(Embed(pretrained=model), datamodule=data, verbose=False)
+    print(open(f"{folder}/evaluations/test.json").read(), end="")
+"""
+
+
+def test_two_ranks_score_as_one_does(model, tmp_path):
+    """In the last case, the second rank has no batch and no text to embed."""
+    two_pairs = [
+        {"text1": "a", "text2": "b", "score": 0},
+        {"text1": "b c", "text2": "b", "score": 1},
+    ]
+    cases = [{"test": ROWS, "corpus": CORPUS}, *({"test": x} for x in (CLASSES, PAIRS, two_pairs))]
+    printed = python("-c", TWO_RANKS, model, tmp_path, json.dumps(cases)).stdout.splitlines()
+    for options, two in zip(cases, map(json.loads, printed), strict=True):
+        scores(model, tmp_path, options.pop("test"), **options)
+        one = json.loads((tmp_path / "evaluations/test.json").read_text())
+        assert two["scores"] == pytest.approx(one["scores"])
+        assert two["mistakes"]["wrong"] == one["mistakes"]["wrong"]
+
+
+def test_all_rows_of_a_query_are_held_out_together(model):
+    data = EmbedData(train=ROWS, val_share=0.3)
+    Embed(pretrained=model).prepare(data)
+    kept, held = ([query.text for query in data.examples(split)] for split in ("train", "val"))
+    assert len(set(held)) == len(held) > 2
+    assert kept == [row["query"] for row in ROWS if row["query"] not in held]
+    for query in data.examples("val"):
+        assert {*query.positives} == {x["positive"] for x in ROWS if x["query"] == query.text}
+
+
+def test_held_out_classes_search_among_the_training_texts(model):
+    data = EmbedData(train=CLASSES, val_share=0.15)
+    Embed(pretrained=model).prepare(data)
+    assert sorted(data.rows("val").search.documents) == sorted(QUERIES)
+
+
+FAQ = (SAMPLES / "faq_train.csv", SAMPLES / "faq_val.csv")
+
+
+def of_start(run):
+    found = metrics(run)
+    return {name: found[f"start/{name}"] for name in NAMES}
+
+
+def test_the_start_is_scored_and_changes_nothing_in_training(tmp_path, capsys, monkeypatch):
+    run = fit(tmp_path / "run", "--trainer.max_epochs", 2, task="embed", files=FAQ)
+    start, best = of_start(run)["ndcg_at_10"], metrics(run)["val/ndcg_at_10"]
+    assert start < best and "val/loss" not in metrics(run)
+    printed = capsys.readouterr().err
+    assert f"The starting model:  val/ndcg_at_10 {start:.4f}" in printed
+    assert f"Training improved val/ndcg_at_10 from {start:.4f} to {best:.4f}." in printed
+
+    page = report(run)
+    assert f"{start:.4f} at the start" in page.texts(".//div[@class='lead']/dd")
+    assert "not helped" not in page.notes
+    worst = page.cards()[0]
+    answers = dict(line.split(",") for line in FAQ[1].read_text("utf-8").splitlines())
+    assert marked(worst["Wanted"], "missed") == [answers[worst["Query"].text]]
+    assert marked(worst["Found 1"], "wrong")[0] in answers.values()
+
+    monkeypatch.setattr(Embed, "scores_start", False)
+    plain = fit(tmp_path / "plain", "--trainer.max_epochs", 2, task="embed", files=FAQ)
+    assert "start/ndcg_at_10" not in metrics(plain)
+    torch.testing.assert_close(weights(plain), weights(run), rtol=0, atol=0)
+
+
+def test_a_run_that_does_not_help_says_so_also_when_resumed(tmp_path, capsys):
+    run = fit(tmp_path, "--model.lr", 0, task="embed", files=FAQ)
+    start = of_start(run)
+    assert start == {name: metrics(run)[f"val/{name}"] for name in NAMES}
+    assert "Training has not helped" in report(run).notes
+
+    capsys.readouterr()
+    resume = ("fit", "--ckpt_path", run / "checkpoints/last.ckpt", "--trainer.max_epochs")
+    lit_bert(*resume, 2)
+    printed = capsys.readouterr().err
+    assert "The starting model" not in printed
+    assert f"training did not help: val/ndcg_at_10 was {start['ndcg_at_10']:.4f}" in printed
+    lit_bert(*resume, 3, "--model.lr", 3e-3)
+    assert of_start(run) == start and metrics(run)["val/ndcg_at_10"] > start["ndcg_at_10"]
+    # Among other documents, the old scores of the start would mislead.
+    lit_bert(*resume, 4, "--data.corpus", SAMPLES / "reviews_new.txt")
+    assert "start/ndcg_at_10" not in metrics(run)
+
+
+def test_bare_texts_may_be_validated_on_pairs(tmp_path, capsys):
+    files = (SAMPLES / "reviews_val.tsv", SAMPLES / "pairs_val.tsv")
+    with pytest.raises(SystemExit):
+        fit(tmp_path, "--data.kind", "texts", task="embed", files=files)
+    assert "set --data.val_kind" in capsys.readouterr().err
+    fit(tmp_path, "--data.kind", "texts", "--data.val_kind", "scored", task="embed", files=files)
+    assert {"start/spearman", "val/spearman"} <= metrics(tmp_path).keys()
+
+
+def test_inspect_says_what_each_row_is(tmp_path, capsys):
+    triplet, rows = tmp_path / "a.csv", tmp_path / "rows.jsonl"
+    triplet.write_text("query,positive,negative\na,b,c\n")
+    lit_bert("inspect", *fit_options(tmp_path, "embed", (triplet, None)), "--output", rows)
+    found = [(row["role"], row["tokens"][1]) for row in json_lines(rows)]
+    assert found == [("query", "a"), ("positive", "b"), ("negative", "c")]
+    lit_bert("inspect", *fit_options(tmp_path, "embed", (SAMPLES / "pairs_val.tsv", None)))
+    assert "second text, score 4.5" in capsys.readouterr().out

@@ -15,7 +15,7 @@ from lit_bert.tasks.embed import caching
 from tests.helpers import SHAPE, trainer
 from tests.tasks.test_training import Watch
 
-WORDS = "ant bee cat dog eel fox gnu hen ibis jay koi lynx".split()
+WORDS = ["ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen", "ibis", "jay", "koi", "lynx"]
 
 
 def text(number, words=3):

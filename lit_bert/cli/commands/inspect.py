@@ -41,13 +41,14 @@ def inspect(
     with json_lines(path) if output else nullcontext() as write:
         for number, index in enumerate(steps.order.tolist()):
             example = steps.row(index)
-            for row in (example, *example.more):
+            for row, role in zip((example, *example.more), data.row_roles(example), strict=True):
                 marked = data.marked_spans(row)
                 summary.add(row, marked)
                 if number < shown:
-                    console.print(_display(row, index, tokenizer, names, marked), end="\n\n")
+                    place = ", ".join(filter(None, [f"row {index + 1}", role]))
+                    console.print(_display(row, place, tokenizer, names, marked), end="\n\n")
                 if write:
-                    write(_record(row, tokenizer, names, marked))
+                    write(_record(row, tokenizer, names, marked) | ({"role": role} if role else {}))
     _print_figures(console, "The rows of an epoch" if trains else "The rows", summary.lines())
     titles = {split: f"--data.{split}" for split in SPLITS if data.splits[split].is_given}
     if data.has_validation and "val" not in titles:
@@ -115,13 +116,13 @@ def _record(row: Row, tokenizer: Tokenizer, names: Names, marked: Marked) -> dic
     return record
 
 
-def _display(row: Row, index: int, tokenizer: Tokenizer, names: Names, marked: Marked) -> Text:
+def _display(row: Row, place: str, tokenizer: Tokenizer, names: Names, marked: Marked) -> Text:
     """A masked unit is `⟦what the model gets → what it must say⟧`, so a plain log shows it too."""
 
     def spell(ids: Ids) -> str:
         return printable(" ".join(map(tokenizer.readable, ids.tolist())))
 
-    notes = [f"row {index + 1}", f"{len(row.ids)} tokens", _mask_name(row)]
+    notes = [place, f"{len(row.ids)} tokens", _mask_name(row)]
     if row.label != IGNORE:
         notes.append(printable(str(_label(row, names))))
     spans = [(start, end, printable(name), Unit.ENTITY) for start, end, name in marked or ()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from lit_bert.config.groups import check_choice, check_range
-from lit_bert.data.batch import Rows
+from lit_bert.data.batch import Row, Rows
 from lit_bert.data.io.cells import ListCell
 from lit_bert.data.io.columns import Columns, as_names
 from lit_bert.data.io.labelled import LabelledText
@@ -24,14 +24,14 @@ from lit_bert.tasks.classify.readers.request import ReadRequest
 from lit_bert.tasks.embed.scoring import PairRows, SearchRows
 from lit_bert.tasks.embed.settings import EmbedSettings, pooling_of
 from lit_bert.tasks.embed.text_rows import TextRows
-from lit_bert.tasks.embed.training_rows import training_rows
+from lit_bert.tasks.embed.training_rows import ContrastRow, ScoredRows, training_rows
 from lit_bert.training.search_data import SearchData, check_scorable
 from lit_bert.training.spec import Details, Schema, Spec
 
 log = logging.getLogger(__name__)
 
 _SEARCHES = {
-    "queries": "{queries:,} queries search among {documents:,} documents",
+    "queries": "{queries:,} queries search among {documents:,} documents (--data.corpus adds more)",
     "classes": "{queries:,} texts search among {documents:,} for the others of their class",
     "texts": (
         "the first halves of {queries:,} texts search among {documents:,} for their second halves. "
@@ -125,6 +125,16 @@ class EmbedData(SearchData):
         stage = "validation" if split == "val" else "the test"
         log.info("In %s, %s.", stage, _SEARCHES[kind].format(**sizes))
         return SearchRows(found, spec, has_sides=kind == "queries")
+
+    def row_roles(self, row: Row) -> Sequence[str]:
+        if not isinstance(row, ContrastRow):
+            return super().row_roles(row)
+        if isinstance(self.rows("train"), ScoredRows):
+            roles = ["first text", f"second text, score {row.scores[0]:g}"]
+        else:
+            roles = ["query", *("positive" if score else "negative" for score in row.scores)]
+        pairs = zip(roles, row.texts, strict=True)
+        return [role for role, text in pairs for _ in (text, *text.more)]
 
     def truncation_advice(self) -> str:
         return long_texts_advice(self.long_texts or self.spec.long_texts)
