@@ -27,7 +27,7 @@ class DistanceRows(NamedTuple):
             return DistanceScores(self.buckets, bias=self.table)
         table, width = F.dropout(self.table, self.dropout, training), self.table.shape[1]
         projected = first_outputs(qkv, table, 2 * width)
-        queries, keys = projected.unflatten(1, (2, self.heads, -1)).unbind(1)
+        queries, keys = projected.view(-1, 2, self.heads, width // self.heads).unbind(1)
         return DistanceScores(self.buckets, key_table=keys, query_table=queries)
 
 

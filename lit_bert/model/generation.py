@@ -35,7 +35,7 @@ class Decoder:
         self.cache = KeyValueCache(self.prefix, prompts.max_len + new) if cached else None
         self.pending = prompts  # The tokens that the model reads in the next step.
         # Weak keys, because DeBERTa multiplies by a new slice of a weight in each step.
-        self._casts: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._casts: Any = WeakIdKeyDictionary()
 
     def logits(self) -> Tensor:
         """Return the logits of each sequence's next token."""
