@@ -119,7 +119,8 @@ def write_folder(
 ) -> None:
     """Write a model folder. `use` picks the transformers class; see `Family.classes`.
 
-    `other_files` has, by path, the values of each further JSON or safetensors file.
+    `other_files` has, by path, the values of each further JSON or safetensors file, and any
+    further keys of config.json.
     """
     family = choose_family(architecture)
     hub_class = family.hub_class(use)
@@ -139,9 +140,11 @@ def write_folder(
         config["label2id"] = {label: index for index, label in enumerate(labels)}
     tensors = WeightMap(family, architecture.blocks, _use_of(hub_class)).write(weights)
     tensors |= family.constants(architecture)
+    others = dict(other_files or {})
+    config |= others.pop("config.json", {})
+    files = {"config.json": config, WEIGHT_FILES[0]: tensors, **others}
     with replacing(path) as draft:
         draft.mkdir()
-        files = {"config.json": config, WEIGHT_FILES[0]: tensors, **(other_files or {})}
         for name, values in files.items():
             (draft / name).parent.mkdir(exist_ok=True)
             if name.endswith(".json"):

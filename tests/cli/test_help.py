@@ -16,6 +16,7 @@ FILES = {
     "segment": "words_val.txt",
     "span": "questions_val.jsonl",
     "seq2seq": "titles_val.tsv",
+    "rerank": "faq_val.csv",
     "pretrain": "corpus_val.txt",
     "lm": "corpus_val.txt",
     "embed": "reviews_new.txt",

@@ -28,6 +28,7 @@ TASKS = {
         {"unanswerable": True},
     ),
     "seq2seq": (tasks.Seq2Seq, tasks.Seq2SeqData, SAMPLES / "titles_val.tsv", {}, {}),
+    "rerank": (tasks.Rerank, tasks.RerankData, SAMPLES / "pairs_val.tsv", {}, {"loss": "listwise"}),
 }
 
 

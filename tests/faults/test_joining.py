@@ -82,6 +82,7 @@ TASKS = {
     "segment": ("words_train.txt", {"text": "我们去北京"}),
     "span": ("questions_train.jsonl", {"question": "谁来了", "context": "张三来了"}),
     "seq2seq": ("titles_train.tsv", {"source": "今天天气很好"}),
+    "rerank": ("pairs_val.tsv", {"query": "谁来了", "document": "张三来了"}),
     "lm": ("corpus.txt", {"text": "今天"}),
     "pretrain": ("corpus.txt", {"text": "今天[MASK]气很好"}),
 }

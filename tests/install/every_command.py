@@ -170,6 +170,7 @@ def test_export(classifier, tmp_path):
         (["task/segment"], "words_{}.txt", "val/f1"),
         (["task/span"], "questions_{}.jsonl", "val/f1"),
         (["task/seq2seq"], "titles_{}.tsv", "val/loss"),
+        (["task/rerank"], "pairs_{}.tsv", "val/spearman"),
     ],
 )
 def test_the_other_tasks(pretrained, tmp_path, configs, data, score):

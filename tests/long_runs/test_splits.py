@@ -23,6 +23,7 @@ FILES = {
     "segment": "words_val.txt",
     "span": "questions_val.jsonl",
     "seq2seq": "titles_val.tsv",
+    "rerank": "faq_val.csv",
 }
 RECORDER = f"--trainer.callbacks+={__name__}.Recorder"
 
@@ -55,7 +56,7 @@ def odd_file(folder, task):
     separator = "\n\n" if task in ("pretrain", "lm", "tag") else "\n"
     records = (SAMPLES / FILES[task]).read_text("utf-8").split(separator)
     path = folder / FILES[task]
-    header_lines = 1 if path.suffix == ".tsv" else 0
+    header_lines = 1 if path.suffix in (".tsv", ".csv") else 0
     path.write_text(separator.join(records[: header_lines + 9]), "utf-8")
     return path
 
@@ -75,7 +76,7 @@ def assert_same_records(ours, theirs):
 def test_one_process_two_ranks_and_accumulation(tmp_path, task):
     file, texts = odd_file(tmp_path, task), tmp_path / "texts.txt"
     texts.write_text("".join(f"{'房间很' * n}[MASK]干净\n" for n in range(9)), "utf-8")
-    inputs = file if task == "span" else texts
+    inputs = file if task in ("span", "rerank") else texts
 
     def commands(name, rows, *options):
         folder = ("--trainer.default_root_dir", tmp_path / name, "--data.batch_size", rows)

@@ -22,6 +22,7 @@ FILES = {
     "segment": ("words_train.txt", "words_val.txt"),
     "span": ("questions_train.jsonl", "questions_val.jsonl"),
     "seq2seq": ("titles_train.tsv", "titles_val.tsv"),
+    "rerank": ("pairs_train.tsv", "pairs_val.tsv"),
 }
 # The steps, how many of them are averaged at each end, and the fraction of the early loss that the
 # late loss must be below. Pretraining learns the least, and reaches about 0.85 in 90 steps.

@@ -1,0 +1,2 @@
+# A cross-encoder that scores a document for a query.
+task: rerank
