@@ -63,7 +63,7 @@ class Composition:
             if isinstance(trainer := contents.get("trainer"), dict):
                 root = trainer.get("default_root_dir") or root
         _import_classes(_typed_classes(typed))
-        task = [top.get("task"), *found["task"]][-1]
+        task = [top.get("task"), *found["task"]][-1] or ("embed" if command == "mine" else None)
         task_class = import_task(task) if task else None
         name = [top.get("ckpt_path"), *found["ckpt_path"]][-1]
         root = _typed_value(typed, "--trainer.default_root_dir") or root

@@ -28,6 +28,11 @@ _USUAL = {
     "test": ("ckpt_path", "data.test", *_USING),
     "predict": ("ckpt_path", "data.predict", "output", "output_format", *_USING),
     "inspect": ("rows", "output", "model.pretrained", "data.train", "data.val", "data.max_length"),
+    "mine": (
+        *("ckpt_path", "model.pretrained", "data.train", "data.corpus", "negatives", "margin"),
+        *("output", "output_format", "data.query_column", "data.positive_column"),
+        *("data.batch_size", "data.max_length"),
+    ),
     "sweep": ("search", "trials", *_TRAINING),
 }
 _OBJECTIVE = ("pretraining.masking.unit", "pretraining.pairs")
@@ -76,6 +81,8 @@ def help_text(parser: ArgumentParser, command: str, task: TaskClass | None, topi
     lines = [f"usage: lit-bert {command} [-c CONFIG]... [--OPTION VALUE]...", ""]
     lines += [summary_of(command), ""]
     lines += _entries(options[name] for name in usual)
+    if command == "mine":  # Its task is always `embed`, whose other options are for training.
+        return "\n".join([*lines, "", _MORE])
     if task is None:
         lines += ["", "Add -c task/NAME to see that task's own options too. The tasks are:"]
         lines.append(", ".join(TASKS))

@@ -1,4 +1,4 @@
-"""`fit`, `validate`, `test`, `predict`, `inspect` and `sweep`, on LightningCLI."""
+"""`fit`, `validate`, `test`, `predict`, `inspect`, `sweep` and `mine`, on LightningCLI."""
 
 import logging
 import os
@@ -15,6 +15,7 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lit_bert.cli.commands.inspect import inspect
+from lit_bert.cli.commands.mine import mine
 from lit_bert.cli.compose import Composition
 from lit_bert.cli.environment import is_first_rank, return_freed_tensors
 from lit_bert.cli.hardware import Hardware
@@ -45,7 +46,7 @@ from lit_bert.training.trainer_checks import check_monitors, check_run, check_st
 log = logging.getLogger(__name__)
 
 _PREPARING = ("inspect", "sweep")  # They take the options of `fit`, and train nothing themselves.
-_USING_A_MODEL = ("validate", "test", "predict")
+_USING_A_MODEL = ("validate", "test", "predict", "mine")
 _NEW_RUN = "LIT_BERT_NEW_RUN"  # Hands a numbered folder to the ranks that Lightning starts.
 
 # Each option has a name, a type, a default and a help text.
@@ -54,10 +55,20 @@ _OPTIONS = (
     ("format_version", int, FORMAT_VERSION, "The format version of this config."),
     ("ckpt_path", str | None, None, "A checkpoint to resume or use: a file, `last` or `best`."),
 )
+_OUTPUT_OPTIONS: list[tuple[str, Any, Any, str]] = [
+    ("output", str, "-", "The file to write, or - for stdout."),
+    ("output_format", OutputFormat | None, None, "By default that of the suffix."),
+]
+_MARGIN = (
+    "A negative must score below the positive by this fraction of the positive's score. With "
+    "null, it may score above it."
+)
 _COMMAND_OPTIONS: dict[str, list[tuple[str, Any, Any, str]]] = {
-    "predict": [
-        ("output", str, "-", "The file to write, or - for stdout."),
-        ("output_format", OutputFormat | None, None, "By default that of the suffix."),
+    "predict": _OUTPUT_OPTIONS,
+    "mine": [
+        *_OUTPUT_OPTIONS,
+        ("negatives", int | None, None, "How many to add. By default --data.negatives, or 7."),
+        ("margin", float | None, 0.05, _MARGIN),
     ],
     "inspect": [
         ("output", str | None, None, "A JSON Lines file to write an epoch's rows to."),
@@ -182,7 +193,7 @@ class LitBertCLI(LightningCLI):
         self.model.optimizer_options = replace(self.model.optimizer_options, **classes)
 
     def _choose_folder(self) -> Path | None:
-        if self.command in _PREPARING:
+        if self.command in (*_PREPARING, "mine"):
             return None
         if root := self.config.trainer.default_root_dir:
             return Path(root).expanduser()
@@ -252,7 +263,7 @@ class LitBertCLI(LightningCLI):
             self.reserved.enter_context(reserve_run_folder(Path(root).expanduser(), "sweep"))
         writers = (each for each in trainer.callbacks if isinstance(each, PredictionWriter))
         files: list[Path | None] = [file for writer in writers for file in writer.files]
-        if self.command == "inspect" and self.config.output:
+        if self.command in ("inspect", "mine") and self.config.output:
             files.append(check_output(self.config.output, self._inputs()))
         for file in filter(None, files):
             self.reserved.enter_context(reserving(file))
@@ -284,6 +295,10 @@ class LitBertCLI(LightningCLI):
 
     def _run(self) -> None:
         task, data, trainer = self.model, self.datamodule, self.trainer
+        if self.command == "mine":
+            return mine(
+                self.config, self.composition.checkpoint, task, data, trainer, self._inputs()
+            )
         if self.composition.checkpoint:
             restore(task, self.composition.checkpoint)
             if self._stage() in ("fit", "validate"):

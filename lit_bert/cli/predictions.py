@@ -1,6 +1,7 @@
 """Writes `predict`'s records, in input order."""
 
 import logging
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Literal
@@ -20,25 +21,37 @@ log = logging.getLogger(__name__)
 
 OutputFormat = Literal["jsonl", "csv", "tsv", "xlsx"]
 
-_TABLES = ("csv", "tsv", "xlsx")
+TABLE_FORMATS = ("csv", "tsv", "xlsx")
 
 
-def _choose_format(path: Path | None, given: str | None, vectors: bool) -> str:
+def choose_format(path: Path | None, given: str | None, what: str) -> str:
+    """`what` is written: vectors, or records of some kind."""
+    vectors = what == "vectors"
     suffix = path.suffix.lower().removeprefix(".") if path else "jsonl"
-    form = given or (suffix if suffix in _TABLES else "jsonl")
-    if vectors and (form in _TABLES or suffix not in ("", "npy", "json", "jsonl")):
+    form = given or (suffix if suffix in TABLE_FORMATS else "jsonl")
+    if vectors and (form in TABLE_FORMATS or suffix not in ("", "npy", "json", "jsonl")):
         raise UserError(f"--output: vectors go to a .npy or a .jsonl file, not to {path or '-'}")
     if vectors and not given and suffix in ("", "npy"):
         return "npy"
     if not given and form == "jsonl":
-        check_suffix(path, "predictions go to a .jsonl, .csv, .tsv or .xlsx file")
+        check_suffix(path, f"{what} go to a .jsonl, .csv, .tsv or .xlsx file")
     return form
+
+
+def record_writer(
+    path: Path | None, form: str, what: str, occasional_keys: Sequence[str] = ()
+) -> AbstractContextManager[Write]:
+    if form == "xlsx":
+        return workbook_rows(path, occasional_keys, what)
+    if form in TABLE_FORMATS:
+        return csv_rows(path, occasional_keys, "," if form == "csv" else "\t")
+    return npy_array(path) if form == "npy" and path else json_lines(path)
 
 
 class PredictionWriter(Callback):
     def __init__(self, output: str, form: str | None, inputs: list[Path], vectors: bool) -> None:
         self.path = check_output(output, inputs)
-        self.form = _choose_format(self.path, form, vectors)
+        self.form = choose_format(self.path, form, "vectors" if vectors else "predictions")
         self.files = [self.path] if self.path else []  # All that it may write.
         if self.path and self.form == "npy":
             self.files += [rows_file(self.path, has_tokens) for has_tokens in (True, False)]
@@ -51,19 +64,13 @@ class PredictionWriter(Callback):
         if self.form == "xlsx":
             check_workbook(self.path, data_of(trainer).predict_dataloader().count)
         if trainer.is_global_zero:
-            self.write = self.open_files.enter_context(self._writer(task))
-
-    def _writer(self, task: Any) -> AbstractContextManager[Write]:
-        if self.form == "xlsx":
-            return workbook_rows(self.path, task.occasional_keys)
-        if self.form in _TABLES:
-            return csv_rows(self.path, task.occasional_keys, "," if self.form == "csv" else "\t")
-        return npy_array(self.path) if self.form == "npy" and self.path else json_lines(self.path)
+            writer = record_writer(self.path, self.form, "predictions", task.occasional_keys)
+            self.write = self.open_files.enter_context(writer)
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Batch, *_: Any, **__: Any
     ) -> None:
-        if self.form in _TABLES:
+        if self.form in TABLE_FORMATS:
             kept = len(batch.kept[0]) if batch.kept else 0
             pairs = zip(batch.examples, outputs, strict=True)
             outputs = [_table_row(data_of(trainer), *each, kept) for each in pairs]

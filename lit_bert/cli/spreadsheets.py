@@ -85,9 +85,13 @@ def _csv_cell(value: Any) -> str:
     if not isinstance(value, str):
         is_long = isinstance(value, int) and len(str(value)) > _DIGITS
         return "" if value is None else f"'{value}" if is_long else _as_text(value)
-    is_converted = any(kind.fullmatch(value) for kind in (_NUMBER, _CHINESE_DATE, _CONSTANT))
-    is_at_risk = is_converted or _FORMULA.match(value)
-    return f"'{value}" if is_at_risk and not _SHOWN_AS_IT_IS.fullmatch(value) else value
+    return f"'{value}" if needs_apostrophe(value) else value
+
+
+def needs_apostrophe(text: str) -> bool:
+    """Whether a spreadsheet would run the text as a formula, or convert it."""
+    is_converted = any(kind.fullmatch(text) for kind in (_NUMBER, _CHINESE_DATE, _CONSTANT))
+    return bool(is_converted or _FORMULA.match(text)) and not _SHOWN_AS_IT_IS.fullmatch(text)
 
 
 def check_workbook(path: Path | None, records: int) -> None:
@@ -107,12 +111,14 @@ def _too_large(path: Path | None, limit: str) -> UserError:
 
 
 @contextmanager
-def workbook_rows(path: Path | None, occasional_keys: Sequence[str]) -> Iterator[Write]:
+def workbook_rows(
+    path: Path | None, occasional_keys: Sequence[str], title: str = "predictions"
+) -> Iterator[Write]:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("predictions")
+    sheet = book.create_sheet(title)
     sheet.freeze_panes = "A2"
     rows = 0
 

@@ -43,11 +43,19 @@ def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = 
     if not task.name:
         raise UserError(f"{type(task).__name__} needs a `name`, which its checkpoints go by")
     data.splits_for(stage)
+    prepare_model(task, data, stage == "fit", dry_run)
+    data.use(task.spec, stage)
+
+
+def prepare_model(
+    task: "Task[Any]", data: TaskData[Any], training: bool, dry_run: bool = False
+) -> None:
+    """Builds the layers if there are none yet, and gives the spec this run's options."""
     if task.built_spec is None:
         data.reset()
         if task.pretrained:
-            load_pretrained(task, ModelFolder.open(task.pretrained), data, stage == "fit")
-        elif stage == "fit":
+            load_pretrained(task, ModelFolder.open(task.pretrained), data, training)
+        elif training:
             spec = data.new_spec(task.adapt(task.architecture))
             build_layers(task, _completed(task, replace(spec, head=task.head_options)), dry_run)
             follow_casts(task)
@@ -59,7 +67,6 @@ def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = 
         optimizer=task.optimizer_options.applied_to(data.variant_optimizer),
     )
     task.built_spec = task.complete_spec(for_this_run)
-    data.use(task.spec, stage)
 
 
 def _completed(task: "Task[Any]", spec: Spec) -> Spec:

@@ -13,6 +13,10 @@ from lit_bert import custom, load, ops, tasks
 from tests.helpers import ROOT, SAMPLES, json_lines, lit_bert, metrics
 
 PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/**/*.md")])
+DOWNLOADS = (
+    "google-bert/bert-base-chinese",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+)
 FILES = {
     "train.tsv": "reviews_val.tsv",
     "dev.tsv": "reviews_val.tsv",
@@ -23,7 +27,9 @@ FILES = {
 
 
 def blocks(page, language, model):
-    text = (ROOT / page).read_text("utf-8").replace("google-bert/bert-base-chinese", str(model))
+    text = (ROOT / page).read_text("utf-8")
+    for name in DOWNLOADS:
+        text = text.replace(name, str(model))
     return "".join(re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL))
 
 
@@ -74,6 +80,20 @@ def test_the_page_on_subclassing_runs(tmp_path, monkeypatch, pretrain_run):
         *("--model.pretrained", pretrain_run, "--data.train", SAMPLES / "entities_val.txt"),
     )
     assert type(load("runs/tag-1").head).__name__ == "Smoothed"
+
+
+def test_the_page_on_search_runs(tmp_path, monkeypatch, pretrain_run):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLES, "samples")
+    quicker = {"fit": ("--trainer.max_steps", 1), "export": ("--format", "hf")}
+    for _, command, *options in commands("docs/search.md", pretrain_run):
+        lit_bert(command, *options, *quicker.get(command, ()))
+    exec(blocks("docs/search.md", "python", pretrain_run), names := {})
+
+    assert {"start/ndcg_at_10", "test/recall_at_1"} <= metrics(tmp_path / "runs/embedder").keys()
+    assert metrics(tmp_path / "runs/reranker")["test/examples"] == 20
+    assert {len(row["negative"]) for row in json_lines(tmp_path / "test.jsonl")} == {9}
+    assert len({answer for _, answer in names["search"]("几点退房？")} & {*names["answers"]}) == 10
 
 
 def test_both_readmes_have_the_same_code_and_figures():

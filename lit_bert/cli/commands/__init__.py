@@ -12,6 +12,7 @@ COMMANDS = {
     "predict": "write a JSON line for each input in --data.predict",
     "inspect": "with fit's options, show the rows as the model gets them",
     "sweep": "fit once for each point of a search, and compare",
+    "mine": "add hard negatives to the pairs in --data.train, with an embedder",
     "export": "write a trained model as a Hugging Face folder with a card, and as ONNX",
     "report": "write a run's curves, scores and worst mistakes as one web page",
     "new-task": "start a project for a task of your own",

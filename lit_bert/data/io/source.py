@@ -75,6 +75,15 @@ def every_row_is_bad(first: object) -> NoGoodRow:
     )
 
 
+def cells_by_name(cells: Sequence[str], header: Sequence[str] | None) -> dict[str, Any]:
+    """A column that has no name of its own is named by its number from 1."""
+    row: dict[str, Any] = {}
+    for index, cell in enumerate(cells):
+        name = header[index] if header else ""
+        row[name if name.strip() and name not in row else str(index + 1)] = cell
+    return row
+
+
 class Source:
     """A file, standard input, or records in memory."""
 
@@ -259,19 +268,12 @@ class Source:
 
     @property
     def current_row(self) -> dict[str, Any] | None:
-        """The row that was read last, or None if the input has no columns.
-
-        A column that has no name of its own is named by its number from 1.
-        """
+        """The row that was read last, or None if the input has no columns."""
         if self._row is None:
             return None
         if isinstance(self._row, Mapping):
             return {name: with_numbers(value) for name, value in self._row.items()}
-        row: dict[str, Any] = {}
-        for index, cell in enumerate(self._row):
-            name = self._header[index] if self._header else ""
-            row[name if name.strip() and name not in row else str(index + 1)] = cell
-        return row
+        return cells_by_name(self._row, self._header)
 
     @contextmanager
     def looking_ahead(self) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Reads BEIR's folder: corpus.jsonl, queries.jsonl, and a table of judgements in qrels/."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from lit_bert.data.io.cells import is_number, repair_text
@@ -35,6 +35,12 @@ def file_for(folder: Path, split: str) -> Path:
         f"--data.{split}: {folder} has no qrels/{_QRELS[split][0]}.tsv; give the file of "
         f"judgements itself (there are: {', '.join(map(str, files)) or 'none'})"
     )
+
+
+def files_beside(files: Iterable[Path]) -> list[Path]:
+    """The queries and the corpus that are read along with any judgements among these files."""
+    folders = (file.absolute().parents[1] for file in files if is_qrels(Source(file)))
+    return [_part(folder, name) for folder in folders for name in ("queries", "corpus")]
 
 
 def documents_beside(qrels: Source) -> dict[str, str]:

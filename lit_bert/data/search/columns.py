@@ -128,6 +128,11 @@ def has_rephrasings(table: Table, index: int) -> bool:
     return bool(table.header) and _stem((table.header or [])[index]) in _REPHRASINGS
 
 
+def has_role_name(name: str) -> bool:
+    """Whether such a column would be read too, beside `query`, `positive` and `negative`."""
+    return _stem(name) in (_QUERIES[0], _POSITIVES[0], *_NEGATIVES)
+
+
 def find_columns(table: Table, chosen: SearchColumns) -> FoundColumns:
     found = _by_role(table, chosen) or _by_content(table, chosen)
     if found.kind == "queries" and not chosen.kind and (grades := _unread_grades(table, found)):

@@ -15,7 +15,7 @@ from lit_bert.data.io.delimited import shows_columns
 from lit_bert.data.io.labels import LabelColumn
 from lit_bert.data.io.literals import parse_literal
 from lit_bert.data.io.records import Record, first_record, read_records
-from lit_bert.data.io.source import BadRow, Source
+from lit_bert.data.io.source import BadRow, Source, cells_by_name
 from lit_bert.data.io.table import Table, read_table, table_of_records
 from lit_bert.data.io.unread import may_be_texts
 from lit_bert.data.search import beir
@@ -65,6 +65,15 @@ def read_examples(source: Source, chosen: SearchColumns) -> Iterator[SearchExamp
         return _squad_queries(source)
     table = _table(source, chosen)
     return _examples_in(table, find_columns(table, chosen))
+
+
+def columns_read(source: Source, chosen: SearchColumns) -> set[str]:
+    """Those of a table that `read_examples` takes, as `Source.current_row` names them."""
+    if beir.is_qrels(source) or _is_squad(source):
+        return set()
+    table = _table(source, chosen)
+    names = list(cells_by_name(table.header or [""] * table.width, table.header))
+    return {names[index] for index in find_columns(table, chosen).used}
 
 
 def read_documents(
