@@ -154,7 +154,6 @@ def test_the_data_or_the_user_chooses_the_loss(tmp_path, messages, kind, given, 
         ("pairs", {"matryoshka": [8, 0]}, "--model.matryoshka"),
         ("pairs", {"temperature": 0}, "--model.temperature"),
         ("pairs", {"chunk_size": 0}, "--model.chunk_size"),
-        ("pairs", {"data": {"batch_size": 1}}, "raise --data.batch_size"),
         ([{"query": text(n), "positive": "ant bee"} for n in range(4)], {}, "no negatives"),
         ([{"text": text(n), "label": "x"} for n in range(4)], {}, "class"),
         ([x | {"score": 1} for x in DATA["scored"]], {}, "score"),
@@ -163,6 +162,11 @@ def test_the_data_or_the_user_chooses_the_loss(tmp_path, messages, kind, given, 
 def test_what_could_not_learn_is_refused(tmp_path, records, options, error):
     with pytest.raises(UserError, match=error):
         fit(tmp_path, make(tmp_path, records, **options))
+
+
+def test_a_batch_without_negatives_is_warned_of(tmp_path, messages):
+    assert fit(tmp_path, make(tmp_path, "pairs", {"batch_size": 1})).losses == [0]
+    assert "raise --data.batch_size" in messages.text
 
 
 @pytest.mark.parametrize("prompt", [None, "koi "])

@@ -6,6 +6,7 @@ and then encodes each chunk again, with the same dropout. So DDP and a gradient 
 ordinary backward pass.
 """
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import accumulate, chain
@@ -21,6 +22,8 @@ from lit_bert.lightning_internals import is_accumulating
 from lit_bert.tasks.embed.comparisons import Comparisons, ContrastBatch
 from lit_bert.training.distributed import gather_from_ranks, in_sharded_step, sum_over_ranks
 from lit_bert.training.windows import without_activations
+
+log = logging.getLogger(__name__)
 
 
 class GradientCache:
@@ -54,7 +57,7 @@ class GradientCache:
         self.batches, self.vectors = [], []
         vectors, whole = _global_batch(vectors, batches, trainer.global_rank)
         if trainer.global_step == 0 and len(whole.comparisons.documents) == 1:
-            raise UserError("one example has nothing to be compared with; raise --data.batch_size")
+            log.warning("Warning: a batch of one has no negatives; raise --data.batch_size.")
         return vectors, whole
 
 
