@@ -37,8 +37,8 @@ def nearest(queries: Tensor, documents: Tensor | Iterable[Tensor], count: int) -
     nothing = queries.new_empty(len(queries), 0)
     hits, first = Hits(nothing, nothing.long()), 0
     for given in [documents] if isinstance(documents, Tensor) else documents:
-        for block in given.to(queries).split(_DOCUMENTS_AT_ONCE):
-            found = [_best(part, block, count) for part in queries.split(_QUERIES_AT_ONCE)]
+        for block in torch.split(given.to(queries), _DOCUMENTS_AT_ONCE):
+            found = [_best(part, block, count) for part in torch.split(queries, _QUERIES_AT_ONCE)]
             scores, places = map(torch.cat, zip(*found, strict=True))
             hits = Hits.best_of([hits, Hits(scores, places + first)], count)
             first += len(block)
