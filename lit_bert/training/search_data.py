@@ -75,7 +75,7 @@ class SearchData(TaskData[Any]):
         reading = self.splits["train"].options
         for split in _LABELLED:
             given = self.splits[split]
-            inputs = given.patterns if given.records is None else given.records
+            inputs: Any = given.patterns if given.records is None else given.records
             self.splits[split] = SearchInputs(split, inputs, reading)
         self.corpus = SearchInputs("corpus", corpus, reading)
         self.corpus_column = None if corpus_column is None else str(corpus_column)

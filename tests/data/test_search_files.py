@@ -96,6 +96,10 @@ LAYOUTS = {
         [(Q, P, 1), (Q, N, 0)],
     ),
     "unusual_score.csv": (f"text1,text2,gold\n{Q},{P},1\n{Q},{N},0\n", [(Q, P, 1), (Q, N, 0)]),
+    "with_ids.txt": (
+        "".join(f"{n * 7}\t{Q}\t{P} {n}\t{n % 2}\n" for n in range(12)),
+        [(Q, f"{P} {n}", n % 2) for n in range(12)],
+    ),
     "intents.csv": (f"question,intent\n{Q},pay\n{N},hours\n", [(Q, "pay"), (N, "hours")]),
     "classes.txt": (f"{Q}\tpay\n{P}\tpay\n{N}\tinn\n", [(Q, "pay"), (P, "pay"), (N, "inn")]),
     "bare.txt": (f"Yes, {Q}\n\nNo, {P}\n", [(f"Yes, {Q}",), (f"No, {P}",)]),
@@ -182,6 +186,9 @@ def test_a_corpus_may_be_texts_or_search_data(tmp_path):
     assert documents(write(tmp_path, "a.txt", f"{P}\n{N}\n")) == [P, N]
     assert documents(write(tmp_path, "a.tsv", f"40\t{P}\n17\t{N}\n")) == [P, N]
     assert documents(write(tmp_path, "b.csv", f"query,title,doc,neg\n{Q},A,{P},{N}\n")) == [P, N]
+    assert documents(write(tmp_path, "d.csv", f"text,title\n{P},Paying by card\n")) == [P]
+    with pytest.raises(UserError, match=r"is the document; set --data\.corpus_column"):
+        documents(write(tmp_path, "e.tsv", f"{Q}\t{P}\t{N}\n"))
     assert documents(write(tmp_path, "c.csv", f"name,body\n{Q},{P}\n"), "name") == [Q]
     for name, expected in (("similar.csv", ["怎么付款", "几点开门"]), ("squad.json", [P, P, N])):
         assert documents(write(tmp_path, name, LAYOUTS[name][0])) == expected

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pandas
 import pytest
 import torch
 from scipy.stats import spearmanr
@@ -261,3 +262,19 @@ def test_inspect_says_what_each_row_is(tmp_path, capsys):
     assert found == [("query", "a"), ("positive", "b"), ("negative", "c")]
     lit_bert("inspect", *fit_options(tmp_path, "embed", (SAMPLES / "pairs_val.tsv", None)))
     assert "second text, score 4.5" in capsys.readouterr().out
+
+
+def test_classifications_layouts_and_dropped_labels(tmp_path):
+    (fasttext := tmp_path / "a.txt").write_text("__label__x a b\n__label__y c\n__label__-1 d\n")
+    data = EmbedData(train=fasttext, layout="fasttext", drop_labels=-1)
+    assert [(x.text, x.label) for x in data.examples("train")] == [("a b", "x"), ("c", "y")]
+    data = EmbedData(train=PAIRS, drop_labels=[0, 5.0])
+    assert {pair.score for pair in data.examples("train")} == {1, 2, 3, 4}
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
+def test_workbooks_and_parquet_give_the_same_queries(tmp_path, suffix):
+    frame, path = pandas.read_csv(FAQ[1]), tmp_path / f"faq.{suffix}"
+    (frame.to_excel if suffix == "xlsx" else frame.to_parquet)(path, index=False)
+    found = [query.texts for query in EmbedData(train=path).examples("train")]
+    assert found == list(frame.itertuples(index=False, name=None))

@@ -35,12 +35,12 @@ _SURE_POSITIVES = (
     *("positive", "positives", "pos", "positivepassages", "positivectxs"),
     *("正例", "正样本", "正樣本"),
 )
-DOCUMENTS = (
+_DOCUMENTS = (
     *("document", "doc", "passage", "context", "paragraph", "文档", "文檔", "段落", "文章"),
     *("answer", "answers", "response", "reply", "答案", "标准答案", "標準答案", "回答", "回复"),
     *("回覆", "a", "答"),
 )
-_POSITIVES = (*_SURE_POSITIVES, *DOCUMENTS, *_STANDARD)
+_POSITIVES = (*_SURE_POSITIVES, *_DOCUMENTS, *_STANDARD)
 _NEGATIVES = (
     *("negative", "negatives", "neg", "hardnegative", "hardnegatives", "hardneg"),
     *("negativepassages", "negativectxs", "hardnegativectxs", "负例", "負例", "负样本", "負樣本"),
@@ -143,6 +143,14 @@ def find_columns(table: Table, chosen: SearchColumns) -> FoundColumns:
     if twice := [index for index in found.used if found.used.count(index) > 1]:
         raise UserError(f"{table.source}: {describe(table, twice[:1])} is chosen for two roles")
     return found
+
+
+def document_column(table: Table, chosen: SearchColumns) -> int | None:
+    """The column of texts, if the header shows that they have no queries, partners or classes."""
+    others = _named(table, (*_QUERIES, *_CLASSES)) or _named_pair(table)
+    if others or chosen.needs_a_table:
+        return None
+    return first_named(table, (*_DOCUMENTS, *columns.TEXT_NAMES))
 
 
 def _stem(name: str) -> str:
@@ -299,6 +307,8 @@ def _named_label(table: Table, chosen: SearchColumns, texts: list[int]) -> int |
 
 def _guessed_label(table: Table, chosen: SearchColumns, texts: list[int]) -> int | None:
     """The column that classification would take, unless it has ids or a second text."""
+    if len(_worded(table)) == 2 and len(numbers := _unread_numbers(table, texts)) == 1:
+        return numbers[0]
     try:
         index = columns.find_label(table, Columns(), texts, (), True)
     except UserError:
@@ -313,10 +323,18 @@ def _guessed_label(table: Table, chosen: SearchColumns, texts: list[int]) -> int
 
 def _unread_grades(table: Table, found: FoundColumns) -> list[int]:
     """The columns that may say that some of the pairs do not match."""
-    others = (index for index in columns.content_columns(table) if index not in found.used)
-    named = first_named(table, _SCORES)
-    graded = (i for i in others if i == named or 1 < len(set(table.column(i))) <= _MOST_GRADES)
-    return [index for index in graded if _has_scores(table, index)]
+    return [
+        index
+        for index in _unread_numbers(table, found.used)
+        if index == first_named(table, _SCORES)
+        or 1 < len(set(table.column(index))) <= _MOST_GRADES
+        or _has_fractions(table, index)
+    ]
+
+
+def _unread_numbers(table: Table, used: Sequence[int]) -> list[int]:
+    others = (index for index in columns.content_columns(table) if index not in used)
+    return [i for i in others if _has_scores(table, i) and not _are_ids(table.column(i))]
 
 
 def _are_ids(values: list[str]) -> bool:

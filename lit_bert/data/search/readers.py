@@ -20,10 +20,10 @@ from lit_bert.data.io.table import Table, read_table, table_of_records
 from lit_bert.data.io.unread import may_be_texts
 from lit_bert.data.search import beir
 from lit_bert.data.search.columns import (
-    DOCUMENTS,
     ROLE_OPTIONS,
     FoundColumns,
     SearchColumns,
+    document_column,
     find_columns,
     has_rephrasings,
 )
@@ -36,6 +36,7 @@ from lit_bert.data.search.examples import (
     SearchExample,
 )
 from lit_bert.data.splits import SplitInputs
+from lit_bert.errors import UserError
 
 Document = BareText | ClassedText
 
@@ -88,12 +89,16 @@ def read_documents(
     table = _table(source, SearchColumns(texts=[column]) if column else chosen)
     if column:
         return _documents_in(table, [columns.find_column(table, column, "--data.corpus_column")])
-    title = first_named(table, ("title", "标题", "標題"))
-    text = first_named(table, (*columns.TEXT_NAMES, *DOCUMENTS))
-    has_queries = chosen.needs_a_table or first_named(table, squad.QUESTION_NAMES) is not None
-    if title is not None and text is not None and not has_queries:
-        return _documents_in(table, [text], title)
-    found = find_columns(table, chosen)
+    if (text := document_column(table, chosen)) is not None:
+        # Elsewhere, a title would make a rival of each document that a query names without it.
+        is_beirs = bool({"_id", "docid"}.intersection(table.header or ()))
+        return _documents_in(table, [text], first_named(table, ["title"]) if is_beirs else None)
+    try:
+        found = find_columns(table, chosen)
+    except BadRow:
+        raise
+    except UserError:
+        raise columns.unclear(table, "the document", "--data.corpus_column") from None
     if found.kind == "classes":
         return (each for each in _examples_in(table, found) if isinstance(each, ClassedText))
     return _documents_in(table, [*found.others, *found.negatives] or found.texts)

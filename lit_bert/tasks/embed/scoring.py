@@ -89,7 +89,8 @@ def _search(task: Task[Any], rows: SearchRows, queries: Tensor) -> Scores:
     numbers = _own_share(task, range(len(documents)))
     texts = [documents[number] for number in numbers]
     reused = [known[text] for text in texts if text in known]
-    blocks = chain([queries[reused]], embed_texts(task, texts[len(reused) :], rows.document_prompt))
+    new = embed_texts(task, texts[len(reused) :], rows.document_prompt)
+    blocks: Iterator[Tensor] = chain([queries[reused]], new)
 
     if EmbedSettings.of(task.spec).similarity != "dot":
         queries, blocks = F.normalize(queries), map(F.normalize, blocks)
