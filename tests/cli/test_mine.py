@@ -100,6 +100,22 @@ def test_other_columns_stay_and_both_tasks_read_the_output(mine, tmp_path, suffi
         ]
 
 
+def test_a_checkpoint_mines_as_its_run_does(pretrain_run, tmp_path, capsys):
+    pairs = [{"query": "房间", "pos": "干净", "id": 5, "shop": 2}]
+    pairs.append({"query": "早餐", "pos": "很好", "id": 9, "shop": 1})
+    files = ("--data.train", write_lines(tmp_path / "pairs.jsonl", pairs))
+    files += ("--data.corpus", SAMPLES / "reviews_new.txt")
+    model = ("-c", "task/embed", "--model.pretrained", pretrain_run, "--trainer.max_steps", 1)
+    lit_bert("fit", *model, *files, "--trainer.default_root_dir", run := tmp_path / "run")
+    options, outputs = ("--margin", "null", "--data.negatives", 4, "--data.keep_columns", 3), []
+    for model in (("--ckpt_path", run / "checkpoints/last.ckpt"), ("--model.pretrained", run)):
+        capsys.readouterr()
+        lit_bert("mine", *model, *files, *options)
+        outputs.append(list(map(json.loads, capsys.readouterr().out.splitlines())))
+    assert outputs[0] == outputs[1]
+    assert [(x["id"], len(x), len(x["negative"])) for x in outputs[0]] == [(5, 4, 4), (9, 4, 4)]
+
+
 def test_pairs_that_do_not_match_become_negatives(mine, tmp_path, capsys):
     rows = [("房间", "干净", 1), ("房间", "早餐", 0), ("服务", "位置", 0)]
     records = (dict(zip(("query", "document", "label"), row, strict=True)) for row in rows)

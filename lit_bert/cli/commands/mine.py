@@ -141,16 +141,20 @@ def _vectors(task: Embed, prompt: str, title: str, texts: Sequence[str]) -> Iter
 def _read(data: EmbedData) -> tuple[list[PairRow], list[str]]:
     """The rows that have a positive, and the documents of the others."""
 
+    present: dict[str, Any] = {}  # Its keys are all the columns, in order.
+
     def with_cells(source: Source) -> Iterator[tuple[Any, Cells]]:
         examples = data.read(source, "train")
         read = columns_read(source, data.columns)
         for example in examples:
             cells = (source.current_row or {}) if read else {}
+            present.update(cells)
             yield example, {name: cell for name, cell in cells.items() if name not in read}
 
     rows = list(data.splits["train"].stream(with_cells))
-    present = list({name: None for _, cells in rows for name in cells})
-    kept = choose_columns(data.keep_columns or "all", present)
+    unread = {name for _, cells in rows for name in cells}
+    chosen = choose_columns(data.keep_columns or "all", list(present))
+    kept = [name for name in chosen if name in unread]
     rows = [(example, {name: cells.get(name) for name in kept}) for example, cells in rows]
     if (kind := kind_of([example for example, _ in rows])) == "queries":
         return rows, []
