@@ -23,6 +23,7 @@ FILES = {
     "test.tsv": "reviews_test.tsv",
     "new.txt": "reviews_new.txt",
     "corpus.txt": "corpus_val.txt",
+    "faq.csv": "faq_val.csv",
 }
 
 
