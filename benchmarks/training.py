@@ -70,11 +70,13 @@ class Comparison:
     length: int
     baselines: Sequence[Baseline]
     model: str = ""  # Its name in the table, if it is not BERT.
+    full_rows: int = 0  # If set, a batch to classify has this many rows, each of the whole length.
 
     def run(self) -> Iterator[Result]:
         ours, theirs, limits = self._take_turns()
         work = f"{_WORK[self.task]}, {NAMES[self.dtype]}, length {self.length}"
         work += f", {self.model}" if self.model else ""
+        work += f", {self.full_rows} full rows" if self.full_rows else ""
         for baseline, timings in theirs.items():
             yield _speedup(work, baseline, ours, timings)
         for baseline, timings in theirs.items():
@@ -94,7 +96,7 @@ class Comparison:
         """Return our timings, each baseline's, and the FLOPs and time of each step's matmuls."""
         device, config = self.settings.device, transformers.BertConfig(**self.settings.config)
         size, warm_up, rounds = _SIZES[device, self.length]
-        rounds = self.settings.rounds or rounds
+        size, rounds = self.full_rows or size, self.settings.rounds or rounds
         pause = SETTLING if device == "cpu" else 0
         ours, theirs, limits = Timings(), {baseline: Timings() for baseline in self.baselines}, []
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
@@ -139,6 +141,11 @@ class Comparison:
     def _training_file(self, rows: int, folder: Path) -> Path:
         """Repeat a sample, so that no timed step has a short batch or the end of an epoch."""
         file = self.settings.file(self.task)
+        if self.full_rows:
+            words = " ".join(file.read_text("utf-8")[: 8 * self.length].replace('"', " ").split())
+            examples = "".join(f"{row % 2}\t{row} {words}\n" for row in range(rows + _SAMPLE_ROWS))
+            (folder / "full.tsv").write_text(f"label\ttext\n{examples}", "utf-8")
+            return folder / "full.tsv"
         if self.settings.data:
             return file
         lines = file.read_text("utf-8").splitlines(keepends=True)
