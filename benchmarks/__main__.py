@@ -11,6 +11,7 @@ import transformers
 
 from benchmarks import chart, kernels
 from benchmarks.crf import crf_speedups
+from benchmarks.encoding import encoding
 from benchmarks.generation import generation
 from benchmarks.host import host_time
 from benchmarks.long_rows import long_rows
@@ -26,7 +27,7 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "window", "modern", "predict", "generate", "host")
+PARTS = (*GPU_PARTS, "long", "window", "modern", "predict", "encode", "generate", "host")
 
 
 def parse_options() -> argparse.Namespace:
@@ -126,7 +127,7 @@ def measure(
         yield from modern_bert(settings)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
-        others += [("crf", crf), ("host", host_time)]
+        others += [("encode", encoding), ("crf", crf), ("host", host_time)]
     for name, part in others:
         if name in parts:
             yield from in_subprocess(part, settings, reuse_memory=True)  # Baselines too.

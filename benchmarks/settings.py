@@ -29,6 +29,7 @@ _FILES = {
     "pretrain": ("pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "corpus.txt"),
     "classify": ("chnsenticorp/train.tsv", "reviews_train.tsv"),
     "predict": ("chnsenticorp/dev.tsv", "reviews_val.tsv"),
+    "encode": ("stsb/dev.tsv", "reviews_val.tsv"),
     "generate": ("wikitext2/test.txt", "corpus.txt"),
     "tag": ("resume_ner/train.char.bmes", "entities_train.txt"),
 }
@@ -51,6 +52,7 @@ class Settings:
     compile: bool = False
     classifier: Path | None = None
     bert: str = "google-bert/bert-base-chinese"
+    embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     gpt2: str = "openai-community/gpt2"
     # How the trained model's `BertConfig` differs from BERT-base's.
     config: dict[str, Any] = field(default_factory=lambda: {"vocab_size": 21128})

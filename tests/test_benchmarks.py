@@ -14,6 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import chart, limit
 from benchmarks.__main__ import print_tables
+from benchmarks.encoding import encoding
 from benchmarks.generation import generation
 from benchmarks.grouping import grouped_like
 from benchmarks.models import random_bert
@@ -25,6 +26,7 @@ from benchmarks.tagging import crf
 from benchmarks.workers import in_subprocess
 from lit_bert.data.batch import Row
 from lit_bert.registry import task_named
+from tests.tasks.embedders import write_old_form
 
 TINY = Settings(dtypes=(torch.float32,), rounds=2, config=SMALL_CONFIG)
 
@@ -86,6 +88,12 @@ def test_prediction(classify_run):
     assert all("60 labels the same" in said for said in (rows[0].notes, rows[1].notes, remark))
 
 
+def test_encoding(tmp_path):
+    (row,) = encoding(replace(TINY, embedder=str(write_old_form(tmp_path, ["mean"])), rounds=1))
+    assert row.baseline == "sentence-transformers"
+    assert float(row.notes.rpartition(" ")[2]) < 1e-5
+
+
 def test_generation(tmp_path):
     vocab = {token: i for i, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])}
     transformers.GPT2Tokenizer(vocab=vocab, merges=[]).save_pretrained(tmp_path)
@@ -98,7 +106,8 @@ def test_generation(tmp_path):
 
 def test_a_part_without_its_model_is_skipped(tmp_path):
     settings = replace(TINY, bert=str(tmp_path / "none"), gpt2=str(tmp_path / "none"))
-    for part in (prediction, generation):
+    settings = replace(settings, embedder=settings.bert)
+    for part in (prediction, encoding, generation):
         (remark,) = part(settings)
         assert "skipped: there is no folder" in remark
 

@@ -89,7 +89,7 @@ class ModuleConfig:
         """A value of that type. Every number in these files is a size."""
         if (value := self.values.get(key)) is None:
             return default
-        if type(value) is not kind or (kind is int and value < 1):
+        if type(value) is not kind or (type(value) is int and value < 1):
             wanted = {int: "a whole number above 0", bool: "true or false", str: "a string"}
             raise self.refusal(key, f"it must be {wanted.get(kind, 'an object')}")
         return value

@@ -159,6 +159,26 @@ def test_prompts_that_the_user_names_are_saved(tmp_path, messages):
     assert_close(vectors(Embed(pretrained=folder), prompt="document"), wanted)
 
 
+def test_a_trained_run_opens_in_both_libraries(embedder, tmp_path):
+    run, pairs = tmp_path / "run", tmp_path / "pairs.tsv"
+    pairs.write_text("query\tpositive\na b\tc d\ne f\tg h\ni j\tk l\n")
+    lit_bert(
+        *("fit", "-c", "task/embed", "--model.pretrained", embedder, "--model.lr", 0.01),
+        *("--model.document_prompt", "p: ", "--data.train", pairs, "--data.val_share", 0),
+        *("--trainer.max_steps", 3, "--trainer.default_root_dir", run),
+    )
+    theirs = peer(run / "model")
+    assert theirs.prompts == PROMPTS | {"document": "p: "}
+    assert not torch.allclose(theirs[2].linear.weight, peer(embedder)[2].linear.weight)
+    checkpoint, wanted = run / "checkpoints/last.ckpt", theirs.encode_document(TEXTS)
+    for path in (run, checkpoint):
+        assert_close(vectors(load(path, prompt="document")), wanted)
+    (tmp_path / "in.txt").write_text(TEXTS[-1])
+    files = ("--data.predict", tmp_path / "in.txt", "--output", tmp_path / "out.npy")
+    lit_bert("predict", "--ckpt_path", checkpoint, "--model.prompt", "document", *files)
+    assert_close(np.load(tmp_path / "out.npy"), wanted[-1:])
+
+
 def test_every_window_has_the_prompt(embedder):
     task, words = Embed(pretrained=embedder, prompt="query"), list("abcdefghijklmnopqr")
     parts = [" ".join(each) for each in (words[:12], words[6:], words[:6] + words[12:])]
