@@ -11,6 +11,7 @@ import transformers
 
 from benchmarks import chart, kernels
 from benchmarks.crf import crf_speedups
+from benchmarks.deberta import deberta
 from benchmarks.encoding import encoding
 from benchmarks.generation import generation
 from benchmarks.host import host_time
@@ -27,7 +28,7 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "window", "modern", "predict", "encode", "generate", "host")
+PARTS = (*GPU_PARTS, "long", "window", "modern", "deberta", "predict", "encode", "generate", "host")
 
 
 def parse_options() -> argparse.Namespace:
@@ -125,6 +126,8 @@ def measure(
         yield from training(settings, LONG)
     if "modern" in parts:
         yield from modern_bert(settings)
+    if "deberta" in parts:
+        yield from deberta(settings)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
         others += [("encode", encoding), ("crf", crf), ("host", host_time)]
