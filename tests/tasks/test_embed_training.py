@@ -67,7 +67,7 @@ def first_batch(folder, records, data=None, **options):
 
 
 def compared(task, batch):
-    """Each example in the file's order: its query, its documents and the negatives that it meets."""
+    """In the file's order, each query with its documents and the negatives that it meets."""
     tokenizer, comparisons = task.spec.tokenizer, batch.comparisons
     rows = batch.packed.ids.split(batch.token_counts)
     texts = [" ".join(map(tokenizer.token, ids[1:-1].tolist())).replace(" ##", "") for ids in rows]
