@@ -51,15 +51,13 @@ class SearchData(TaskData[Any]):
         """The input files, and how they become batches.
 
         Args:
-            kind: What the files hold: `queries` with their documents, `scored` pairs, texts with
-                `classes`, or bare `texts`. By default it is detected in each file.
-            val_kind: What `val` and `test` hold, if `kind` and the options that name columns are
-                meant for `train` alone.
+            kind: What the files hold. By default it is detected in each file.
+            val_kind: What `val` and `test` hold, if `kind` and the column options are for `train`
+                alone.
             query_column: The column of queries, by name or by number from 1, or a list of them.
             positive_column: The column of right documents, or a list of them.
             negative_column: The column of wrong documents, or a list of them.
-            text_columns: The text column, or a list of the two of a pair. By default all columns
-                are found by their usual names or by their content.
+            text_columns: The text column, or a list of the two columns of a pair.
             label_column: The column of a pair's score, or of a text's class.
             corpus: More documents for validation and test to search among.
             corpus_column: The column of `corpus` that holds the documents.

@@ -61,12 +61,12 @@ class EmbedData(SearchData):
         """The input files, and how they become batches.
 
         Args:
-            negatives: The most of a query's own negatives that one training step uses.
-            long_texts: What is read of a text that is longer than `max_length`: its `start`, its
-                two `ends`, or all of it in `windows`. By default the model's own, or else `start`.
+            negatives: The most of a query's own negatives that one step uses.
+            long_texts: What is read of a text that is longer than `max_length`. By default the
+                model's own choice, or else its start.
             drop_labels: Leaves out the rows that have one of these classes or scores.
             layout: One of classification's layouts, for texts with classes or to predict.
-            problem: It has no effect, and lets a config of classification be used as it is.
+            problem: Has no effect here.
         """
         super().__init__(**kwargs)
         check_range("--data.negatives", negatives, at_least=0)

@@ -64,9 +64,9 @@ class Embed(Task[Any]):
             pooling: How a text's token vectors become one, or a list to concatenate. `tokens`
                 keeps them all. By default an embedder's own, else `mean`. If it is given, only
                 the encoder of a pretrained embedder is used.
-            normalize: Whether vectors have length 1. By default an embedder's own choice, else no.
-            prompt: What goes before each input: the name of one of the model's prompts, such as
-                `query` or `document`, or the text itself. By default the model's default prompt.
+            normalize: Whether vectors have length 1. By default an embedder's own choice.
+            prompt: What goes before each input: a prompt's name, such as `query` or `document`,
+                or the text itself. By default the model's default prompt.
             query_prompt: The text that goes before queries. By default the model's own.
             document_prompt: The text that goes before documents. By default the model's own.
             dimensions: Keeps only this many of a vector's first numbers, to predict or to score.
@@ -74,8 +74,8 @@ class Embed(Task[Any]):
             loss: By default `cosent` for scored pairs, `simcse` for bare texts, else `infonce`.
             temperature: The loss divides cosines by this.
             matryoshka: Also trains the vectors' prefixes of these sizes, such as [256,64].
-            chunk_size: Trains on this many texts at a time, so that a large batch fits in memory.
-                The loss still compares the whole batch. It costs a second forward pass.
+            chunk_size: Trains on this many texts at a time, to save memory at the cost of a second
+                forward pass. The loss still compares the whole batch.
         """
         super().__init__(**kwargs)
         self.vector_options = VectorOptions(
