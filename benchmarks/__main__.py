@@ -12,6 +12,7 @@ import transformers
 from benchmarks import chart, kernels
 from benchmarks.crf import crf_speedups
 from benchmarks.deberta import deberta
+from benchmarks.embed_training import caching, embed_training
 from benchmarks.encoding import encoding
 from benchmarks.generation import generation
 from benchmarks.host import host_time
@@ -28,7 +29,18 @@ from lit_bert.ops import backend
 ROOT = Path(__file__).parents[1]
 KERNELS = ("attention", "nezha", "loss")
 GPU_PARTS = (*KERNELS, "crf", "step")
-PARTS = (*GPU_PARTS, "long", "window", "modern", "deberta", "predict", "encode", "generate", "host")
+EMBEDDERS = ("encode", "embed_training", "caching")
+PARTS = (
+    *GPU_PARTS,
+    "long",
+    "window",
+    "modern",
+    "deberta",
+    *EMBEDDERS,
+    "predict",
+    "generate",
+    "host",
+)
 
 
 def parse_options() -> argparse.Namespace:
@@ -128,6 +140,10 @@ def measure(
         yield from modern_bert(settings)
     if "deberta" in parts:
         yield from deberta(settings)
+    if "embed_training" in parts:
+        yield from embed_training(settings)
+    if "caching" in parts:
+        yield from caching(settings)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
         others += [("encode", encoding), ("crf", crf), ("host", host_time)]

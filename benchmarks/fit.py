@@ -1,10 +1,13 @@
 """Our side of the training benchmark. It runs `lit-bert fit`, and pauses after each step."""
 
+from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from lightning import Callback, Trainer
 from lightning.fabric.utilities import move_data_to_device
 
+from benchmarks.settings import LEARNING_RATE, PRECISIONS
 from benchmarks.timing import now
 from benchmarks.workers import Pipe, forget_peak_memory, peak_memory
 from lit_bert.cli.main import main
@@ -38,6 +41,35 @@ class Turns(Callback):
     def _wait(self) -> None:
         self.pipe.receive()
         self.began = now()
+
+
+def options(
+    task: str,
+    folder: Path,
+    dtype: torch.dtype,
+    device: str,
+    file: Path,
+    batch_size: int,
+    length: int,
+    run: Path,
+) -> dict[str, object]:
+    """The options that train the model in `folder` as the baselines do."""
+    return {
+        "task": task,
+        "model.pretrained": folder,
+        "model.lr": LEARNING_RATE,
+        "model.warmup": 0,
+        "data.train": file,
+        "data.batch_size": batch_size,
+        "data.max_length": length,
+        "trainer.accelerator": device,
+        "trainer.devices": 1,
+        "trainer.precision": PRECISIONS[dtype],
+        "trainer.max_steps": 10000,  # It is stopped long before.
+        "trainer.limit_val_batches": 0,
+        "trainer.enable_checkpointing": "false",
+        "trainer.default_root_dir": run,
+    }
 
 
 def serve(pipe: Pipe, options: dict[str, object]) -> None:

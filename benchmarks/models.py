@@ -15,16 +15,18 @@ from lit_bert.registry import task_named
 from lit_bert.training.module import Task
 
 
-def random_bert(task: str, settings: Settings) -> AbstractContextManager[Path]:
+def random_bert(task: str, settings: Settings, use: str = "") -> AbstractContextManager[Path]:
     config = transformers.BertConfig(**settings.config)
-    return random_model(transformers.AutoModelForPreTraining, config, task, settings)
+    return random_model(transformers.AutoModelForPreTraining, config, task, settings, use)
 
 
 @contextmanager
-def random_model(auto_class: Any, config: Any, task: str, settings: Settings) -> Iterator[Path]:
+def random_model(
+    auto_class: Any, config: Any, task: str, settings: Settings, use: str = ""
+) -> Iterator[Path]:
     """Yield a model with random weights and a newly trained tokenizer, so nothing is downloaded."""
     vocab_size = min(config.vocab_size, settings.config["vocab_size"])  # The same for all shapes.
-    data = task_named(task).data_class(train=settings.file(task), vocab_size=vocab_size)
+    data = task_named(task).data_class(train=settings.file(use or task), vocab_size=vocab_size)
     with tempfile.TemporaryDirectory() as folder:
         torch.manual_seed(0)
         auto_class.from_config(config).save_pretrained(folder)

@@ -23,6 +23,13 @@ SMALL_CONFIG = {
     "num_attention_heads": 2,
     "intermediate_size": 48,
 }
+MINILM_CONFIG = {
+    "vocab_size": 30522,
+    "num_hidden_layers": 6,
+    "hidden_size": 384,
+    "num_attention_heads": 12,
+    "intermediate_size": 1536,
+}
 
 # For each use, a file among the public data sets and the sample that can replace it.
 _FILES = {
@@ -30,6 +37,8 @@ _FILES = {
     "classify": ("chnsenticorp/train.tsv", "reviews_train.tsv"),
     "predict": ("chnsenticorp/dev.tsv", "reviews_val.tsv"),
     "encode": ("stsb/dev.tsv", "reviews_val.tsv"),
+    "sentence_pairs": ("stsb/train.tsv", "pairs_train.tsv"),
+    "passages": ("squad1/dev-v1.1.json", "questions_train.jsonl"),
     "generate": ("wikitext2/test.txt", "corpus.txt"),
     "tag": ("resume_ner/train.char.bmes", "entities_train.txt"),
 }

@@ -15,7 +15,7 @@ import transformers
 from benchmarks import fit, limit, step
 from benchmarks.grouping import grouped_like, in_batches
 from benchmarks.models import random_bert
-from benchmarks.settings import LEARNING_RATE, PRECISIONS, Settings
+from benchmarks.settings import Settings
 from benchmarks.step import Baseline, padded
 from benchmarks.table import NAMES, Fraction, Quartiles, Result, Speedup
 from benchmarks.timing import SETTLING
@@ -105,11 +105,12 @@ class Comparison:
                 return stack.enter_context(worker(serve, *arguments, reuse_memory=reuse))
 
             file = self._training_file((warm_up + rounds) * size, Path(folder))
-            our_pipe = start(fit.serve, self._options(file, size, Path(folder, "run")))
+            shared = (self.task, self.folder, self.dtype, device)
+            options = fit.options(*shared, file, size, self.length, Path(folder, "run"))
+            our_pipe = start(fit.serve, options)
             # BERT's matmuls need timing only once, so they run together with stock.
             has_limit = not (self.baselines[0].tuned or self.model)
             limit_pipe = start(limit.serve, self.dtype, device) if has_limit else None
-            shared = (self.task, self.folder, self.dtype, device)
             pipes = {p: start(step.serve, p, *shared, reuse=p.reuse_memory) for p in self.baselines}
             epoch = our_pipe.receive()
             timed = list(islice(cycle(epoch), warm_up * size, (warm_up + rounds) * size))
@@ -153,24 +154,6 @@ class Comparison:
         repeated = folder / file.name
         repeated.write_text("".join(header + body * (rows // _SAMPLE_ROWS + 1)), "utf-8")
         return repeated
-
-    def _options(self, file: Path, batch_size: int, run: Path) -> dict[str, object]:
-        return {
-            "task": self.task,
-            "model.pretrained": self.folder,
-            "model.lr": LEARNING_RATE,
-            "model.warmup": 0,
-            "data.train": file,
-            "data.batch_size": batch_size,
-            "data.max_length": self.length,
-            "trainer.accelerator": self.settings.device,
-            "trainer.devices": 1,
-            "trainer.precision": PRECISIONS[self.dtype],
-            "trainer.max_steps": 10000,  # It is stopped long before.
-            "trainer.limit_val_batches": 0,
-            "trainer.enable_checkpointing": "false",
-            "trainer.default_root_dir": run,
-        }
 
 
 def _speedup(work: str, baseline: Baseline, ours: Timings, theirs: Timings) -> Speedup:
