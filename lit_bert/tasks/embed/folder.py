@@ -82,7 +82,8 @@ def _read(folder: ModelFolder) -> Published:
     transformer_config(folder.path).refuse_others(known, _USUAL_TRANSFORMER)
     config = _config_of(pooler, root)
     pooling = _read_pooling(config)
-    width, weights = folder.architecture.hidden_size * len(pooling), {}
+    width = folder.architecture.hidden_size * len(pooling)
+    weights: dict[str, Tensor] = {}
     for number, module in enumerate(others):
         if module.kind == "Normalize":
             _config_of(module, root).refuse_others((), _ON_THE_VECTOR)

@@ -75,7 +75,8 @@ class TextRows:
         first, *more = (self._joined(list(map(np.take, texts, each))) for each in places)
         if not more:
             return first
-        return WindowedText(**vars(first) | {"more": more}, texts=texts, places=places)
+        first.more = more
+        return WindowedText(**vars(first), texts=texts, places=places)
 
     def _places(self, texts: Sequence[Ids], sizes: list[int]) -> list[list[Ids]]:
         """The tokens of each row of a long example. Every row has the whole prompt."""
