@@ -111,9 +111,20 @@ class Composition:
         return [f"--config={text}"] if self.inherited else []
 
     def arguments(self) -> list[str]:
-        configs = [*self.inherited_arguments(), *(f"--config={file}" for file in self.files)]
+        configs = self.inherited_arguments()
+        for file in self.files:
+            configs += [*self._defaults_of_its_release(file), f"--config={file}"]
         checkpoint = [f"--ckpt_path={self.checkpoint_path}"] if self.checkpoint_path else []
         return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
+
+    def _defaults_of_its_release(self, file: Path) -> list[str]:
+        """A run's config lists every option. One from before `head_init` must train as it did."""
+        contents = read_yaml(file)
+        is_earlier = "format_version" in contents and "head_init" not in (
+            contents.get("model") or {}
+        )
+        has_option = "head_init" in accepted_options(self.required_task())
+        return ["--model.head_init=bert"] if is_earlier and has_option else []
 
 
 def _class_paths(config: Any) -> Iterator[str]:

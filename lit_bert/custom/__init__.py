@@ -2,6 +2,7 @@
 
 from lit_bert.data.batch import Batch
 from lit_bert.data.io.source import BadRow
+from lit_bert.model.heads import OutputLayer
 from lit_bert.tasks.seq2seq.custom import GeneratorData, GeneratorTask
 from lit_bert.tasks.tag.heads import CRFHead, SoftmaxHead, TagHead
 from lit_bert.training.custom_data import EncoderData, TextRow
@@ -10,4 +11,4 @@ from lit_bert.training.terms import Term
 
 __all__ = ["EncoderData", "EncoderTask", "GeneratorData", "GeneratorTask"]  # The bases of a task.
 __all__ += ["BadRow", "Batch", "Term", "TextRow"]  # What its methods take and give.
-__all__ += ["CRFHead", "SoftmaxHead", "TagHead"]
+__all__ += ["CRFHead", "OutputLayer", "SoftmaxHead", "TagHead"]

@@ -25,6 +25,7 @@ _OPTIONS: dict[str, object] = {
     **dict.fromkeys(("model.lr", "model.head_lr", "model.warmup", "model.weight_decay")),
     **dict.fromkeys(("model.dropout", "model.class_weights", "model.patience")),
     **dict.fromkeys(("model.schedule", "optimizer.class_path", "lr_scheduler.class_path")),
+    "model.head_init": "scaled",
     **{"model.layer_decay": 1, "model.freeze": 0, "model.label_smoothing": 0},
     **{"trainer.max_epochs": None, "trainer.max_steps": -1, "trainer.accumulate_grad_batches": 1},
 }

@@ -1,5 +1,6 @@
 """The base of the tasks' heads, and the heads that several tasks share."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from lit_bert.model.layers import ACTIVATIONS_AND_TANH, AddNorm, Linear, activat
 from lit_bert.ops.linear import linear
 
 _PREFIX = "head."
+_MOST_BITS = 6  # Of 64 outputs. Larger scales are untried.
 
 
 class Head(nn.Module):
@@ -46,6 +48,25 @@ def _add_prefix(task: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any)
     for name in head.state_dict() if getattr(head, "is_stored_flat", False) else ():
         if prefix + name in state:
             state[prefix + _PREFIX + name] = state.pop(prefix + name)
+
+
+class OutputLayer(Linear):
+    """The last layer of a head, with a logit for each label."""
+
+    def __init__(
+        self, inputs: int, outputs: int, init_std: float = 0.02, bias: bool = True
+    ) -> None:
+        super().__init__(inputs, outputs, init_std, bias)
+
+    @torch.no_grad()
+    def scale_for_fine_tuning(self) -> None:
+        """At a fine-tuning rate these weights barely grow, so they must start large enough.
+
+        BERT's 0.02 suits two outputs at a width of 768. A narrower vector needs larger weights for
+        the same logits, and the margin that a class needs grows with the logarithm of their number.
+        """
+        bits = min(max(1, math.log2(self.out_features)), _MOST_BITS)
+        self.weight *= 0.02 * math.sqrt(768 / self.in_features) * bits / self.init_std
 
 
 def new_pooler(architecture: Architecture) -> Linear:

@@ -117,6 +117,8 @@ def load_pretrained(
     spec, skipped = task.adopt(spec, folder, training)
     build_layers(task, _completed(task, spec), empty_encoder=True)
     try:
+        if training and task.head_init == "scaled":
+            task.initialize_head(data)
         found = _read_weights(task, folder, skipped, training, source)
         tensors = task.state_dict(keep_vars=True)
         absent = (k for k in tensors.keys() - found.keys() if isinstance(tensors[k], Parameter))

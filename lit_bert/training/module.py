@@ -24,7 +24,7 @@ from lit_bert.lightning_internals import restricted_classmethod
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.architecture import Architecture, HeadDropout
 from lit_bert.model.features import Features, Pooling
-from lit_bert.model.heads import Transform
+from lit_bert.model.heads import OutputLayer, Transform
 from lit_bert.model.padded import Padded
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.best import Monitor, read_monitor
@@ -90,6 +90,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         architecture: Architecture = Architecture(),
         dropout: float | None = None,
         layers: int | list[int] | Literal["mix"] | None = None,
+        head_init: Literal["scaled", "bert"] = "scaled",
         lr: float | None = None,
         warmup: float | None = None,
         schedule: Schedule | None = None,
@@ -113,6 +114,8 @@ class Task(LightningModule, ABC, Generic[Example]):
             dropout: Replaces every dropout rate of the model.
             layers: The layers that the head reads: one, a list to concatenate, or a learned `mix`
                 of all. 0 is the embeddings. The default, -1, is the last layer.
+            head_init: How a new head starts on a pretrained model: `scaled` to its width and its
+                number of outputs, or as in `bert`, like any other new layer.
             lr: The peak learning rate. By default BERT's for the task, times 768 / hidden size.
             warmup: A fraction of the run, or from 1 up a number of steps. By default 0.1.
             schedule: How the learning rate falls after the warm-up. By default linear.
@@ -136,6 +139,7 @@ class Task(LightningModule, ABC, Generic[Example]):
             check_range("--model.checkpoint_minutes", checkpoint_minutes, at_least=0)
         if isinstance(layers, str) and layers != "mix":
             raise UserError(f"--model.layers takes numbers or mix, not {layers!r}")
+        check_choice("--model.head_init", head_init, ("scaled", "bert"))
         check_range("--model.lr", lr, at_least=0)
         self.optimizer_options = OptimizerOptions(
             warmup, schedule, weight_decay, head_lr, layer_decay, freeze, optimizer, lr_scheduler
@@ -145,6 +149,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         name = f"{pretrained}@{revision}" if revision else pretrained
         self.pretrained = str(name) if name else None
         self.architecture = as_group(Architecture, architecture)
+        self.head_init = head_init
         self.lr = lr  # Lightning's learning rate finder sets it.
         # A subclass may give these two names to layers, so the code below reads the copies.
         self.dropout = self.dropout_option = dropout
@@ -264,6 +269,13 @@ class Task(LightningModule, ABC, Generic[Example]):
     def complete_spec(self, spec: Spec) -> Spec:
         """Fills in the defaults that are still open, and refuses a spec that cannot work."""
         return spec.with_head_defaults(layers=[-1])
+
+    def initialize_head(self, data: TaskData[Example]) -> None:
+        """Prepares the built layers for fine-tuning. Those that the model has are then loaded."""
+        if any(parameter.requires_grad for parameter in self.encoder.parameters()):
+            for layer in self.modules():  # A head that learns alone has a high rate instead.
+                if isinstance(layer, OutputLayer):
+                    layer.scale_for_fine_tuning()
 
     # How a task is saved and exported
 

@@ -58,6 +58,7 @@ def test_a_config_of_format_1_trains_the_same_run(name, tmp_path):
 def test_typed_options_give_the_same_curve(expected, name, tmp_path):
     # The release trained on [UNK] for each character of the targets that the vocabulary lacked.
     as_released = ["--data.add_characters", "false"] if name == "seq2seq" else []
+    as_released += ["--model.head_init", "bert"]
     observe.fit(tmp_path, *CURVES[name].arguments, *as_released)
     stored = dict(expected["curves"][name])
     assert_matches(observe.layout(tmp_path), stored.pop("layout"), tolerance=1e-12)

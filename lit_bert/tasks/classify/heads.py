@@ -14,8 +14,7 @@ from lit_bert.data.batch import Batch
 from lit_bert.hub.config import choose_family
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.features import Pooling, check_pooling
-from lit_bert.model.heads import Head, new_pooler, new_transform, pool
-from lit_bert.model.layers import Linear
+from lit_bert.model.heads import Head, OutputLayer, new_pooler, new_transform, pool
 from lit_bert.tasks.classify import metrics
 from lit_bert.tasks.classify.data import ClassifyDetails
 from lit_bert.training.module import Prediction
@@ -61,7 +60,7 @@ class Classifier(Head):
         has_pooler = self.pooling == "cls" and reads_last_layer and not self.transform
         self.pooler = new_pooler(spec.architecture) if has_pooler else None
         has_bias = self.pooling != "last"  # GPT's classifier has none.
-        self.classifier = Linear(width, len(spec.labels), spec.architecture.init_std, has_bias)
+        self.classifier = OutputLayer(width, len(spec.labels), spec.architecture.init_std, has_bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
         if self.transform is not None:
@@ -148,6 +147,17 @@ class MultiLabelHead(ClassifyHead):
     def balanced_weight(self, count: int, examples: int) -> float:
         """A label's positive examples weigh as much as its negative ones."""
         return max(1, examples - count) / max(1, count)
+
+    @torch.no_grad()
+    def start_at_odds(self, counts: Sequence[int], examples: int, weights: Sequence[float]) -> None:
+        """Starts each label at the probability that is best without reading the text.
+
+        From a half, a short run would do nothing but push all the labels down.
+        """
+        if self.classifier.bias is not None:
+            seen = torch.tensor(counts) * torch.tensor(weights)
+            unseen = examples - torch.tensor(counts)
+            self.classifier.bias.copy_(((seen + 0.5) / (unseen + 0.5)).log())
 
 
 class RegressionHead(ClassifyHead):

@@ -3,6 +3,7 @@
 import heapq
 import logging
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -28,6 +29,7 @@ from lit_bert.tasks.classify.heads import (
     RegressionHead,
     with_pooling,
 )
+from lit_bert.training.datamodule import TaskData
 from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
@@ -108,6 +110,16 @@ class Classify(Task[LabelledText]):
                     f"--model.class_weights has {name!r}: {weight}; it takes weights from 0 up "
                     f"for {', '.join(self.labels)}"
                 )
+
+    def initialize_head(self, data: TaskData[LabelledText]) -> None:
+        super().initialize_head(data)
+        head = getattr(self, "head", None)  # A subclass may build other layers.
+        # Balanced weights make a half the best guess for every label.
+        if isinstance(head, MultiLabelHead) and self.class_weights != "balanced":
+            examples, read = data.examples("train"), LabelReader(self.spec, quiet=True)
+            found = Counter(name for example in examples for name in set(read.names(example)))
+            weights = self._label_weights() if self.class_weights else [1.0] * len(self.labels)
+            head.start_at_odds([found[label] for label in self.labels], len(examples), weights)
 
     def forward(self, batch: Batch) -> Tensor:
         """`[examples, labels]`."""

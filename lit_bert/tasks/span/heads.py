@@ -13,8 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lit_bert.data.batch import Batch
-from lit_bert.model.heads import Head, new_transform
-from lit_bert.model.layers import Linear
+from lit_bert.model.heads import Head, OutputLayer, new_transform
 from lit_bert.ops.reference import look_up
 from lit_bert.tasks.span.data import ANSWERABLE, NOT_PASSAGE, UNANSWERABLE
 from lit_bert.training.spec import Spec
@@ -106,7 +105,7 @@ class SpanHead(Head):
         super().__init__()
         dropout = spec.architecture.head_dropout("span_dropout")
         self.transform = new_transform(spec.architecture, width, dropout)
-        self.qa_outputs = Linear(width, 2, spec.architecture.init_std)
+        self.qa_outputs = OutputLayer(width, 2, spec.architecture.init_std)
         self.causal = spec.architecture.causal
         self.allows_no_answer = allows_no_answer
 

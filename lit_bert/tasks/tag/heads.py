@@ -11,8 +11,7 @@ from lit_bert.classes import defined_class, subclasses
 from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
 from lit_bert.model.crf import CRF
-from lit_bert.model.heads import Head, new_transform
-from lit_bert.model.layers import Linear
+from lit_bert.model.heads import Head, OutputLayer, new_transform
 from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme
 from lit_bert.training.spec import Spec
 
@@ -28,7 +27,7 @@ class TagHead(Head, ABC):
         super().__init__()
         dropout = spec.architecture.head_dropout("tagger_dropout")
         self.transform = new_transform(spec.architecture, width, dropout)
-        self.classifier = Linear(width, len(spec.labels), spec.architecture.init_std)
+        self.classifier = OutputLayer(width, len(spec.labels), spec.architecture.init_std)
 
     def forward(self, vectors: Tensor) -> Tensor:
         """From `[tokens, width]` to `[tokens, tags]`."""

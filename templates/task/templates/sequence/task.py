@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch.nn.functional as F
-from lit_bert.custom import Batch, EncoderData, EncoderTask, Term, TextRow
-from torch import Tensor, nn
+from lit_bert.custom import Batch, EncoderData, EncoderTask, OutputLayer, Term, TextRow
+from torch import Tensor
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Task(EncoderTask[Example]):
     monitor = ("val/accuracy", "max")  # This score selects best.ckpt.
 
     def build(self) -> None:
-        self.head = nn.Linear(self.width, len(self.labels))
+        self.head = OutputLayer(self.width, len(self.labels))
 
     def forward(self, batch: Batch) -> Tensor:
         logits: Tensor = self.head(self.row_vectors(batch))  # [rows, labels]

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from lit_bert.custom import BadRow, Batch, EncoderData, EncoderTask, Term, TextRow
-from torch import Tensor, nn
+from lit_bert.custom import BadRow, Batch, EncoderData, EncoderTask, OutputLayer, Term, TextRow
+from torch import Tensor
 
 START, END = 0, 1
 
@@ -45,7 +45,7 @@ class Task(EncoderTask[Example]):
     monitor = ("val/exact_match", "max")  # This score selects best.ckpt.
 
     def build(self) -> None:
-        self.head = nn.Linear(self.width, 2)
+        self.head = OutputLayer(self.width, 2)
 
     def forward(self, batch: Batch) -> Tensor:
         logits: Tensor = self.head(self.token_vectors(batch))  # [tokens of all rows, 2]
