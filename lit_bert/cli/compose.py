@@ -112,17 +112,18 @@ class Composition:
 
     def arguments(self) -> list[str]:
         configs = self.inherited_arguments()
+        if self.inherited:
+            configs += self._defaults_of_its_release(self.inherited)
         for file in self.files:
-            configs += [*self._defaults_of_its_release(file), f"--config={file}"]
+            if "format_version" in (contents := read_yaml(file)):
+                configs += self._defaults_of_its_release(contents)
+            configs.append(f"--config={file}")
         checkpoint = [f"--ckpt_path={self.checkpoint_path}"] if self.checkpoint_path else []
         return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
 
-    def _defaults_of_its_release(self, file: Path) -> list[str]:
+    def _defaults_of_its_release(self, config: dict[str, Any]) -> list[str]:
         """A run's config lists every option. One from before `head_init` must train as it did."""
-        contents = read_yaml(file)
-        is_earlier = "format_version" in contents and "head_init" not in (
-            contents.get("model") or {}
-        )
+        is_earlier = "head_init" not in (config.get("model") or {})
         has_option = "head_init" in accepted_options(self.required_task())
         return ["--model.head_init=bert"] if is_earlier and has_option else []
 

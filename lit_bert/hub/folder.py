@@ -98,6 +98,14 @@ class ModelFolder:
     def weight_map(self) -> WeightMap:
         return WeightMap(self.family, self.architecture.blocks, self.use)
 
+    @property
+    def unread_lm_head(self) -> str | None:
+        """Why a masked-LM head in the files is not read, if there is such a head."""
+        for prefix, reason in self.family.unread_lm_heads.items():
+            if any(name.startswith(prefix) for name in self.weights):
+                return reason
+        return None
+
     def has_weights(self, *names: str) -> bool:
         return all(self.weight_map.has(name, self.weights) for name in names)
 

@@ -58,6 +58,10 @@ class OutputLayer(Linear):
     ) -> None:
         super().__init__(inputs, outputs, init_std, bias)
 
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._drawn = self.weight.detach()[:, 0].clone()  # One weight of each output.
+
     @torch.no_grad()
     def scale_for_fine_tuning(self) -> None:
         """At a fine-tuning rate these weights barely grow, so they must start large enough.
@@ -65,8 +69,10 @@ class OutputLayer(Linear):
         BERT's 0.02 suits two outputs at a width of 768. A narrower vector needs larger weights for
         the same logits, and the margin that a class needs grows with the logarithm of their number.
         """
+        if not torch.equal(self.weight[:, 0], self._drawn.to(self.weight)):
+            return  # A subclass has chosen its own weights.
         bits = min(max(1, math.log2(self.out_features)), _MOST_BITS)
-        self.weight *= 0.02 * math.sqrt(768 / self.in_features) * bits / self.init_std
+        self.weight.mul_(0.02 * math.sqrt(768 / self.in_features) * bits / self.init_std)
 
 
 def new_pooler(architecture: Architecture) -> Linear:

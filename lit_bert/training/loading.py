@@ -117,14 +117,16 @@ def load_pretrained(
     spec, skipped = task.adopt(spec, folder, training)
     build_layers(task, _completed(task, spec), empty_encoder=True)
     try:
-        if training and task.head_init == "scaled":
-            task.initialize_head(data)
+        if training and task.scales_new_head:
+            task.scale_new_head(data)
         found = _read_weights(task, folder, skipped, training, source)
         tensors = task.state_dict(keep_vars=True)
         absent = (k for k in tensors.keys() - found.keys() if isinstance(tensors[k], Parameter))
         new = sorted(set(map(_layer_of, absent)))
+        unread = folder.unread_lm_head if "mlm" in new else None
         if new and not training:
-            raise UserError(f"{source} has no trained {' or '.join(new)}; run fit first")
+            problem = f"{source} has no trained {' or '.join(map(_described, new))}"
+            raise UserError(f"{problem}{f', as {unread}' if unread else ''}; run fit first")
     except UserError:
         task.built_spec = None
         raise
@@ -140,8 +142,14 @@ def load_pretrained(
     if training:
         log.info("The architecture and the tokenizer are those of %s.", source)
         _note_if_not_portable(spec)
+    if unread:
+        log.warning("Warning: the masked-LM head of %s starts anew, as %s.", source, unread)
     if new:
-        log.info("Starting from random weights: %s.", ", ".join(new))
+        log.info("Starting from random weights: %s.", ", ".join(map(_described, new)))
+
+
+def _described(layer: str) -> str:
+    return "mlm (the head that predicts tokens)" if layer == "mlm" else layer
 
 
 def _warn_of_other_options(task: "Task[Any]", trained: Mapping[str, Any], source: str) -> None:

@@ -149,7 +149,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         name = f"{pretrained}@{revision}" if revision else pretrained
         self.pretrained = str(name) if name else None
         self.architecture = as_group(Architecture, architecture)
-        self.head_init = head_init
+        self.scales_new_head = head_init == "scaled"
         self.lr = lr  # Lightning's learning rate finder sets it.
         # A subclass may give these two names to layers, so the code below reads the copies.
         self.dropout = self.dropout_option = dropout
@@ -270,7 +270,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         """Fills in the defaults that are still open, and refuses a spec that cannot work."""
         return spec.with_head_defaults(layers=[-1])
 
-    def initialize_head(self, data: TaskData[Example]) -> None:
+    def scale_new_head(self, data: TaskData[Example]) -> None:
         """Prepares the built layers for fine-tuning. Those that the model has are then loaded."""
         if any(parameter.requires_grad for parameter in self.encoder.parameters()):
             for layer in self.modules():  # A head that learns alone has a high rate instead.

@@ -97,3 +97,4 @@ def test_a_run_of_format_1_resumes_with_the_same_losses(expected, name, copy_of)
     assert_matches(values(observe.training(folder)), values(expected["resumed"][name]))
     config = yaml.safe_load((folder / "config.yaml").read_text(encoding="utf-8"))
     assert config["format_version"] > 1
+    assert config["model"]["head_init"] == "bert"  # So that this file trains the same run again.

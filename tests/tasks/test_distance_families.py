@@ -12,7 +12,8 @@ from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
 from lit_bert.model.transformer import Transformer
 from lit_bert.storage import FORMAT_VERSION
-from lit_bert.tasks import LM, Classify, Embed, LMData, Pretrain, Seq2Seq, Seq2SeqData
+from lit_bert.tasks import LM, Classify, Embed, LMData, Pretrain, PretrainData, Seq2Seq, Seq2SeqData
+from lit_bert.training.loading import prepare_model
 from tests.helpers import SAMPLES, SHAPE, pack, trainer
 from tests.tasks.oracles import TEXTS, save
 from tests.tasks.test_families import CORPUS, MASKED_LM, assert_same_gradients, stored_gradients
@@ -74,8 +75,11 @@ def test_the_original_files_of_deberta_v3(tmp_path, caplog):
         hidden = opened(Embed(pretrained=tmp_path)).encoder(pack(INPUTS))
     assert not caplog.records
     torch.testing.assert_close(hidden, oracle.deberta(**INPUTS)[0][0], rtol=1e-5, atol=1e-5)
-    with pytest.raises(UserError, match="has no trained mlm"):  # As in transformers.
-        Pretrain(pretrained=tmp_path).predict([])
+    with pytest.raises(UserError, match=r"has no trained mlm.*lm_predictions.*legacy"):
+        Pretrain(pretrained=tmp_path).predict([])  # Nor does transformers read that head.
+    with caplog.at_level(logging.WARNING, "lit_bert"):
+        prepare_model(Pretrain(pretrained=tmp_path), PretrainData(train=CORPUS), training=True)
+    assert f"head of {tmp_path} starts anew, as its lm_predictions" in caplog.text
 
 
 @pytest.mark.parametrize(

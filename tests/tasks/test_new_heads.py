@@ -85,3 +85,34 @@ def test_a_head_that_is_kept_stays_as_it_was(pretrained, topics, tmp_path):
     task.save_folder(tmp_path / "model")
     _, kept = prepared("classify", topics, pretrained=tmp_path / "model")
     torch.testing.assert_close(kept.state_dict(), first.state_dict(), rtol=0, atol=0)
+
+
+def test_what_a_subclass_gives_its_head_stays(pretrained, topics):
+    class Chosen(Classify):
+        def build(self):
+            super().build()
+            self.head.classifier.weight.data.fill_(0.25)
+            self.head.classifier.bias.data.fill_(-4)
+
+    task = Chosen(pretrained=pretrained)
+    task.prepare(ClassifyData(train=topics, val=topics), "fit")
+    assert task.head.classifier.weight.unique().tolist() == [0.25]
+    assert task.head.classifier.bias.tolist() == [-4, -4]
+
+
+def test_a_subclass_may_wrap_the_layer_and_use_the_usual_names(pretrained, topics):
+    class Wrapped(Classify):
+        def build(self):
+            super().build()
+            self.initialize_head()
+
+        def initialize_head(self):
+            self.head.classifier = self.head_init(self.head.classifier)
+
+        def head_init(self, layer):
+            return torch.nn.Sequential(torch.nn.Tanh(), layer)
+
+    task = Wrapped(pretrained=pretrained)
+    task.prepare(ClassifyData(train=topics, val=topics), "fit")
+    layer = task.head.classifier[1]
+    assert layer.weight.abs().max() > 2 * layer.init_std

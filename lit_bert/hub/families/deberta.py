@@ -114,12 +114,16 @@ DEBERTA = Family(
         ),
     },
     heads={**without(BERT.heads, "next_sentence"), "pooler": "pooler.dense"},
+    unread_lm_heads={
+        "lm_predictions.": 'its lm_predictions are read only if config.json has "legacy": false'
+    },
 )
 
 # With `legacy: false` the masked-LM head has other names, and is always tied. We only read these.
 DEBERTA_NOT_LEGACY = replace(
     DEBERTA,
     keys=without(DEBERTA.keys, "tie_word_embeddings"),
+    unread_lm_heads={},
     heads={
         "mlm.transform": "lm_predictions.lm_head.dense",
         "mlm.norm": "lm_predictions.lm_head.LayerNorm",

@@ -59,6 +59,8 @@ class Family:
     heads: Names = field(default_factory=dict)  # These names have no prefix.
     task_heads: Mapping[str, Names] = field(default_factory=dict)  # Those that differ in one task.
     zero_if_absent: tuple[str, ...] = ()  # Our names of the head biases that some files lack.
+    # The prefixes under which some files have a masked-LM head that is not read, and why not.
+    unread_lm_heads: Mapping[str, str] = field(default_factory=dict)
     # The tensors that transformers expects among the weights, though they are not trained.
     constants: Callable[[Architecture], dict[str, Tensor]] = lambda architecture: {}
     gates_second_half: bool = False  # We activate the first half of `ffn_in`.

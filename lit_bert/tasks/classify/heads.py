@@ -154,10 +154,12 @@ class MultiLabelHead(ClassifyHead):
 
         From a half, a short run would do nothing but push all the labels down.
         """
-        if self.classifier.bias is not None:
+        # A subclass may have wrapped or replaced the layer, or have chosen its own biases.
+        bias = self.classifier.bias if isinstance(self.classifier, OutputLayer) else None
+        if bias is not None and not bias.any():
             seen = torch.tensor(counts) * torch.tensor(weights)
             unseen = examples - torch.tensor(counts)
-            self.classifier.bias.copy_(((seen + 0.5) / (unseen + 0.5)).log())
+            bias.copy_(((seen + 0.5) / (unseen + 0.5)).log())
 
 
 class RegressionHead(ClassifyHead):

@@ -111,8 +111,8 @@ class Classify(Task[LabelledText]):
                     f"for {', '.join(self.labels)}"
                 )
 
-    def initialize_head(self, data: TaskData[LabelledText]) -> None:
-        super().initialize_head(data)
+    def scale_new_head(self, data: TaskData[LabelledText]) -> None:
+        super().scale_new_head(data)
         head = getattr(self, "head", None)  # A subclass may build other layers.
         # Balanced weights make a half the best guess for every label.
         if isinstance(head, MultiLabelHead) and self.class_weights != "balanced":
