@@ -157,3 +157,11 @@ def test_a_mistake_leaves_the_earlier_output(mine, tmp_path, capsys, file, optio
         mine(SAMPLES / file, *options)
     assert message in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ['"earlier"']
+
+
+def test_rows_with_a_dropped_label_are_not_mined(mine, tmp_path):
+    rows = [("房间", "干净", 1), ("房间", "早餐", -1), ("服务", "位置", 1)]
+    records = (dict(zip(("query", "document", "label"), row, strict=True)) for row in rows)
+    pairs = write_lines(tmp_path / "pairs.jsonl", records)
+    output = mine(pairs, "--margin", "null", "--data.drop_labels=-1")
+    assert [x["negative"] for x in json_lines(output)] == [["位置"], ["干净"]]

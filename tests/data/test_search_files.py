@@ -163,7 +163,7 @@ def test_files_of_two_kinds_are_refused():
         kind_of([BareText(Q, "a"), ClassedText(Q, "pay", "b")])
 
 
-def test_beirs_folder(tmp_path):
+def test_beirs_folder(tmp_path, messages):
     titled = {"_id": 1, "title": "Paying", "text": P}
     write(
         tmp_path, "corpus.jsonl", lines(titled, {"_id": "d2", "text": N}, {"_id": "d3", "text": M})
@@ -180,6 +180,10 @@ def test_beirs_folder(tmp_path):
         read(tmp_path, "test")
     with pytest.raises(UserError, match=r"has no qrels/dev.tsv"):
         read(tmp_path, "val")
+    assert "graded" not in messages.text
+    graded = write(tmp_path, "qrels/dev.tsv", f"{header}q1\td2\t2\nq1\td3\t1\n")
+    assert read(graded) == [(Q, (N, M), ())]
+    assert "has graded judgements" in messages.text
 
 
 def test_a_corpus_may_be_texts_or_search_data(tmp_path):

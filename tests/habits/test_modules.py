@@ -10,8 +10,10 @@ from lit_bert.tasks import (
     Classify,
     ClassifyData,
     Embed,
+    EmbedData,
     LMData,
     PretrainData,
+    RerankData,
     SegmentData,
     Seq2SeqData,
     SpanData,
@@ -29,6 +31,8 @@ from tests.helpers import ARCHITECTURE, SAMPLES
         (SegmentData, "words_val.txt"),
         (SpanData, "questions_val.jsonl"),
         (Seq2SeqData, "titles_val.tsv"),
+        (EmbedData, "faq_val.csv"),
+        (RerankData, "pairs_val.tsv"),
         (PretrainData, "corpus_val.txt"),
         (LMData, "corpus_val.txt"),
     ],
@@ -42,8 +46,12 @@ def test_a_datamodule_works_alone(data_class, file):
     assert next(iter(loader)).packed.ids.max() < data.spec.vocab_size
 
 
-def test_a_plain_loop_trains_a_task():
-    task, data = Classify(architecture=ARCHITECTURE), ClassifyData(train=TRAIN, val=VAL)
+@pytest.mark.parametrize(
+    ("task_class", "train", "val"),
+    [(Classify, TRAIN, VAL), (Embed, SAMPLES / "faq_val.csv", SAMPLES / "faq_test.csv")],
+)
+def test_a_plain_loop_trains_a_task(task_class, train, val):
+    task, data = task_class(architecture=ARCHITECTURE), task_class.data_class(train=train, val=val)
     task.prepare(data)
     optimizer, losses = torch.optim.Adam(task.parameters(), 3e-3), []
     for epoch in range(12):

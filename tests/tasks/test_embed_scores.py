@@ -94,6 +94,15 @@ def test_a_model_of_the_dot_product_is_searched_by_it(tmp_path):
     assert scores(model, tmp_path, ROWS, corpus=CORPUS) == pytest.approx(expected)
 
 
+def test_a_similarity_that_is_not_followed_is_named(tmp_path, messages):
+    model = write_old_form(tmp_path / "model", ["mean"], similarity_fn_name="manhattan")
+    for rows in (ROWS, PAIRS):
+        scores(model, tmp_path, rows)
+    assert messages.text.count("asks for manhattan similarity, but its vectors") == 2
+    Embed(pretrained=model).prepare(EmbedData(train=ROWS))
+    assert "asks for manhattan similarity, but the losses train the cosine" in messages.text
+
+
 def write_beir(folder):
     def write(name, texts):
         records = (json.dumps({"_id": TEXTS.index(text), "text": text}) for text in texts)
@@ -264,12 +273,15 @@ def test_inspect_says_what_each_row_is(tmp_path, capsys):
     assert "second text, score 4.5" in capsys.readouterr().out
 
 
-def test_classifications_layouts_and_dropped_labels(tmp_path):
+def test_classifications_layouts_and_dropped_labels(tmp_path, messages):
     (fasttext := tmp_path / "a.txt").write_text("__label__x a b\n__label__y c\n__label__-1 d\n")
     data = EmbedData(train=fasttext, layout="fasttext", drop_labels=-1)
     assert [(x.text, x.label) for x in data.examples("train")] == [("a b", "x"), ("c", "y")]
     data = EmbedData(train=PAIRS, drop_labels=[0, 5.0])
     assert {pair.score for pair in data.examples("train")} == {1, 2, 3, 4}
+    assert "leaves nothing out" not in messages.text
+    assert len(EmbedData(train=PAIRS, kind="queries", drop_labels=0).examples("train")) == 40
+    assert "--data.drop_labels leaves nothing out of --data.train" in messages.text
 
 
 @pytest.mark.parametrize("suffix", ["xlsx", "parquet"])
@@ -278,3 +290,10 @@ def test_workbooks_and_parquet_give_the_same_queries(tmp_path, suffix):
     (frame.to_excel if suffix == "xlsx" else frame.to_parquet)(path, index=False)
     found = [query.texts for query in EmbedData(train=path).examples("train")]
     assert found == list(frame.itertuples(index=False, name=None))
+
+
+def test_predict_says_that_it_ignores_the_columns_of_roles(messages):
+    EmbedData(predict=FAQ[1], positive_column="答案", text_columns="答案").examples("predict")
+    assert "predict does not use" not in messages.text
+    EmbedData(predict=FAQ[1], positive_column="答案").examples("predict")
+    assert "--data.text_columns chooses the column to embed" in messages.text

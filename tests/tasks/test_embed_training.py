@@ -152,6 +152,7 @@ def test_the_data_or_the_user_chooses_the_loss(tmp_path, messages, kind, given, 
         ("pairs", {"pooling": "tokens"}, "--model.pooling tokens"),
         ("pairs", {"matryoshka": [64, 8]}, "only 32 dimensions"),
         ("pairs", {"matryoshka": [8, 0]}, "--model.matryoshka"),
+        ("pairs", {"dimensions": 8}, "--model.dimensions is not for fit"),
         ("pairs", {"temperature": 0}, "--model.temperature"),
         ("pairs", {"chunk_size": 0}, "--model.chunk_size"),
         ([{"query": text(n), "positive": "ant bee"} for n in range(4)], {}, "no negatives"),
@@ -187,6 +188,28 @@ def test_what_matches_a_query_is_never_its_negative(tmp_path, prompt):
     ]
     assert len(batch.row_counts) == (9 if prompt else 8)  # Each distinct text is encoded once.
     assert all(len(each.query.split()) == (2 if prompt else 1) for each in compared(task, batch))
+
+
+def test_cosent_takes_no_positive_of_another_row_for_a_negative(tmp_path):
+    rows = [("ant", "cat", "dog"), ("ant", "dog", "jay"), ("bee", "hen", "dog")]
+    records = [dict(zip(("query", "positive", "negative"), x, strict=True)) for x in rows]
+    task, _, batch = first_batch(tmp_path, records, loss="cosent")
+    documents = [each.documents for each in compared(task, batch)]
+    assert documents == [["cat"], ["dog", "jay"], ["hen", "dog"]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "warns"),
+    [
+        ("pairs", {}, False),
+        ("pairs", {"loss": "simcse"}, True),
+        ("scored", {}, True),
+        ("scored", {"prompt": "query"}, False),
+    ],
+)
+def test_prompts_that_the_data_has_no_use_for_are_named(tmp_path, messages, kind, options, warns):
+    first_batch(tmp_path, kind, query_prompt="koi ", **options)
+    assert ("neither the query nor the document prompt" in messages.text) == warns
 
 
 def test_a_class_gives_positives_and_no_negatives(tmp_path):

@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from lit_bert import load
+from lit_bert.cli.commands.export_source import open_source
 from lit_bert.errors import UserError
 from lit_bert.tasks import Classify, Rerank, RerankData
 from tests.export.exports import export, results_of_card
@@ -77,6 +78,14 @@ def test_the_newest_folder_keeps_its_scores_through_training_and_export(tmp_path
     [wanted] = results.pop("lit_bert")
     assert results.pop("sentence-transformers")[0] == pytest.approx(wanted["score"], abs=1e-5)
     assert results == dict.fromkeys(("transformers", "ONNX Runtime"), pytest.approx(wanted, 1e-4))
+
+
+def test_export_says_when_it_may_take_a_reranker_for_a_classifier(tmp_path, messages):
+    folder = str(published(tmp_path))
+    assert open_source(folder, "rerank").task.name == "rerank"
+    assert "--task rerank" not in messages.text
+    assert open_source(folder).task.name == "classify"
+    assert "add --task rerank" in messages.text
 
 
 def test_what_would_give_other_scores_is_refused(tmp_path):

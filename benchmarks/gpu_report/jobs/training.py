@@ -58,7 +58,7 @@ def train(task: str, device: str, run: Path) -> None:
 
 
 def embed(device: str, model: Path, output: Path) -> None:
-    """This task trains nothing, so its vectors are compared with the CPU's."""
+    """Compares the vectors with the CPU's. `train` cannot take this task: it has no `val/loss`."""
     vectors = []
     for accelerator in (device, "cpu"):
         options = [f"--model.pretrained={model}", f"--data.predict={SAMPLES / 'reviews_new.txt'}"]

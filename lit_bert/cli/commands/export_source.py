@@ -1,5 +1,6 @@
 """Opens what is to be exported: a run, a checkpoint, a model folder or a hub name."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,10 @@ from lit_bert.export.folder import ExportSource
 from lit_bert.export.history import History
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.registry import import_task, load_as, task_for_foreign_model
+from lit_bert.tasks.rerank.folder import is_reranker
 from lit_bert.training.loading import load_pretrained
+
+log = logging.getLogger(__name__)
 
 
 def open_source(name: str, task_name: str | None = None, **options: Any) -> ExportSource:
@@ -30,6 +34,12 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
         task = load_as(folder.root, given)
         history = History.of(task, folder.path)
     else:
+        if given is None and is_reranker(folder):  # A regression model has the same layers.
+            log.warning(
+                "Warning: %s has one output, and is exported for task classify. If it is a "
+                "reranker, add --task rerank, which keeps its activation.",
+                name,
+            )
         task = (given or task_for_foreign_model(folder))(pretrained=name, **options)
         load_pretrained(task, folder)
         history = History()

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,7 @@ from lit_bert.data.search.readers import columns_read
 from lit_bert.errors import UserError
 from lit_bert.tasks.embed import Embed, EmbedData
 from lit_bert.tasks.embed.mining import Mined, mine_negatives
-from lit_bert.tasks.embed.scoring import check_finite, embed_texts
+from lit_bert.tasks.embed.scoring import check_finite, embed_texts, warn_of_other_similarity
 from lit_bert.tasks.embed.settings import EmbedSettings
 from lit_bert.training import loading
 from lit_bert.training.datamodule import TaskData
@@ -96,6 +97,7 @@ class Mining:
         if self.form == "xlsx":
             check_workbook(self.path, len(rows))
         corpus = [*unmatched, *(each.text for each in data.corpus_documents("train"))]
+        warn_of_other_similarity(task.spec)
         settings = EmbedSettings.of(task.spec)
         queries = partial(_vectors, task, settings.query_prompt, "queries")
         documents = partial(_vectors, task, settings.document_prompt, "documents")
@@ -152,6 +154,7 @@ def _read(data: EmbedData) -> tuple[list[PairRow], list[str]]:
             yield example, {name: cell for name, cell in cells.items() if name not in read}
 
     rows = list(data.splits["train"].stream(with_cells))
+    rows = list(compress(rows, data.kept([example for example, _ in rows], "train")))
     unread = {name for _, cells in rows for name in cells}
     chosen = choose_columns(data.keep_columns or "all", list(present))
     kept = [name for name in chosen if name in unread]

@@ -59,7 +59,7 @@ def read_queries(qrels: Source) -> Iterator[Query]:
     if table.width != 3:
         raise UserError(f"{qrels} needs the three columns query-id, corpus-id and score")
 
-    def parse(cells: list[str], line: int) -> tuple[int, str, str, bool]:
+    def parse(cells: list[str], line: int) -> tuple[int, str, str, float]:
         query, document, score = map(str.strip, cells)
         for name, key, known in (("queries", query, queries), ("corpus", document, documents)):
             if key not in known:
@@ -68,20 +68,25 @@ def read_queries(qrels: Source) -> Iterator[Query]:
             raise BadRow(f"the query {query!r} is blank")
         if not is_number(score) or "," in score:
             raise BadRow(f"the score must be a number, not {score!r:.40}")
-        return line, query, documents[document], float(score) > 0
+        return line, query, documents[document], float(score)
 
-    judged: dict[str, list[tuple[int, str, bool]]] = defaultdict(list)
-    for line, query, document, is_relevant in qrels.parsed(table.rows(), parse):
-        judged[query].append((line, document, is_relevant))
+    judged: dict[str, list[tuple[int, str, float]]] = defaultdict(list)
+    for line, query, document, score in qrels.parsed(table.rows(), parse):
+        judged[query].append((line, document, score))
     count = 0
     for query, rows in judged.items():
-        if positives := [document for _, document, is_relevant in rows if is_relevant]:
+        if positives := [document for _, document, score in rows if score > 0]:
             count += 1
             judged_ones = (document for _, document, _ in rows)
             yield Query.of(queries[query], positives, judged_ones, qrels.where(rows[0][0]))
     qrels.note(f"{qrels}: {count:,} queries in BEIR's layout, on {len(documents):,} documents.")
     if unanswered := len(judged) - count:
         qrels.warn(f"{qrels}: {unanswered:,} queries have no relevant document, and are left out.")
+    if len({score for rows in judged.values() for *_, score in rows if score > 0}) > 1:
+        qrels.warn(
+            f"{qrels} has graded judgements, but every score above 0 counts as equally relevant. "
+            "So nDCG is not the one that BEIR publishes."
+        )
 
 
 def _part(folder: Path, name: str) -> Path:

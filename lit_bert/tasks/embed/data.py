@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, get_args
 
 from lit_bert.config.groups import check_choice, check_range
@@ -11,7 +12,7 @@ from lit_bert.data.io.cells import ListCell
 from lit_bert.data.io.columns import Columns, as_names
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import Source
-from lit_bert.data.search.examples import ClassedText, ScoredPair, kind_of
+from lit_bert.data.search.examples import KIND_NAMES, ClassedText, ScoredPair, SearchKind, kind_of
 from lit_bert.data.search.search_set import search_set
 from lit_bert.data.splits import Split
 from lit_bert.data.tokenization.long_texts import LongTexts
@@ -21,8 +22,8 @@ from lit_bert.tasks.classify.data import long_texts_advice, parse_texts
 from lit_bert.tasks.classify.problems import Problem, as_whole_number
 from lit_bert.tasks.classify.readers import ClassifyLayout, TextReader
 from lit_bert.tasks.classify.readers.request import ReadRequest
-from lit_bert.tasks.embed.scoring import PairRows, SearchRows
-from lit_bert.tasks.embed.settings import EmbedSettings, pooling_of
+from lit_bert.tasks.embed.scoring import PairRows, SearchRows, warn_of_other_similarity
+from lit_bert.tasks.embed.settings import EmbedSettings
 from lit_bert.tasks.embed.text_rows import TextRows
 from lit_bert.tasks.embed.training_rows import ContrastRow, ScoredRows, training_rows
 from lit_bert.training.search_data import SearchData, check_scorable
@@ -80,6 +81,11 @@ class EmbedData(SearchData):
         chosen, labelled = self.columns_of(split), split != "predict"
         if labelled and not (self._reader.layout and chosen.kind in (None, "classes")):
             return super().read(source, split)
+        if (chosen.queries or chosen.positives) and not (labelled or chosen.texts):
+            source.warn(
+                "predict does not use --data.query_column or --data.positive_column; "
+                "--data.text_columns chooses the column to embed."
+            )
         problem = "single_label" if labelled else None
         request = ReadRequest(Columns(chosen.texts, chosen.label), (), labelled, problem)
         texts = self._reader.read(source, self.splits[split], split, request)
@@ -87,10 +93,20 @@ class EmbedData(SearchData):
 
     def load(self, split: Split) -> Sequence[Any]:
         examples = super().load(split)
-        kept = [each for each in examples if _label_of(each) not in self.drop_labels]
-        if not kept:
+        return examples if split == "predict" else [*compress(examples, self.kept(examples, split))]
+
+    def kept(self, examples: Sequence[Any], split: Split) -> list[bool]:
+        """For each example, whether `drop_labels` leaves it in."""
+        if self.drop_labels and _label_of(examples[0]) is None:
+            log.warning(
+                "Warning: --data.drop_labels leaves nothing out of --data.%s, which is read as %s, "
+                "with no classes or scores.",
+                *(split, KIND_NAMES[kind_of(examples)]),
+            )
+        kept = [_label_of(each) not in self.drop_labels for each in examples]
+        if not any(kept):
             raise UserError(f"--data.{split}: every row has a label in --data.drop_labels")
-        if dropped := len(examples) - len(kept):
+        if dropped := kept.count(False):
             log.info("--data.%s: leaving out %s rows (--data.drop_labels).", split, f"{dropped:,}")
         return kept
 
@@ -105,8 +121,10 @@ class EmbedData(SearchData):
         spec = replace(spec, long_texts=self.long_texts or spec.long_texts)
         if split == "predict":
             return TextRows([each.texts for each in examples], spec, EmbedSettings.of(spec).prompt)
-        if pooling_of(spec) == ["tokens"]:
+        if spec.head.get("pooling") == "tokens":  # A DataModule alone has no head.
             raise UserError("--model.pooling tokens gives a text no vector to train on or to score")
+        is_simcse = split == "train" and spec.loss == "simcse"
+        _warn_of_unused_prompts(spec, split, "texts" if is_simcse else kind_of(examples))
         if split == "train":
             return training_rows(examples, spec, self.negatives)
         check_scorable(examples)
@@ -116,7 +134,9 @@ class EmbedData(SearchData):
         if (kind := kind_of(examples)) == "scored":
             if self.corpus.is_given:
                 log.warning("Warning: --data.corpus is not searched, as %s has pairs.", split)
+            warn_of_other_similarity(spec, followed=["cosine"])
             return PairRows(examples, spec)
+        warn_of_other_similarity(spec)
         corpus = self.corpus_documents(split)
         if kind == "classes" and not self.splits[split].is_given:
             corpus += self.examples("train")  # Few classes have two texts that were held out.
@@ -138,6 +158,17 @@ class EmbedData(SearchData):
 
     def truncation_advice(self) -> str:
         return long_texts_advice(self.long_texts or self.spec.long_texts)
+
+
+def _warn_of_unused_prompts(spec: Spec, split: Split, kind: SearchKind) -> None:
+    settings = EmbedSettings.of(spec)
+    has_sides = settings.query_prompt or settings.document_prompt
+    if has_sides and kind != "queries" and not settings.prompt:
+        log.warning(
+            "Warning: the %s of --data.%s get neither the query nor the document prompt. To put "
+            "one before every text, set --model.prompt.",
+            *(KIND_NAMES[kind], split),
+        )
 
 
 def _with_class(example: LabelledText) -> ClassedText:

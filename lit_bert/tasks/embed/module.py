@@ -11,6 +11,7 @@ from torch import Tensor
 from lit_bert.classes import is_overridden
 from lit_bert.config.groups import check_choice, check_range
 from lit_bert.data.batch import Batch, Row
+from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import StatedInputs
 from lit_bert.metrics.scores import Scores
@@ -25,6 +26,7 @@ from lit_bert.tasks.embed.options import VectorOptions
 from lit_bert.tasks.embed.scoring import score_vectors
 from lit_bert.tasks.embed.settings import EmbedPooling
 from lit_bert.tasks.embed.text_rows import WindowedText, merge_windows
+from lit_bert.training.datamodule import TaskData
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term, checked_terms, weighted_loss
@@ -147,6 +149,11 @@ class Embed(Task[Any]):
         return score_vectors(self, records, examples)
 
     # The spec
+
+    def prepare(self, data: TaskData[Any], stage: str = "fit") -> None:
+        if stage == "fit" and self.vector_options.dimensions:
+            raise UserError("--model.dimensions is not for fit; train with --model.matryoshka")
+        super().prepare(data, stage)
 
     def stated_inputs(self, folder: ModelFolder) -> StatedInputs | None:
         return folder.stated_inputs if self.vector_options.uses_head_of(folder) else None

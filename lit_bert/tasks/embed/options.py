@@ -46,8 +46,6 @@ class VectorOptions:
 
     def adopt(self, spec: Spec, folder: ModelFolder, source: str, training: bool) -> Spec:
         """It adds the weights of any dense layers to the folder's."""
-        if training and self.dimensions:
-            raise UserError("--model.dimensions is not for fit; train with --model.matryoshka")
         is_published = (folder.root / MODULES_FILE).is_file()
         if not self.uses_head_of(folder):
             if is_published:
@@ -71,7 +69,12 @@ class VectorOptions:
         else:
             spec = spec.with_head_defaults(**folder.notes["options"])
             settings = EmbedSettings.from_details(folder.notes["details"])
-        if training:  # The losses train the cosine.
+        if training and settings.similarity != "cosine":
+            log.warning(
+                "Warning: %s asks for %s similarity, but the losses train the cosine. So the "
+                "start is scored by the cosine too, and the trained model asks for that.",
+                *(source, settings.similarity),
+            )
             settings = replace(settings, similarity="cosine")
         spec = settings.put_in(spec)
         log.info("The vectors of %s: %s.", source, describe(self.complete(spec)))

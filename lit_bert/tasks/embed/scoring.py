@@ -57,6 +57,15 @@ class PairRows(TextRows):
         super().__init__([(pair.text,) for pair in pairs], spec, EmbedSettings.of(spec).prompt)
 
 
+def warn_of_other_similarity(spec: Spec, followed: Sequence[str] = ("cosine", "dot")) -> None:
+    if (similarity := EmbedSettings.of(spec).similarity) not in followed:
+        log.warning(
+            "Warning: the model asks for %s similarity, but its vectors are compared here by "
+            "their cosine, which may give another order.",
+            similarity,
+        )
+
+
 def score_vectors(
     task: Task[Any], records: Sequence[Prediction], examples: Sequence[Any]
 ) -> Scores:

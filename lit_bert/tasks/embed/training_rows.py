@@ -228,9 +228,13 @@ class QueryRows(ContrastRows):
         query = self.examples[index]
         positive = query.positives[random.integers(len(query.positives))]
         chosen = random.permutation(len(query.negatives))[: self.negatives].tolist()
-        return query.text, {positive: 1.0} | {query.negatives[i]: 0.0 for i in chosen}
+        negatives = [query.negatives[i] for i in chosen]
+        if self.loss == "cosent":  # InfoNCE masks these, as it does those of other queries.
+            matches = self.related(query.text)
+            negatives = [text for text in negatives if self.group(text) not in matches]
+        return query.text, {positive: 1.0} | dict.fromkeys(negatives, 0.0)
 
-    def related(self, query: str) -> Iterable[int]:
+    def related(self, query: str) -> set[int]:
         """Its positives in any row of the data, and the query's own text."""
         return self.matches[self.queries.identity[query]]
 
