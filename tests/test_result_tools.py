@@ -6,7 +6,7 @@ import pytest
 from torch.nn.functional import one_hot
 from transformers import AutoTokenizer
 
-from benchmarks import first_sentence, losses, span_peer
+from benchmarks import classify_peer, first_sentence, losses, span_peer
 from lit_bert.tasks.span.readers import Question
 from tests.helpers import SAMPLES, lit_bert
 
@@ -62,6 +62,20 @@ def test_the_span_peer_learns(exported, capsys):
         return float(values[names.index("exact_match")])
 
     assert exact_match(4) > exact_match(0) + 0.15
+
+
+def test_micro_f1_of_one_label_and_of_several():
+    assert classify_peer.micro_f1(["a", "b", "b", "b"], ["a", "b", "b", "c"]) == 75
+    assert classify_peer.micro_f1([["a"], [], ["b"]], [["a", "b"], ["a"], ["b"]]) == pytest.approx(
+        200 / 3
+    )
+
+
+def test_the_classifier_and_its_peer_both_learn(exported, monkeypatch):
+    monkeypatch.setattr(classify_peer.Classify, "base_lr", 4e-4)
+    rows = [{"text": "房间很干净", "label": "好"}, {"text": "又迟到了", "label": "差"}] * 64
+    (scores,) = classify_peer.compare(str(exported), rows, rows, seeds=1)
+    assert scores == {"seed": 1, "lit_bert": 100, "transformers": 100}
 
 
 def write_log(run, text):
