@@ -1,6 +1,7 @@
 import json
 import subprocess
 
+import optuna
 import pytest
 import yaml
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
@@ -96,6 +97,18 @@ def test_a_range_is_sampled_and_can_be_extended(tmp_path, fits):
     first, more = (sweep(tmp_path, *options, "--trials", trials) for trials in (2, 3))
     assert all(row in more for row in first)
     assert len({row["model.lr"] for row in more}) == len(fits.commands) == 3
+
+
+def test_a_sweep_from_before_head_init_goes_on_with_the_heads_that_it_had(tmp_path, fits):
+    options = ["--search", "model.lr=1e-4..1e-2", "--trainer.max_steps", 1]
+    sweep(tmp_path, *options, "--trials", 1)
+    study = optuna.load_study(study_name="sweep", storage=f"sqlite:///{tmp_path}/sweep.db")
+    settings = study.user_attrs["settings"]
+    del settings["model.head_init"]
+    study.set_user_attr("settings", settings)
+    for trials in (2, 3):
+        sweep(tmp_path, *options, "--trials", trials)
+    assert ["--model.head_init=bert" in each for each in fits.commands] == [False, True, True]
 
 
 def test_part_of_a_grid_repeats_no_point_and_a_trial_killed_twice_has_failed(tmp_path, fits):

@@ -134,6 +134,10 @@ class Sweep:
         plan = {"format_version": FORMAT_VERSION, "settings": self.settings, "space": space}
         stored: dict[str, Any] = plan | study.user_attrs
         check_format(stored["format_version"], database)
+        if "model.head_init" in self.settings.keys() - stored["settings"].keys():
+            # The sweep began before this option, and its trials must stay comparable.
+            self.arguments = [*self.arguments, "--model.head_init=bert"]
+            del self.settings["model.head_init"]
         shared = stored["settings"].keys() & self.settings.keys()
         changed = sorted(key for key in shared if stored["settings"][key] != self.settings[key])
         if changed or stored["space"] != space:
