@@ -1,10 +1,19 @@
-"""The graph and the card of the encoders with rotary positions, or with scores by distance."""
+"""The graph and the card of the newer encoders."""
 
 import numpy as np
 import pytest
+import transformers
 
 from lit_bert.model.padded import Padded
 from tests.export.exports import export, fit, results_of_card
+from tests.tasks.oracles import save
+
+
+def assert_same_scores(folder):
+    results = results_of_card(folder)
+    expected = list(results["lit_bert"][0]["scores"].values())
+    for library in ("transformers", "ONNX Runtime"):
+        np.testing.assert_allclose(list(results[library]["scores"].values()), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -20,10 +29,15 @@ def test_every_library_gives_the_same_scores(tmp_path, variant, options):
     """The export itself compares the graph with the model on padded batches of several shapes."""
     options = (f"--model.architecture.{option}" for option in options)
     export(fit(tmp_path, "classify", "-c", f"variant/{variant}", *options))
-    results = results_of_card(tmp_path / "export")
-    expected = list(results["lit_bert"][0]["scores"].values())
-    for library in ("transformers", "ONNX Runtime"):
-        np.testing.assert_allclose(list(results[library]["scores"].values()), expected, atol=1e-5)
+    assert_same_scores(tmp_path / "export")
+
+
+@pytest.mark.parametrize("name", ["electra", "camembert", "nomic_bert", "gte"])
+def test_so_does_a_classifier_from_the_hub(tmp_path, name):
+    auto = transformers.AutoModelForSequenceClassification
+    save(tmp_path / "in", name, auto, num_hidden_layers=1)
+    export(tmp_path / "in", "--output", tmp_path / "out")
+    assert_same_scores(tmp_path / "out")
 
 
 def test_the_check_of_the_card_runs_no_row_of_8192_tokens(tmp_path, monkeypatch):
