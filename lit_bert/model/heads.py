@@ -66,13 +66,14 @@ class OutputLayer(Linear):
     def scale_for_fine_tuning(self) -> None:
         """At a fine-tuning rate these weights barely grow, so they must start large enough.
 
-        BERT's 0.02 suits two outputs at a width of 768. A narrower vector needs larger weights for
-        the same logits, and the margin that a class needs grows with the logarithm of their number.
+        The margin that a class needs grows with the logarithm of their number. A wide encoder
+        reaches it from BERT's 0.02, and a narrow one does not.
         """
         if not torch.equal(self.weight[:, 0], self._drawn.to(self.weight)):
             return  # A subclass has chosen its own weights.
         bits = min(max(1, math.log2(self.out_features)), _MOST_BITS)
-        self.weight.mul_(0.02 * math.sqrt(768 / self.in_features) * bits / self.init_std)
+        narrowness = min(max(0, math.log2(768 / self.in_features)), 1)  # 0 at 768, and 1 at 384.
+        self.weight.mul_(0.02 * (math.sqrt(2) * bits) ** narrowness / self.init_std)
 
 
 def new_pooler(architecture: Architecture) -> Linear:

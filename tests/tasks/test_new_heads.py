@@ -38,7 +38,10 @@ def pretrained(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("width", "outputs", "std"),
-    [(768, 1, 0.02), (768, 2, 0.02), (768, 16, 0.08), (192, 16, 0.16), (768, 5000, 0.12)],
+    [
+        *[(1024, 16, 0.02), (768, 16, 0.02), (512, 16, 0.055), (384, 16, 0.113), (128, 16, 0.113)],
+        *[(384, 1, 0.028), (384, 2, 0.028), (384, 5000, 0.17)],
+    ],
 )
 def test_the_scale_follows_the_width_and_the_outputs(width, outputs, std):
     torch.manual_seed(0)
@@ -50,8 +53,8 @@ def test_the_scale_follows_the_width_and_the_outputs(width, outputs, std):
 @pytest.mark.parametrize("name", TASKS)
 def test_only_a_head_on_a_pretrained_encoder_that_learns_is_scaled(name, pretrained):
     _, plain = prepared(name, pretrained=pretrained, head_init="bert")
-    task, scaled = prepared(name, pretrained=pretrained)
-    std = 0.02 * math.sqrt(768 / task.width) * math.log2(scaled.out_features)
+    _, scaled = prepared(name, pretrained=pretrained)
+    std = 0.02 * math.sqrt(2) * math.log2(scaled.out_features)
     torch.testing.assert_close(scaled.weight, plain.weight * std / plain.init_std)
     assert not scaled.bias.any()
     assert torch.equal(prepared(name, pretrained=pretrained, freeze="all")[1].weight, plain.weight)
