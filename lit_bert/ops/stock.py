@@ -50,7 +50,7 @@ def attention(
 ) -> Tensor:
     inputs = (qkv, cu_seqlens, max_len, prefix, queries, relative, dropout, None, window)
     if by_distance is not None:
-        return _attention_by_distance(inputs, by_distance)
+        return _attention_by_distance(*inputs, by_distance)
     is_empty = 0 in (qkv if queries is None else queries).shape
     # PyTorch cannot add the table to the values, and on MPS it drops only if it differentiates.
     cannot_drop = dropout and qkv.is_mps and not (qkv.requires_grad and torch.is_grad_enabled())
@@ -71,12 +71,13 @@ def attention(
     return plans[key](qkv, dropout)
 
 
-def _attention_by_distance(inputs: tuple[Any, ...], by_distance: DistanceScores) -> Tensor:
+def _attention_by_distance(*inputs: Any) -> Tensor:
     """The reference, computed again in the backward pass, so one layer's scores exist at a time."""
     # On MPS, `checkpoint` would not restore the generator, and dropout would differ between passes.
     if not (torch.is_grad_enabled() and on_gpu(inputs[0])):
-        return reference.attention(*inputs, by_distance)
-    return checkpoint(reference.attention, *inputs, by_distance, use_reentrant=False)  # type: ignore[no-any-return]
+        return reference.attention(*inputs)
+    out: Tensor = checkpoint(reference.attention, *inputs, use_reentrant=False)
+    return out
 
 
 def _choose_plan(

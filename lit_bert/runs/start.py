@@ -24,7 +24,7 @@ class StartScorer(Callback):
 
     def on_fit_start(self, trainer: Any, task: Any) -> None:
         is_new = trainer.global_step == 0 and not trainer.ckpt_path and not trainer.fast_dev_run
-        if task.scores_start and is_new and trainer.enable_validation:
+        if task.validates_before_fit and is_new and trainer.enable_validation:
             self.usual_steps = trainer.num_sanity_val_steps
             trainer.num_sanity_val_steps = sys.maxsize
 

@@ -65,7 +65,7 @@ class Task(LightningModule, ABC, Generic[Example]):
     default_epochs: ClassVar[int] = 3
     head_dropout_setting: ClassVar[HeadDropout] = "classifier_dropout"
 
-    scores_start: bool = False  # Whether `fit` first validates the model as it is, to compare.
+    validates_before_fit: bool = False  # Whether to score the starting model, for comparison.
     predicts_vectors: ClassVar[bool] = False
     needs_newest_format: ClassVar[bool] = False  # Whether earlier releases would misuse its models.
     occasional_keys: ClassVar[Sequence[str]] = ()  # The keys that only some predictions have.

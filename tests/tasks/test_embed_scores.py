@@ -229,7 +229,7 @@ def test_the_start_is_scored_and_changes_nothing_in_training(tmp_path, capsys, m
     assert marked(worst["Wanted"], "missed") == [answers[worst["Query"].text]]
     assert marked(worst["Found 1"], "wrong")[0] in answers.values()
 
-    monkeypatch.setattr(Embed, "scores_start", False)
+    monkeypatch.setattr(Embed, "validates_before_fit", False)
     plain = fit(tmp_path / "plain", "--trainer.max_epochs", 2, task="embed", files=FAQ)
     assert "start/ndcg_at_10" not in metrics(plain)
     torch.testing.assert_close(weights(plain), weights(run), rtol=0, atol=0)

@@ -41,7 +41,7 @@ class Embed(Task[Any]):
     card_template = "tasks/embed/card.md.jinja"
     predicts_vectors = True
     needs_newest_format = True
-    scores_start = True
+    validates_before_fit = True
 
     head: EmbedHead
 

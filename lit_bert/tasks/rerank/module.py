@@ -132,7 +132,7 @@ class Rerank(Task[Any]):
         spec, is_same_head = with_trained_head(spec, folder, pooling=usual)
         if not is_same_head:
             return spec, replace_head(folder, "classifier", training)
-        self.scores_start = True
+        self.validates_before_fit = True
         activation = self.activation_option or stated_activation(folder, source)
         if not folder.notes:
             log.info(
