@@ -51,8 +51,8 @@ def cut_down(name: str, layers: int, texts: Sequence[str], folder: Path) -> None
     model.save_pretrained(folder)
 
 
-def with_lit_bert(model: str, train: list[Record], **options: Any) -> Classify:
-    task = Classify(pretrained=model, **options)
+def with_lit_bert(model: str, train: list[Record]) -> Classify:
+    task = Classify(pretrained=model)
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "train.jsonl")
         file.write_text("".join(f"{json.dumps(record)}\n" for record in train), "utf-8")

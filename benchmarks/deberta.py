@@ -30,12 +30,9 @@ _CONFIG: dict[str, Any] = {
 _ROUNDS, _FULL_ROWS = 2, 2
 
 
-def deberta(settings: Settings, **shape: Any) -> Iterator[Result]:
-    """Time real texts, which transformers pads, and then full rows, which nobody pads.
-
-    `shape` is how the model's config differs from DeBERTa-v3-base's.
-    """
-    config = transformers.DebertaV2Config(**_CONFIG | shape)
+def deberta(settings: Settings) -> Iterator[Result]:
+    """Time real texts, which transformers pads, and then full rows, which nobody pads."""
+    config = transformers.DebertaV2Config(**_CONFIG)
     auto_class = transformers.AutoModelForSequenceClassification
     settings = replace(settings, rounds=settings.rounds or _ROUNDS)
     stock = Baseline("stock", reuse_memory=settings.reuse_memory)

@@ -88,6 +88,7 @@ class Contenders:
 @contextmanager
 def _contenders(settings: Settings, use: str, fewest: int) -> Iterator[Contenders]:
     """Too few pairs are repeated with a number before each text, so that no text recurs."""
+    settings = replace(settings, config=MINILM_CONFIG)
     examples = EmbedData(train=settings.file(use)).examples("train")
     pairs: list[Pair] = [example.texts[:2] for example in examples]
     if len(pairs) < fewest:
@@ -106,13 +107,11 @@ def _step(pipe: Pipe, pairs: list[Pair] | None = None) -> Any:
     return pipe.ask(pairs)
 
 
-def embed_training(
-    settings: Settings, config: dict[str, Any] = MINILM_CONFIG, uses: Sequence[str] = tuple(_PAIRS)
-) -> Iterator[Result]:
+def embed_training(settings: Settings) -> Iterator[Result]:
     rounds = settings.rounds or _ROUNDS
-    for use in uses:
+    for use in _PAIRS:
         fewest = (_WARM_UP + rounds + 1) * _BATCH
-        with _contenders(replace(settings, config=config), use, fewest) as contenders:
+        with _contenders(settings, use, fewest) as contenders:
             ours, peer, laps = contenders.ours(_BATCH), contenders.peer(), []
             for _ in range(_WARM_UP + rounds):
                 our_time, _, batch = _step(ours)
@@ -127,11 +126,10 @@ def embed_training(
         yield Speedup.of(work, _PEER, our_times, their_times, notes)
 
 
-def caching(
-    settings: Settings, config: dict[str, Any] = MINILM_CONFIG, size: int = _LARGE_BATCH
-) -> Iterator[Result]:
+def caching(settings: Settings) -> Iterator[Result]:
     """The second large step is timed, because only then does the optimizer's state exist."""
-    with _contenders(replace(settings, config=config), "sentence_pairs", 3 * size) as contenders:
+    size = _LARGE_BATCH
+    with _contenders(settings, "sentence_pairs", 3 * size) as contenders:
         small, large = contenders.ours(_BATCH), contenders.ours(size, _BATCH)
         peer = contenders.peer(_BATCH)
         for _ in range(_WARM_UP):

@@ -82,9 +82,8 @@ def longest_row(settings: Settings, folder: Path, length: int) -> Iterator[Resul
             yield Fraction(work, measure, our_peaks[-1:], peaks[-1:], "MB")
 
 
-def modern_bert(settings: Settings, **shape: Any) -> Iterator[Result]:
-    """`shape` is how the model's config differs from ModernBERT-base's."""
-    config = transformers.ModernBertConfig(classifier_pooling="mean", **shape)
+def modern_bert(settings: Settings) -> Iterator[Result]:
+    config = transformers.ModernBertConfig(classifier_pooling="mean")
     auto_class = transformers.AutoModelForSequenceClassification
     baselines = [
         Baseline("stock", reuse_memory=settings.reuse_memory),
