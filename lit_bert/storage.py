@@ -23,7 +23,8 @@ Stored = TypeVar("Stored")
 
 FORMAT_VERSION = 2
 # Only of a model that an earlier release could open, but would silently use wrongly: one with
-# `--data.long_texts`, RoFormer's word tokenizer, a window, scores by distance or a convolution.
+# `--data.long_texts`, RoFormer's word tokenizer, a window, scores by distance or a convolution,
+# and any embedder.
 NEWEST_FORMAT = 3
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

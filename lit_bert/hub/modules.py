@@ -17,6 +17,8 @@ SETTINGS_FILES = tuple(
     f"sentence_{name}_config.json"
     for name in ("bert", "roberta", "distilbert", "camembert", "albert", "xlm-roberta")
 )
+# The keys of that file which lit_bert follows, or which do not change the outputs.
+TRANSFORMER_KEYS = ("max_seq_length", "do_lower_case", "unpad_inputs")
 
 
 @dataclass(frozen=True)

@@ -78,8 +78,8 @@ class Architecture:
         classifier_pooling: The default pooling of `classify`, unless the model is left-to-right.
         position_scores: What the distance between two tokens adds to their attention score: MPNet's
             learned `bias`, or DeBERTa's two `disentangled` terms. All layers share one table.
-        position_buckets: The number of buckets of distances: in all for `bias`, and to each side
-            for `disentangled`, which takes 0 for one to each distance. Farther buckets are wider.
+        position_buckets: The number of buckets that distances are grouped into: in total for
+            `bias`, and on each side for `disentangled`, where 0 gives each distance its own.
         max_distance: Distances from this one on share the last bucket.
         distance_norm: Whether the table of `disentangled` goes through a LayerNorm.
         position_embeddings: Whether to add position embeddings, unless `rotary` or

@@ -15,7 +15,7 @@ from lit_bert.model.layers import ACTIVATIONS_AND_TANH, AddNorm, Linear, activat
 from lit_bert.ops.linear import linear
 
 _PREFIX = "head."
-_MOST_BITS = 6  # Of 64 outputs. Larger scales are untried.
+_MOST_BITS = 6  # A head's scale stops growing at 64 outputs, because larger ones are untried.
 
 
 class Head(nn.Module):
@@ -60,14 +60,14 @@ class OutputLayer(Linear):
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
-        self._drawn = self.weight.detach()[:, 0].clone()  # One weight of each output.
+        self._drawn = self.weight.detach()[:, 0].clone()  # To tell if a subclass changes them.
 
     @torch.no_grad()
     def scale_for_fine_tuning(self) -> None:
         """At a fine-tuning rate these weights barely grow, so they must start large enough.
 
-        The margin that a class needs grows with the logarithm of their number. A wide encoder
-        reaches it from BERT's 0.02, and a narrow one does not.
+        The margin that a class needs grows with the logarithm of the number of classes. A wide
+        encoder reaches it from BERT's 0.02, and a narrow one does not.
         """
         if not torch.equal(self.weight[:, 0], self._drawn.to(self.weight)):
             return  # A subclass has chosen its own weights.

@@ -271,9 +271,10 @@ class Task(LightningModule, ABC, Generic[Example]):
         return spec.with_head_defaults(layers=[-1])
 
     def scale_new_head(self, data: TaskData[Example]) -> None:
-        """Prepares the built layers for fine-tuning. Those that the model has are then loaded."""
+        """Sets the head's first weights. Any that the pretrained model has then replace them."""
+        # On a frozen encoder the head has a high learning rate, and needs no larger start.
         if any(parameter.requires_grad for parameter in self.encoder.parameters()):
-            for layer in self.modules():  # A head that learns alone has a high rate instead.
+            for layer in self.modules():
                 if isinstance(layer, OutputLayer):
                     layer.scale_for_fine_tuning()
 

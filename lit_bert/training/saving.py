@@ -61,11 +61,15 @@ def warn_of_dropped_options(task: "Task[Any]", trained: Mapping[str, Any], sourc
         had = trained.get(name, used)
         had = used | had if isinstance(used, dict) else had  # A group may have gained options.
         if had != used and plain(task.hparams.get(name)) == plain(defaults.get(name)):
-            log.warning(
-                "Warning: %s was saved with %s=%r, but the default is used; lit_bert.load keeps "
-                "a model's options.",
-                *(source, name, had),
-            )
+            warn_of_dropped_option(source, name, had)
+
+
+def warn_of_dropped_option(source: str, name: str, saved: object) -> None:
+    log.warning(
+        "Warning: %s was saved with %s=%r, but the default is used; lit_bert.load keeps a "
+        "model's options.",
+        *(source, name, saved),
+    )
 
 
 def _identity(task: "Task[Any]") -> dict[str, Any]:

@@ -152,7 +152,7 @@ class MultiLabelHead(ClassifyHead):
     def start_at_odds(self, counts: Sequence[int], examples: int, weights: Sequence[float]) -> None:
         """Starts each label at the probability that is best without reading the text.
 
-        From a half, a short run would do nothing but push all the labels down.
+        If all started at 0.5, a short run would do nothing but push them down.
         """
         # A subclass may have wrapped or replaced the layer, or have chosen its own biases.
         bias = self.classifier.bias if isinstance(self.classifier, OutputLayer) else None

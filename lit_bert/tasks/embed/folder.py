@@ -16,6 +16,7 @@ from lit_bert.hub.modules import (
     MODEL_FILE,
     MODULES_FILE,
     SETTINGS_FILES,
+    TRANSFORMER_KEYS,
     ListedModule,
     ModuleConfig,
     list_modules,
@@ -78,8 +79,7 @@ def _read(folder: ModelFolder) -> Published:
     root = folder.root
     settings = _read_model(ModuleConfig.read(root / MODEL_FILE))
     _, pooler, *others = _checked_modules(root)
-    known = ("max_seq_length", "do_lower_case", "unpad_inputs")
-    transformer_config(folder.path).refuse_others(known, _USUAL_TRANSFORMER)
+    transformer_config(folder.path).refuse_others(TRANSFORMER_KEYS, _USUAL_TRANSFORMER)
     config = _config_of(pooler, root)
     pooling = _read_pooling(config)
     width = folder.architecture.hidden_size * len(pooling)

@@ -13,6 +13,7 @@ from lit_bert.hub.modules import MODULES_FILE
 from lit_bert.model.features import check_pooling
 from lit_bert.tasks.embed.folder import read_published, warn_of_unknown_files
 from lit_bert.tasks.embed.settings import SIDES, EmbedPooling, EmbedSettings, describe, pooling_of
+from lit_bert.training.saving import warn_of_dropped_option
 from lit_bert.training.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -106,11 +107,7 @@ def _warn_of_stored_options(folder: ModelFolder, source: str) -> None:
     stored = folder.notes.get("prediction", {}) if folder.notes.get("task") == "embed" else {}
     for name, default in {"pooling": "mean", "layers": [-1]}.items():
         if stored.get(name, default) != default:
-            log.warning(
-                "Warning: %s was saved with %s=%r, but the default is used; lit_bert.load keeps "
-                "a model's options.",
-                *(source, name, stored[name]),
-            )
+            warn_of_dropped_option(source, name, stored[name])
 
 
 @cache  # A spec is completed many times.

@@ -7,6 +7,7 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import (
     MODEL_FILE,
     MODULES_FILE,
+    TRANSFORMER_KEYS,
     ModuleConfig,
     readable_modules,
     transformer_config,
@@ -41,8 +42,7 @@ def check_settings(folder: ModelFolder) -> None:
         return
     if config.get("prompts", dict, {}).get(config.get("default_prompt_name", str)):
         raise config.refusal("default_prompt_name", "a reranker's prompts are not supported")
-    known = ("max_seq_length", "do_lower_case", "unpad_inputs")
-    transformer_config(folder.path).refuse_others(known, _USUAL_TRANSFORMER)
+    transformer_config(folder.path).refuse_others(TRANSFORMER_KEYS, _USUAL_TRANSFORMER)
 
 
 def stated_activation(folder: ModelFolder, source: str) -> ScoreActivation:
