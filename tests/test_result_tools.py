@@ -6,7 +6,7 @@ import pytest
 from torch.nn.functional import one_hot
 from transformers import AutoTokenizer
 
-from benchmarks import classify_peer, first_sentence, losses, span_peer
+from benchmarks import classify_peer, embed_peer, first_sentence, losses, span_peer
 from lit_bert.tasks.span.readers import Question
 from tests.helpers import SAMPLES, lit_bert
 
@@ -76,6 +76,15 @@ def test_the_classifier_and_its_peer_both_learn(exported, monkeypatch):
     rows = [{"text": "房间很干净", "label": "好"}, {"text": "又迟到了", "label": "差"}] * 64
     (scores,) = classify_peer.compare(str(exported), rows, rows, seeds=1)
     assert scores == {"seed": 1, "lit_bert": 100, "transformers": 100}
+
+
+def test_the_embedder_and_its_peer_start_level_and_both_learn(exported, monkeypatch):
+    monkeypatch.setattr(embed_peer.Embed, "base_lr", 1e-3)
+    file = SAMPLES / "faq_train.csv"
+    rows = embed_peer.compare(str(exported), file, file, epochs=4, seed=1)
+    start, tuned, peer_start, peer_tuned = (row["ndcg_at_10"] for row in rows)
+    assert start == pytest.approx(peer_start)
+    assert min(tuned, peer_tuned) > start + 10
 
 
 def write_log(run, text):
