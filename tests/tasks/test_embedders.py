@@ -159,6 +159,21 @@ def test_prompts_that_the_user_names_are_saved(tmp_path, messages):
     assert_close(vectors(Embed(pretrained=folder), prompt="document"), wanted)
 
 
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [
+        ({"query_prompt": "b: "}, "b: "),
+        ({"query_prompt": ""}, ""),
+        ({"document_prompt": ""}, "q: "),
+    ],
+)
+def test_the_default_prompt_follows_the_prompt_that_it_names(tmp_path, options, wanted):
+    prompts = {"query": "q: ", "document": "p: "}
+    folder = write_old_form(tmp_path, ["mean"], prompts=prompts, default_prompt_name="query")
+    task = Embed(pretrained=folder, **options)
+    assert_close(vectors(task), peer(folder).encode(TEXTS, prompt=wanted))
+
+
 def test_a_trained_run_opens_in_both_libraries(embedder, tmp_path):
     run, pairs = tmp_path / "run", tmp_path / "pairs.tsv"
     pairs.write_text("query\tpositive\na b\tc d\ne f\tg h\ni j\tk l\n")

@@ -62,9 +62,12 @@ class EmbedSettings:
         return self.prompts.get(side, "") if self.prompts.keys() & SIDES else self.prompt
 
     def with_prompts(self, **prompts: str | None) -> Self:
-        """None keeps a prompt, and an empty text removes it."""
+        """None keeps a prompt, and an empty text removes it. The default prompt follows."""
         given = {name: text for name, text in prompts.items() if text is not None}
-        return replace(self, prompts={k: x for k, x in {**self.prompts, **given}.items() if x})
+        new = {**self.prompts, **given}
+        defaults = [new[name] for name, text in self.prompts.items() if text == self.prompt]
+        prompt = defaults[0] if defaults and self.prompt not in defaults else self.prompt
+        return replace(self, prompts={name: x for name, x in new.items() if x}, prompt=prompt)
 
     def choosing(self, prompt: str) -> Self:
         """Takes a prompt's name, or the text itself. A mistyped name must not pass for a text."""
