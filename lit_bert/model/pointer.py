@@ -144,13 +144,23 @@ class GlobalPointer(nn.Module):
         `hidden` is `[rows, length, width]`, and the masks are `[rows, length]`. A pair that is
         not allowed has the lowest finite score.
         """
+        qk, bias = self.by_token(hidden, may_start, may_end)
+        return dense_scores(qk, bias, self.low, self.high).clamp(min=torch.finfo(bias.dtype).min)
+
+    def by_token(
+        self, hidden: Tensor, may_start: Tensor | None = None, may_end: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return what `forward` makes its scores of, for an export that would have too many.
+
+        These are the `qk` and the `bias` of `lit_bert.ops.pointer`, with `[rows, length]` in place
+        of the tokens.
+        """
         rows, length, _ = hidden.shape
         hidden = hidden.flatten(0, 1)
         table = self._table(torch.arange(length, device=hidden.device).repeat(rows))
         mask = _mask(hidden, *(x if x is None else x.flatten() for x in (may_start, may_end)))
-        operands = self._operands(self.query_key(hidden), table, mask)
-        qk, bias = (x.reshape(rows, length, *x.shape[1:]) for x in operands)
-        return dense_scores(qk, bias, self.low, self.high).clamp(min=torch.finfo(bias.dtype).min)
+        qk, bias = self._operands(self.query_key(hidden), table, mask)
+        return qk.reshape(rows, length, *qk.shape[1:]), bias.reshape(rows, length, self.types, 2)
 
     def _operands(
         self, projected: Tensor, table: Tensor | None, mask: Tensor
