@@ -155,7 +155,7 @@ def _preference(annotation: Record) -> tuple[bool, str]:
 def _mentions(results: Sequence[Record]) -> list[Mention]:
     """Return the labelled regions. Relations, choices and comments are results too."""
     mentions = []
-    for value in (result["value"] for result in results if _is_region(result.get("value"))):
+    for value, name in ((x["value"], x.get("id")) for x in results if _is_region(x.get("value"))):
         if "hypertextlabels" in value or "paragraphlabels" in value:
             raise BadRow("its spans are in HTML or in paragraphs; only those in a <Text> are read")
         start, end = as_offset(value["start"]), as_offset(value.get("end"))
@@ -163,5 +163,5 @@ def _mentions(results: Sequence[Record]) -> list[Mention]:
         if not (isinstance(start, int) and isinstance(end, int) and isinstance(kinds, list)):
             raise BadRow('a span needs whole numbers as "start" and "end", and a list of "labels"')
         own_text = text if isinstance(text, str) else None
-        mentions += [Mention(((start, end),), str(kind), own_text) for kind in kinds]
+        mentions += [Mention(((start, end),), str(kind), own_text, id=name) for kind in kinds]
     return mentions

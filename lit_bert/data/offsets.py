@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,7 @@ class Mention:
     kind: str
     text: str | None = None  # The span's own text, which shows how its offsets are counted.
     line: int | None = None  # Its line number, if that is not the line of its text.
+    id: Any = None  # The name by which the file's relations refer to it.
 
 
 class Misfit(BadRow):

@@ -6,6 +6,7 @@ Either file stands for the document. If both are among the inputs, it is read wi
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import permutations
 from pathlib import Path
 
 from lit_bert.data.io.source import RECORD_SIZE, TOO_LARGE, BadRow, Source
@@ -13,15 +14,16 @@ from lit_bert.data.offsets import Mention
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.readers.conversion import Annotated
-from lit_bert.tasks.tag.readers.documents import Document
+from lit_bert.tasks.tag.readers.documents import Document, Link
 from lit_bert.tasks.tag.readers.file import TaggedFile
 
 _SETTINGS = ("annotation.conf", "visual.conf", "tools.conf", "kb_shortcuts.conf")
 _NOTES = re.compile(r"(?i)(readme|licen[cs]e)(\.\w+)?|.*\.md")
 _FRAGMENT = "[0-9]{1,18} [0-9]{1,18}"
-_TEXT_BOUND = re.compile(rf"T\S*\s+(\S+) ({_FRAGMENT}(?:; ?{_FRAGMENT})*)(?:\s([^\t]*).*)?")
+_TEXT_BOUND = re.compile(rf"(T\S*)\s+(\S+) ({_FRAGMENT}(?:; ?{_FRAGMENT})*)(?:\s([^\t]*).*)?")
 # Relations, events, attributes, normalizations, notes and equivalences have no spans of their own.
 _OTHER = re.compile(r"[REAMN#*]\S*\s")
+_LINKING = re.compile(r"[RE*]\S*\s")
 
 
 def fits(file: TaggedFile) -> bool:
@@ -74,10 +76,11 @@ def read(file: TaggedFile) -> Iterator[Annotated]:
         yield Tagged(text)
         return
     lines = source if path == annotations else Source(annotations, source.options)
-    mentions = list(filter(None, lines.parsed(_filled_lines(lines), _mention)))
+    filled = list(_filled_lines(lines))
+    mentions = list(filter(None, lines.parsed(filled, _mention)))
     source.skipped |= lines.skipped
     if not lines.skipped and (text.strip() or mentions):  # A missing entity would be trained as O.
-        yield Document(text, mentions, lines.place, 1, "exclusive")
+        yield Document(text, mentions, lines.place, 1, "exclusive", links=list(_links(filled)))
 
 
 def _text(source: Source) -> str:
@@ -101,6 +104,30 @@ def _mention(line: str, number: int) -> Mention | None:
         return None
     if not (match := _TEXT_BOUND.fullmatch(line)):
         raise BadRow("expected an annotation of brat, such as 'T1<tab>LOC 0 4<tab>Oslo'")
-    kind, offsets, text = match.groups()
+    name, kind, offsets, text = match.groups()
     pairs = (fragment.split() for fragment in offsets.split(";"))
-    return Mention(tuple((int(start), int(end)) for start, end in pairs), kind, text, number)
+    return Mention(tuple((int(start), int(end)) for start, end in pairs), kind, text, number, name)
+
+
+def _links(lines: list[tuple[int, str]]) -> Iterator[Link]:
+    """Yield the relations, the equivalences, and a link from an event's trigger to each role."""
+    annotations = [(number, line.split()) for number, line in lines if _LINKING.match(line)]
+    triggers = {x[0]: x[1].partition(":")[2] for _, x in annotations if x[0][0] == "E"}
+
+    def span_of(argument: str) -> str:
+        name = argument.rpartition(":")[2]
+        return triggers.get(name, name)
+
+    for number, (name, kind, *arguments) in annotations:
+        spans = list(map(span_of, arguments))
+        if name[0] == "*":
+            yield from (Link(a, kind, b, number) for a, b in permutations(spans, 2))
+        elif name[0] == "E":  # A role that recurs has a number, as in `Theme2`.
+            roles = (each.partition(":")[0].rstrip("0123456789") for each in arguments)
+            for role, span in zip(roles, spans, strict=True):
+                yield Link(triggers[name], role, span, number)
+        elif len(spans) == 2:
+            first, second = spans[::-1] if arguments[0].startswith("Arg2:") else spans
+            yield Link(first, kind, second, number)
+        else:
+            yield Link(line=number)

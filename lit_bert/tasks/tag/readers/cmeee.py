@@ -21,7 +21,7 @@ def read(file: TaggedFile) -> Iterator[Annotated]:
         if isinstance(spans, list):
             spans = [x | {"text": x["entity"]} if _is_entity(x) else x for x in spans]
         text = json_records.text_in(file, record, TEXT_NAMES)
-        return json_records.document(file, text, spans, line)
+        return json_records.document(file, record, text, spans, line)
 
     return file.source.parsed(file.records(), parse)
 

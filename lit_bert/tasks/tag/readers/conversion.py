@@ -24,6 +24,8 @@ def examples_of(
             tags.update(each.tags or ())
         elif isinstance(each, Document):
             evidence.add(each)
+            if each.links or (source.has_records and file.has_triples):
+                source.warn(f"{source} has relations, which are ignored; task/relate learns them.")
     tagging, locator = Tagging.of(tags), SpanLocator(source, evidence.counting(), unit, ends)
     # A model that was trained with decomposed types keeps them.
     composes = all(is_normalized("NFC", tag) for tag in file.options.known_tags)

@@ -33,7 +33,7 @@ def read(file: TaggedFile) -> Iterator[Annotated]:
         spans = file.field(record, _span_names(file), file.tag_column)
         if file.labelled and isinstance(spans, list):
             spans = [_with_label_name(file, span) for span in spans]
-        return json_records.document(file, text, spans, line, from_browser=True)
+        return json_records.document(file, record, text, spans, line, from_browser=True)
 
     return file.source.parsed(file.records(), parse)
 

@@ -1,6 +1,8 @@
 """Converts a text whose spans are as its file gives them to one whose offsets count characters."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from lit_bert.data.io.source import Source
 from lit_bert.data.offsets import (
@@ -18,6 +20,16 @@ from lit_bert.tasks.tag.schemes import Chunk
 
 
 @dataclass(frozen=True)
+class Link:
+    """A relation as its file gives it. Tagging does not need it, so `relate` is what checks it."""
+
+    subject: Any = None  # The `id` of a mention.
+    predicate: Any = None
+    object: Any = None
+    line: int | None = None  # Its line number, if that is not the line of its text.
+
+
+@dataclass(frozen=True)
 class Document:
     text: str
     mentions: list[Mention]
@@ -25,6 +37,7 @@ class Document:
     line: int
     ends: Ends | None = None  # It is set if the layout fixes it.
     from_browser: bool = False  # Whether the tool that wrote it is known to count UTF-16 units.
+    links: Sequence[Link] = ()
 
     @property
     def where(self) -> str:
@@ -49,21 +62,25 @@ class SpanLocator:
         self.reported = set[Counting]()
 
     def example(self, document: Document) -> Tagged | None:
-        """Return None if a span does not fit the text, and the document is skipped."""
-        try:
-            found = self._fragments(document)
-        except Misfit as error:
-            where = f"{document.place} {error.mention.line or document.line}"
-            self.source.reject(where, f"{error} (--data.offsets, --data.ends)")
+        """Return None if the document is skipped."""
+        if (found := self.parts(document)) is None:
             return None
         lines: dict[Chunk, int] = {}
-        for mention, fragments in zip(document.mentions, found, strict=True):
-            parts = _merged(document.text, fragments)
+        for mention, parts in zip(document.mentions, found, strict=True):
             lines |= {(*part, mention.kind): mention.line or document.line for part in parts}
             if len(parts) > 1:
                 self.source.warn(f"{self.source}: each part of a discontinuous span is an entity.")
         spans = sorted(lines)
         return Tagged(document.text, spans, place=document.place, lines=[lines[x] for x in spans])
+
+    def parts(self, document: Document) -> list[list[Span]] | None:
+        """Return each mention's parts, or None if one does not fit, and the document is skipped."""
+        try:
+            return [_merged(document.text, each) for each in self._fragments(document)]
+        except Misfit as error:
+            where = f"{document.place} {error.mention.line or document.line}"
+            self.source.reject(where, f"{error} (--data.offsets, --data.ends)")
+            return None
 
     def _fragments(self, document: Document) -> list[list[Span]]:
         if not document.has_own_texts:

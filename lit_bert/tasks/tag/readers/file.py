@@ -48,8 +48,9 @@ TAG_NAMES = (
     *("标签", "標籤", "标注", "標註"),
 )
 SPAN_NAMES = ("entities", "spans", "label", "labels", "实体", "實體")
+TRIPLE_NAMES = ("spolist", "triplelist", "triples")
 
-_OTHER_NAMES = ("annotations", "annotator", "annotationid", "data", "id", "pos")
+_OTHER_NAMES = ("annotations", "annotator", "annotationid", "data", "id", "pos", *TRIPLE_NAMES)
 _SAMPLED_RECORDS = 100
 _SAMPLED_LINES = 2000
 _SAMPLED_WORDS = 200  # For each line.
@@ -161,6 +162,10 @@ class TaggedFile:
                 "are read; --data.tag_column chooses."
             )
         return (*filled[:1], *SPAN_NAMES)
+
+    @cached_property
+    def has_triples(self) -> bool:
+        return any(isinstance(self.field(x, TRIPLE_NAMES), list) for x in self.first_records)
 
     @property
     def has_only_a_header(self) -> bool:

@@ -10,7 +10,7 @@ from lit_bert.data.offsets import Ends
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.readers.conversion import Annotated
-from lit_bert.tasks.tag.readers.documents import Document
+from lit_bert.tasks.tag.readers.documents import Document, Link
 from lit_bert.tasks.tag.readers.file import (
     SPAN_NAMES,
     TAG_NAMES,
@@ -50,6 +50,8 @@ def _check_fields(file: TaggedFile) -> None:
         raise file.unknown_layout(f'{fields}: expected a "text" or "tokens", or --data.text_column')
     answers = (file.field(each, (*SPAN_NAMES, *TAG_NAMES), file.tag_column) for each in records)
     has_answers = file.options.of_words or any(isinstance(each, list | dict) for each in answers)
+    if file.labelled and not has_answers and file.has_triples:
+        raise UserError(f"{file.source} has relations and no entities; task/relate learns them")
     if file.labelled and not has_answers:
         raise file.unknown_layout(f'{fields}: {EXPECTED_SPANS}, or a list of "tags"')
 
@@ -66,7 +68,7 @@ def _parse(file: TaggedFile, record: Record, line: int) -> Annotated:
     text = text_in(file, record, TEXT_NAMES)
     if is_string_list(tags) and spans in (None, tags):
         return _sentence(file, words_for(text, tags), tags, line)
-    return document(file, text, spans, line)
+    return document(file, record, text, spans, line)
 
 
 def text_in(file: TaggedFile, record: Record, names: Iterable[str]) -> str:
@@ -79,12 +81,19 @@ def text_in(file: TaggedFile, record: Record, names: Iterable[str]) -> str:
 
 
 def document(
-    file: TaggedFile, text: str, spans: Any, line: int, from_browser: bool = False
+    file: TaggedFile, record: Record, text: str, spans: Any, line: int, from_browser: bool = False
 ) -> Document | Tagged:
     if not file.labelled:
         return Tagged(text)
     ends: Ends | None = "inclusive" if isinstance(spans, dict) else None  # As in CLUENER.
-    return Document(text, mentions_in(spans, text), file.source.place, line, ends, from_browser)
+    mentions, links = mentions_in(spans, text), _links(file.field(record, ["relations"]))
+    return Document(text, mentions, file.source.place, line, ends, from_browser, links)
+
+
+def _links(items: Any) -> list[Link]:
+    """Return the relations, in doccano's form."""
+    objects = (x if isinstance(x, dict) else {} for x in items) if isinstance(items, list) else ()
+    return [Link(x.get("from_id"), x.get("type"), x.get("to_id")) for x in objects]
 
 
 def words_for(text: str, tags: list[str]) -> list[str]:

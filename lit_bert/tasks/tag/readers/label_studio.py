@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 
 from lit_bert.data.io.columns import TEXT_NAMES
+from lit_bert.data.io.records import Record
 from lit_bert.data.io.source import BadRow
 from lit_bert.data.label_studio import LabelledTask, is_label_studio, labelled_tasks, task_data
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.readers.conversion import Annotated
-from lit_bert.tasks.tag.readers.documents import Document
+from lit_bert.tasks.tag.readers.documents import Document, Link
 from lit_bert.tasks.tag.readers.file import TaggedFile
+
+UNNAMED = "related"  # The predicate of a relation that was drawn without a label.
 
 
 def fits(file: TaggedFile) -> bool:
@@ -24,9 +27,22 @@ def read(file: TaggedFile) -> Iterator[Annotated]:
             raise BadRow(f"the task has no text in {key!r}")
         if task.mentions is None:
             return Tagged(text)
-        return Document(text, task.mentions, source.place, line, "exclusive", from_browser=True)
+        links = list(_links(task.annotation["result"])) if task.annotation else []
+        return Document(
+            text, task.mentions, source.place, line, "exclusive", from_browser=True, links=links
+        )
 
     return source.parsed(labelled_tasks(source, file.records(), file.labelled), parse)
+
+
+def _links(results: list[Record]) -> Iterator[Link]:
+    for result in (each for each in results if each.get("type") == "relation"):
+        first, second, labels = map(result.get, ("from_id", "to_id", "labels"))
+        for label in labels if isinstance(labels, list) and labels else [labels or UNNAMED]:
+            if result.get("direction") != "left":
+                yield Link(first, label, second)
+            if result.get("direction") in ("left", "bi"):
+                yield Link(second, label, first)
 
 
 def _text_key(file: TaggedFile) -> str:

@@ -42,7 +42,7 @@ def _mention(item: Record, text: str) -> Mention:
     kind = first_field(item, "type", "label", "entity_type", "entity_group", "tag")
     if not (isinstance(start, int) and isinstance(end, int) and isinstance(kind, str) and kind):
         raise TypeError
-    return Mention(((start, end),), kind, _own_text(item, text, end - start))
+    return Mention(((start, end),), kind, _own_text(item, text, end - start), id=item.get("id"))
 
 
 def _own_text(item: Record, text: str, length: int) -> str | None:
