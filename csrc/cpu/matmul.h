@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cpu/matmul_few_rows.h"
+#include "cpu/matmul_short.h"
 
 namespace lit_bert::cpu::LIT_ISA {
 
@@ -145,6 +146,11 @@ void matmul_into(const Matmul& args) {
   const Matrix<Out> out{args.out.at<Out>(), m, n, args.out.strides[0]};
   const Floats so_far{args.out.at<float>(), m, n, out.stride};  // Read only if it is fp32.
   const Floats start = args.accumulate ? so_far : Floats{args.bias.at<float>(), m, n, 0};
+  if constexpr (sizeof(T) == sizeof(float)) {
+    if (is_short(m) && a.is_across && b.is_across) {
+      return multiply_short(a.stored, b.stored, start, out);
+    }
+  }
   if (m <= kFewRows && a.is_across && b.is_across) {
     return multiply_few_rows<Engine>(a.stored, b.stored, start, out);
   }
