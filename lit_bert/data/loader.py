@@ -8,7 +8,6 @@ import heapq
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -191,20 +190,25 @@ class Loader:
         # A generator, so that the position is read at the first batch: Lightning may ask for the
         # iterator before it has restored a checkpoint.
         steps = self.steps()
-        # Without its own generator, starting an epoch would advance the one that dropout uses.
-        loader = DataLoader(
-            steps,
-            None,
-            num_workers=self.workers,
-            worker_init_fn=partial(exit_only_when_parent_asks, os.getpid()),
-            generator=torch.Generator(),
-        )
-        with stop_signals_blocked() if self.workers else nullcontext():
-            batches_by_step = iter(loader)
+        in_turn = (steps[step] for step in range(len(steps)))
+        batches_by_step = _in_workers(steps, self.workers) if self.workers else in_turn
         for batch in chain.from_iterable(batches_by_step):
             if self.examples is not None:
                 batch.origin = _origin(self.examples, self.kept, steps, batch.indices)
             yield batch
+
+
+def _in_workers(steps: Steps, workers: int) -> Iterator[list[Batch]]:
+    # Without its own generator, starting an epoch would advance the one that dropout uses.
+    loader = DataLoader(
+        steps,
+        None,
+        num_workers=workers,
+        worker_init_fn=partial(exit_only_when_parent_asks, os.getpid()),
+        generator=torch.Generator(),
+    )
+    with stop_signals_blocked():
+        return iter(loader)
 
 
 def _origin(

@@ -12,6 +12,7 @@ import torch
 from lightning import Callback, Trainer
 from torch import nn
 
+from lit_bert.classes import is_overridden
 from lit_bert.config.groups import check_range
 from lit_bert.data.batch import Batch
 from lit_bert.data.kept_columns import beside
@@ -37,20 +38,27 @@ def predict(
     check_range("batch_size", batch_size, at_least=1)
     with _ready(task):
         if max_length is not None or options:
-            task = _for_this_call(task, max_length, options)
+            task = for_this_call(task, max_length, options)
         spec = task.complete_spec(task.spec)
         batches = batches_of(task.data_class, inputs, spec, batch_size, options)
-        device = task.device
-        precision = task.trained_precision if task.dtype == torch.float32 else None
         records = []
-        with torch.inference_mode(), autocast_as_trained(precision, device.type):
-            for number, batch in enumerate(batches):
-                found = task.predict_step(task.transfer_batch_to_device(batch, device, 0), number)
-                records += _with_kept_columns(task, found, batch)
+        for number, batch in enumerate(batches):
+            records += predict_batch(task, batch, number)
         return records
 
 
-def _for_this_call(
+def predict_batch(task: "Task[Any]", batch: Batch, number: int = 0) -> list["Prediction"]:
+    """The records of one batch, from a task that is in eval mode."""
+    device = task.device
+    precision = task.trained_precision if task.dtype == torch.float32 else None
+    # Batches are made on the CPU, and Lightning is slow to find that none of it has to move.
+    moves = device.type != "cpu" or is_overridden(type(task), "transfer_batch_to_device")
+    with torch.inference_mode(), autocast_as_trained(precision, device.type):
+        moved = task.transfer_batch_to_device(batch, device, 0) if moves else batch
+        return _with_kept_columns(task, task.predict_step(moved, number), batch)
+
+
+def for_this_call(
     task: "Task[Any]", max_length: int | None, options: dict[str, Any]
 ) -> "Task[Any]":
     """A copy that shares the task's layers, so that other calls keep their own options."""
@@ -83,7 +91,7 @@ def _ready(task: "Task[Any]") -> Iterator[None]:
     with callers.lock:
         if task.built_spec is None and task.pretrained:
             load_pretrained(task, ModelFolder.open(task.pretrained))
-        callers.were_training += [module for module in task.modules() if module.training]
+        callers.were_training += _in_training(task)
         if callers.were_training:
             task.eval()
         callers.count += 1
@@ -94,6 +102,14 @@ def _ready(task: "Task[Any]") -> Iterator[None]:
             callers.count -= 1
             while callers.were_training and not callers.count:
                 callers.were_training.pop().training = True
+
+
+def _in_training(task: nn.Module) -> list[nn.Module]:
+    """`Module.modules` takes several times as long, because it builds each module's name."""
+    modules = [task]
+    for module in modules:
+        modules += [child for child in module._modules.values() if child is not None]
+    return [module for module in modules if module.training]
 
 
 def _with_kept_columns(task: "Task[Any]", records: list[Any], batch: Batch) -> list[Any]:

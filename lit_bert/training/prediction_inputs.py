@@ -1,10 +1,11 @@
 """Turns the inputs of a prediction into batches: a stream of files, or a list in memory."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from lit_bert.classes import users_options
+from lit_bert.classes import is_users_class, users_options
 from lit_bert.data.io.files import in_memory
 from lit_bert.data.io.frames import has_columns
 from lit_bert.data.io.source import Source
@@ -39,7 +40,10 @@ def batches_of(
     first: Cells = next(iter(items), {}) if are_records else {}
     trained = spec.details.get("options", {})
     own = {name: trained[name] for name in trained.keys() & users_options(data_class)}
-    data = data_class(**{**own, **_trained_columns(spec, first), **options})
+    arguments = {**own, **_trained_columns(spec, first), **options}
+    # Readers remember what they have read, and a user's constructor may do anything.
+    needs_own = arguments or first or is_users_class(data_class)
+    data = data_class(**arguments) if needs_own else copy.copy(_with_defaults(data_class))
     data.batch_size = batch_size  # A subclass's `__init__` may not take it.
     data.adopt_spec(spec)
     if first:
@@ -50,6 +54,15 @@ def batches_of(
     loader, truncated = _loader(data, columns, read)
     warn_of_truncation(truncated, data.truncation_advice())
     return loader
+
+
+@cache
+def _with_defaults(data_class: "type[TaskData[Any]]") -> "TaskData[Any]":
+    """A DataModule to copy, as Lightning is slow to record a new one's hyperparameters.
+
+    Only the copies get a spec, so this one knows nothing of any model.
+    """
+    return data_class()
 
 
 def _trained_columns(spec: Spec, record: Cells) -> dict[str, Any]:
