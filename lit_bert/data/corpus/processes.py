@@ -12,8 +12,6 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
 
-import loky
-
 from lit_bert.errors import ResourceError
 
 Result = TypeVar("Result")
@@ -24,6 +22,8 @@ _function: Callable[[Any], Any]  # A worker receives it once, because it is slow
 
 
 def default_processes() -> int:
+    import loky  # Imported late, as only a corpus needs it.
+
     return min(int(loky.cpu_count()), _MAX_BY_DEFAULT)
 
 
@@ -35,6 +35,8 @@ def map_in_processes(
     if count <= 1:
         yield from map(function, items)
         return
+    import loky
+
     setup = {"initializer": _start_worker, "initargs": (function, os.getpid()), "env": _ONE_THREAD}
     pool = loky.ProcessPoolExecutor(count, **setup)
     try:

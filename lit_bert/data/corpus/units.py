@@ -6,11 +6,10 @@ from dataclasses import astuple, dataclass
 from functools import cached_property, lru_cache
 from importlib.metadata import version
 from itertools import accumulate, pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import regex
-import rjieba
 from numpy.typing import NDArray
 
 from lit_bert.config.pretraining import Masking
@@ -118,7 +117,9 @@ class UnitFinder:
         return {name: value for name, value in vars(self).items() if name not in lazy}
 
     @cached_property
-    def segmenter(self) -> rjieba.Jieba:
+    def segmenter(self) -> Any:
+        import rjieba  # Importing it loads its dictionary.
+
         segmenter = rjieba.Jieba()
         for term in self.words:
             # Raise the count if necessary, so that the segmenter keeps the word whole.

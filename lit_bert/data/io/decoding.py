@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
-import chardet
-
 # Invalid bytes decode to this character, which no codec produces. A reader can then name or skip
 # the row that has them.
 INVALID = "\udcff"
@@ -71,6 +69,8 @@ def doubtful_readings(stream: IO[bytes], guess: str) -> dict[str, list[str]]:
 
 def _detect(sample: bytes) -> str:
     """Ask chardet. If nothing fits, return UTF-8, so that reading names the first bad line."""
+    import chardet  # Most files are UTF-8, and never get here.
+
     pairs = len(re.findall(rb"[\x80-\xff]{2}", sample))
     has_wide_characters = pairs * 4 > len(re.findall(rb"[\x80-\xff]", sample))
     # A guess needs this much confidence. Otherwise a few Chinese words could pass for Japanese or

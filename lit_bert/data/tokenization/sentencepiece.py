@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import tokenizers
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers
 
 from lit_bert.data.tokenization.config import TokenizerConfig
@@ -87,6 +86,9 @@ def mend_offsets(backend: tokenizers.Tokenizer) -> None:
 
 
 def _parse(file: Path) -> Any:
+    # Imported late, as few tokenizers come in this form.
+    from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
+
     pool = descriptor_pool.DescriptorPool()
     pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
     message = message_factory.GetMessageClass(pool.FindMessageTypeByName("Model"))
