@@ -16,7 +16,7 @@ from lit_bert.data.holdout import split_options
 from lit_bert.data.io.options import READ_OPTIONS
 from lit_bert.errors import UserError
 from lit_bert.registry import TASKS, TaskClass, import_task, stored_task
-from lit_bert.runs.checkpoint import KEY, read_checkpoint
+from lit_bert.runs.checkpoint import KEY, read_checkpoint, refuse_removed
 from lit_bert.runs.files import read_yaml
 from lit_bert.storage import FORMAT_VERSION, check_format
 from lit_bert.terminal import printable_json
@@ -190,6 +190,7 @@ def _find_checkpoint(name: str, root: str | None, command: str) -> Path | None:
     if not root:
         raise UserError(f"--ckpt_path {name} needs the run's folder as --trainer.default_root_dir")
     path = Path(str(root)).expanduser() / f"checkpoints/{name}.ckpt"
+    refuse_removed(path)
     return None if (command, name) == ("fit", "last") and not path.exists() else path
 
 

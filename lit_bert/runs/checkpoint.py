@@ -18,11 +18,13 @@ from lit_bert.storage import check_format, replacing
 Weights = dict[str, Tensor]
 
 KEY = "lit_bert"
+SLIMMED = "REMOVED.txt"  # `lit-bert slim` leaves it in place of a run's checkpoints.
 
 _FAILS_CRC = "is damaged: it is cut short, or does not match its CRC checksums"
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    refuse_removed(path)
     if not path.is_file():
         raise UserError(f"there is no checkpoint file {path}")
     version = version_of(path)
@@ -39,13 +41,30 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
+def was_removed(path: Path) -> bool:
+    is_ours = path.name in ("last.ckpt", "best.ckpt")
+    return is_ours and not path.exists() and path.with_name(SLIMMED).is_file()
+
+
+def refuse_removed(path: Path) -> None:
+    if was_removed(path):
+        run = path.absolute().parents[1]
+        raise UserError(
+            f"lit-bert slim has removed {path}, so the run cannot be resumed. Its model is left: "
+            f"give {run} to export, serve or lit_bert.load, and to the other commands as "
+            f"-c task/NAME --model.pretrained {run}"
+        )
+
+
 def check_checkpoint(source: str | os.PathLike[str] | IO[bytes]) -> None:
-    """Refuses a damaged file or stream. A URL or a missing file is left to Lightning."""
+    """Refuses a damaged file or stream. A URL or a file that never was is left to Lightning."""
     if not isinstance(source, str | os.PathLike):
         if is_damaged(source):
             raise DamagedFileError(f"{getattr(source, 'name', 'the checkpoint')} {_FAILS_CRC}")
     elif (path := Path(source).expanduser()).is_file() and is_damaged(path):
         raise DamagedFileError(f"{path} {_FAILS_CRC}{_alternative(path)}")
+    else:
+        refuse_removed(path)
 
 
 def _alternative(damaged: Path) -> str:

@@ -12,6 +12,7 @@ import yaml
 from lit_bert import locks
 from lit_bert.data.io.files import is_our_model, read_json_object, read_text
 from lit_bert.errors import UserError
+from lit_bert.runs.checkpoint import was_removed
 from lit_bert.storage import check_format
 from lit_bert.write_errors import explain_write_errors
 
@@ -63,7 +64,7 @@ def refuse_to_overwrite(folder: Path, resumed: Path | None) -> None:
         is_ours = resumes_this_run and (name != "model" or is_our_model(folder / name))
         if (folder / name).exists() and not is_ours:
             last = folder / "checkpoints/last.ckpt"
-            hint = "" if resumed else f", or resume it with --ckpt_path {last}"
+            hint = "" if resumed or was_removed(last) else f", or resume it with --ckpt_path {last}"
             raise UserError(f"{folder} already holds {name}; {CHOOSE_ANOTHER}{hint}")
 
 

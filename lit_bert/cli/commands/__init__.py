@@ -15,6 +15,7 @@ COMMANDS = {
     "mine": "add hard negatives to the pairs in --data.train, with an embedder",
     "export": "write a trained model as a Hugging Face folder with a card, and as ONNX",
     "report": "write a run's curves, scores and worst mistakes as one web page",
+    "slim": "remove a finished run's checkpoints, and keep its model",
     "new-task": "start a project for a task of your own",
     "info": "show versions, the active kernels, and the tasks, variants and sizes",
 }
