@@ -170,7 +170,8 @@ def mlm_loss(
     inputs = (hidden, weight, bias, labels.reshape(-1), label_smoothing)
     if use_kernels(hidden, "mlm_loss"):
         needs_grad = any(x is not None and x.requires_grad for x in (hidden, weight, bias))
-        total, correct, *_ = native.mlm_loss(*inputs, needs_grad and torch.is_grad_enabled())
+        differentiate = needs_grad and torch.is_grad_enabled()
+        total, correct, *_ = native.mlm_loss(*inputs, differentiate, not weight.requires_grad)
     else:
         total, correct = fallback(hidden).mlm_loss(*inputs)
     count = (labels != IGNORE).sum().clamp(min=1)

@@ -39,13 +39,15 @@ def _allocate(
     labels: Tensor,
     label_smoothing: float,
     differentiate: bool,
+    frozen_weight: bool = False,
 ) -> Sums:
     def floats(shape: tuple[int, ...]) -> Tensor:
         return hidden.new_empty(shape if differentiate else 0, dtype=torch.float32)
 
     total, correct = hidden.new_zeros((), dtype=torch.float32), labels.new_zeros(())
     grad_hidden, grad_bias = floats(hidden.shape).zero_(), floats(weight.shape[:1]).zero_()
-    return Sums(total, correct, grad_hidden, floats(weight.shape), grad_bias)
+    grad_weight = floats((0,) if frozen_weight else weight.shape)
+    return Sums(total, correct, grad_hidden, grad_weight, grad_bias)
 
 
 @Op
@@ -56,10 +58,14 @@ def mlm_loss(
     labels: Tensor,
     label_smoothing: float,
     differentiate: bool,
+    frozen_weight: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
-    """Return the summed loss, the number of correct predictions, and the loss's three gradients."""
-    sums = _allocate(hidden, weight, bias, labels, label_smoothing, differentiate)
-    if differentiate:
+    """Return the summed loss, the number of correct predictions, and the loss's three gradients.
+
+    That of a frozen weight is empty.
+    """
+    sums = _allocate(hidden, weight, bias, labels, label_smoothing, differentiate, frozen_weight)
+    if differentiate and not frozen_weight:
         sums = sums._replace(grad_weight=large_floats(weight))
     add_chunks = _add_all_rows if is_gpu(hidden.device) else _add_labelled_rows
     with torch.autocast(hidden.device.type, enabled=False):
@@ -102,8 +108,9 @@ def _add_labelled_rows(
         score(logits, labels[rows], 1.0)
         if differentiate:
             sums.grad_hidden[rows] = add_product(sums.grad_hidden[rows], logits, weight)
-            add_product(sums.grad_weight, logits.T, x, first=number == 0)
             sums.grad_bias.add_(logits.sum(0))
+        if sums.grad_weight.numel():
+            add_product(sums.grad_weight, logits.T, x, first=number == 0)
 
 
 def _add_all_rows(
@@ -131,8 +138,9 @@ def _add_all_rows(
         score(logits[:, :vocabulary], labels[rows], gain)
         if differentiate:
             sums.grad_hidden[rows].add_(_float_product(logits, weight), alpha=1 / gain)
-            sums.grad_weight.add_(_float_product(logits.T, x)[:vocabulary], alpha=1 / gain)
             sums.grad_bias.add_(logits.sum(0, dtype=torch.float32)[:vocabulary], alpha=1 / gain)
+        if sums.grad_weight.numel():
+            sums.grad_weight.add_(_float_product(logits.T, x)[:vocabulary], alpha=1 / gain)
 
 
 def _float_product(a: Tensor, b: Tensor) -> Tensor:
@@ -156,7 +164,7 @@ def _backward(ctx: Any, grad_total: Tensor | None, *_: None) -> tuple[Tensor | N
         mlm_loss_backward(grad, grad_total) if needed and grad_total is not None else None
         for grad, needed in zip(ctx.saved_tensors, ctx.needs_input_grad, strict=False)
     ]
-    return *grads, None, None, None
+    return *grads, None, None, None, None
 
 
 mlm_loss.register_fake(lambda *arguments: tuple(_allocate(*arguments)))

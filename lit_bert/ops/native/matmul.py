@@ -79,7 +79,10 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[:2])
+    x, weight, *_ = inputs
+    ctx.dtype = x.dtype
+    # Only the weight's gradient reads x.
+    ctx.save_for_backward(x if weight.requires_grad else None, weight)
 
 
 def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -87,7 +90,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     needs_x, needs_weight, needs_bias, _ = ctx.needs_input_grad
     ones = grad.new_ones(1, grad.shape[0])  # `sum` would first copy bf16 to fp32.
     return (
-        linear(grad, weight.T, None, x.dtype) if needs_x else None,
+        linear(grad, weight.T, None, ctx.dtype) if needs_x else None,
         linear(grad.T, x.T, None, weight.dtype) if needs_weight else None,
         linear(ones, grad.T, None, torch.float32)[0] if needs_bias else None,
         None,
