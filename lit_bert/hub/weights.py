@@ -117,13 +117,18 @@ class WeightMap:
         return found
 
     def write(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        tensors = {}
+        tensors, seen = {}, set()
         for name, tensor in weights.items():
             parts = self.hub_names(name)
+            # safetensors refuses shared memory. A copy of the encoder would raise a run's peak.
+            may_be_tied = not name.startswith("encoder.") or tensor.data_ptr() in seen
+            seen.add(tensor.data_ptr())
             for part, piece in zip(parts, _chunks(tensor, len(parts)), strict=True):
                 if part in tensors:
                     raise UserError(f"{name} cannot be saved, as another weight is named {part}")
-                tensors[part] = self._turn(name, piece).detach().to("cpu", copy=True).contiguous()
+                tensors[part] = (
+                    self._turn(name, piece).detach().to("cpu", copy=may_be_tied).contiguous()
+                )
         if "mlm.table" in weights and "mlm.bias" in weights:
             # With untied embeddings, transformers does not tie the two copies of the bias either.
             (bias,) = self.hub_names("mlm.bias")
