@@ -356,7 +356,7 @@ class LitBertCLI(LightningCLI):
 
     def _describe_training(self) -> None:
         task, trainer = self.model, self.trainer
-        size = sum(parameter.numel() for parameter in task.parameters())
+        size = sum(weight.numel() for weight in task.parameters() if weight.requires_grad)
         devices = f"{trainer.world_size} x {trainer.strategy.root_device.type}"
         has_our_optimizer = type(task).configure_optimizers is Task.configure_optimizers
         rate = f", at a peak learning rate of {peak_lr(task):.2g}" if has_our_optimizer else ""

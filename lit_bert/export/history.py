@@ -11,6 +11,7 @@ from jsonargparse import Namespace, dict_to_namespace
 from lit_bert.errors import DamagedFileError
 from lit_bert.hub.download import Repository
 from lit_bert.hub.locate import hub_name
+from lit_bert.model.lora import merged
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
 from lit_bert.runs.files import read_model_metrics, read_run_config
@@ -25,6 +26,7 @@ _OPTIONS: dict[str, object] = {
     **dict.fromkeys(("model.lr", "model.head_lr", "model.warmup", "model.weight_decay")),
     **dict.fromkeys(("model.dropout", "model.class_weights", "model.patience")),
     **dict.fromkeys(("model.schedule", "optimizer.class_path", "lr_scheduler.class_path")),
+    **dict.fromkeys(("model.lora", "model.lora_alpha", "model.lora_targets")),
     "model.head_init": "scaled",
     **{"model.layer_decay": 1, "model.freeze": 0, "model.label_smoothing": 0},
     **{"trainer.max_epochs": None, "trainer.max_steps": -1, "trainer.accumulate_grad_batches": 1},
@@ -92,7 +94,7 @@ def _checkpoint_of(task: Task[Any], run: Path | None) -> dict[str, Any]:
         except DamagedFileError as error:  # It is `model/` that is exported.
             log.warning("Warning: %s.", error)
             continue
-        stored = checkpoint["state_dict"]
+        stored = merged(checkpoint["state_dict"])
         if all(  # Not `equal`: a regression head is rescaled on its way through `model/`.
             name in stored
             and stored[name].shape == x.shape

@@ -8,6 +8,7 @@ import torch
 from lit_bert.data.io.files import read_json_object
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
+from lit_bert.model.lora import merged
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import Weights, read_checkpoint, save_checkpoint
 
@@ -17,7 +18,7 @@ _TRAINING_STATE = ("optimizer_states", "lr_schedulers", "current_model_state", "
 
 def holds_weights(run: Path, task: Any, weights: Weights) -> bool:
     """Whether `model/` has these weights of the task. Only one tensor is copied at a time."""
-    converted = dict(weights)
+    converted = merged(weights)
     task.convert_weights(converted, saving=True)
     try:
         folder = ModelFolder.open(str(run / "model"))

@@ -18,8 +18,10 @@ from lit_bert.lightning_internals import running_trainer
 from lit_bert.model.features import Features
 from lit_bert.model.heads import Head, LMHead
 from lit_bert.model.layers import Linear
+from lit_bert.model.lora import merge_on_loading
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.checkpoint import our_part
+from lit_bert.training import lora
 from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.saving import check_stored_class, own_options, warn_of_dropped_options
 from lit_bert.training.spec import Spec
@@ -67,6 +69,8 @@ def prepare_model(
         optimizer=task.optimizer_options.applied_to(data.variant_optimizer),
     )
     task.built_spec = task.complete_spec(for_this_run)
+    if training:
+        lora.add_adapters(task)
 
 
 def _completed(task: "Task[Any]", spec: Spec) -> Spec:
@@ -136,6 +140,7 @@ def load_pretrained(
     task.convert_weights(found, saving=False)
     task.load_state_dict(found, strict=False, assign=True)
     follow_casts(task)
+    lora.note_base(task, folder, new, has_new_tokens=bool(pieces_of))
     task.trained_precision = folder.notes.get("precision")
     if is_own and not training:
         warn_of_dropped_options(task, folder.notes.get("prediction", {}), source)
@@ -214,7 +219,9 @@ def replace_head(folder: ModelFolder, name: str, training: bool) -> set[str]:
 def open_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
     """Builds the checkpoint's model, and the rows of the current stage. Lightning then loads it."""
     restore(task, checkpoint)
-    if (trainer := running_trainer(task)) and trainer.state.fn is not None:
+    trainer = running_trainer(task)
+    lora.restore_adapters(task, checkpoint, trainer.state.fn if trainer else None)
+    if trainer and trainer.state.fn is not None:
         data = data_of(trainer)
         if trainer.state.fn in ("fit", "validate"):
             data.resume_from(checkpoint)
@@ -228,6 +235,7 @@ def restore(task: "Task[Any]", checkpoint: Mapping[str, Any]) -> None:
         raise UserError(f"the checkpoint is of task {ours['task']}, not {task.name}")
     check_stored_class(type(task), ours, "the checkpoint")
     task.trained_precision = ours.get("precision")
+    task.lora_base = lora.stored_base(ours)
     spec = Spec.from_plain(ours["blueprint"])
     stored = spec.head or checkpoint.get("hyper_parameters", {})  # Older ones have them only there.
     for name, given in task.head_options.items():
@@ -260,6 +268,7 @@ def build_layers(task: "Task[Any]", spec: Spec, empty_encoder: bool = False) -> 
     try:
         with torch.device("meta" if empty_encoder else "cpu"):
             task.encoder = Transformer(spec.architecture, spec.vocab_size)
+        task.encoder.register_load_state_dict_pre_hook(merge_on_loading)  # type: ignore[no-untyped-call]
         task.features = Features(spec.architecture, spec.head.get("layers", [-1]))
         before, taken = _layers_of(task), set(dir(task)) - from_init.keys()
         task.build()

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from lit_bert.config.groups import as_group, check_choice, check_range
+from lit_bert.config.lora import LoraOptions, LoraTarget
 from lit_bert.config.optimizer import Freeze, OptimizerOptions, Schedule
 from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
@@ -33,6 +34,7 @@ from lit_bert.training import loading, optim, prediction, saving
 from lit_bert.training.callbacks import add_callbacks
 from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.evaluation import RunningEvaluation
+from lit_bert.training.lora import BaseModel
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term, check_counts, checked_terms, weighted_loss
 from lit_bert.training.windows import MOST_TOKENS
@@ -98,6 +100,9 @@ class Task(LightningModule, ABC, Generic[Example]):
         head_lr: float | None = None,
         layer_decay: float = 1.0,
         freeze: Freeze = 0,
+        lora: int | None = None,
+        lora_alpha: float | None = None,
+        lora_targets: LoraTarget | list[LoraTarget] | None = None,
         optimizer: Any = None,
         lr_scheduler: Any = None,
         monitor: Monitor | str | None = None,
@@ -123,6 +128,10 @@ class Task(LightningModule, ABC, Generic[Example]):
             head_lr: The peak learning rate of the layers above the encoder. By default `lr`.
             layer_decay: Each layer's learning rate is this fraction of that of the layer above.
             freeze: Freezes the embeddings and this many of the lowest layers, or `all`.
+            lora: Freezes the pretrained model, and trains the head and LoRA adapters of this rank,
+                such as 8. The default learning rate is then ten times as high.
+            lora_alpha: An adapter's output is multiplied by this over the rank. By default 32.
+            lora_targets: The layers of each block that get an adapter. By default all four.
             optimizer: A callable that takes parameter groups, or a dict with a `class_path`.
             lr_scheduler: A callable that takes the optimizer, or a dict with a `class_path`.
             monitor: The score that chooses best.ckpt: a name such as val/loss, or [NAME,min] or
@@ -144,6 +153,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         self.optimizer_options = OptimizerOptions(
             warmup, schedule, weight_decay, head_lr, layer_decay, freeze, optimizer, lr_scheduler
         )
+        self.lora_options = LoraOptions.of(lora, lora_alpha, lora_targets)
         if revision and (not pretrained or "@" in str(pretrained)):
             raise UserError("--model.revision needs a --model.pretrained that has no @REVISION")
         name = f"{pretrained}@{revision}" if revision else pretrained
@@ -167,6 +177,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         self.trained_precision: str | None = None
         self.built_spec: Spec | None = None
         self.built_layers: list[str] = []
+        self.lora_base: BaseModel | None = None
 
     # What a task writes
 

@@ -12,8 +12,10 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from lit_bert.config.groups import check_choice
+from lit_bert.config.lora import LR_FACTOR
 from lit_bert.config.optimizer import Optimization, Schedule
 from lit_bert.errors import UserError
+from lit_bert.model.lora import is_adapter_tensor
 from lit_bert.runs.best import read_monitor
 from lit_bert.runs.checkpoint import KEY
 from lit_bert.training.datamodule import data_of
@@ -41,6 +43,8 @@ def peak_lr(task: "Task[Any]") -> float:
     if not any(parameter.requires_grad for parameter in task.encoder.parameters()):
         return _FROZEN_LR
     settings = task.spec.optimizer
+    if task.lora_options:
+        return LR_FACTOR * task.base_lr * 768 / task.spec.architecture.hidden_size
     base = task.base_lr if task.pretrained else task.scratch_lr
     lr = base * 768 / task.spec.architecture.hidden_size
     if not task.pretrained and settings.scratch_lr is not None:
@@ -82,8 +86,10 @@ def _parameter_groups(
             continue
         exempt = parameter.dim() <= 1 or "transitions" in name
         group_name, lr = lr_of(name)
+        # An adapter starts at 0, so with steps in proportion to its norm it would stay there.
+        has_trust_ratio = lamb and not exempt and not is_adapter_tensor(name)
         # The query, key and value matrices lie in one tensor, and must not share a trust ratio.
-        parts = 0 if exempt or not lamb else 3 if ".qkv." in name else 1
+        parts = 0 if not has_trust_ratio else 3 if ".qkv." in name else 1
         group = groups.setdefault((exempt, parts, group_name), {"params": [], "lr": lr})
         group["params"].append(parameter)
         if exempt or weight_decay is not None:

@@ -12,8 +12,10 @@ from torch import Tensor
 from lit_bert import classes
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import write_folder
+from lit_bert.model.lora import merged
 from lit_bert.runs.checkpoint import KEY, is_plain, plain
 from lit_bert.storage import FORMAT_VERSION, NEWEST_FORMAT
+from lit_bert.training import lora
 
 if TYPE_CHECKING:
     from lit_bert.training.module import Task
@@ -116,6 +118,7 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
         precision=task.trained_precision,
         blueprint=task.spec.to_plain(),
     )
+    lora.add_to_checkpoint(task, checkpoint)
 
 
 def stored_settings(task: "Task[Any]", without_details: Collection[str] = ()) -> dict[str, Any]:
@@ -133,6 +136,11 @@ def stored_settings(task: "Task[Any]", without_details: Collection[str] = ()) ->
     }
 
 
+def hub_use(task: "Task[Any]") -> str:
+    """A folder must not claim that a transformers class computes the same as a changed model."""
+    return "base" if classes.is_overridden(type(task), "build", "forward") else task.hub_use()
+
+
 def save_folder(
     task: "Task[Any]",
     path: Path,
@@ -142,12 +150,12 @@ def save_folder(
     """Writes a folder in Hugging Face's format, with the task's own weights unless given others."""
     spec, notes = task.spec, stored_settings(task, without_details)
     notes["format_version"] = _format_version(task)
-    tensors = dict(weights or task.state_dict())
+    weights = weights or task.state_dict()
+    tensors = merged(weights)
     task.convert_weights(tensors, saving=True)
-    # The folder must not claim that a transformers class computes the same as a changed model.
-    use = "base" if classes.is_overridden(type(task), "build", "forward") else task.hub_use()
+    use = hub_use(task)
     write_folder(
         *(path, spec.architecture, tensors, spec.tokenizer, use, spec.labels, notes),
         problem_type=task.hub_problem(),
-        other_files=task.other_files(tensors),
+        other_files=task.other_files(tensors) | lora.adapter_files(task, weights, tensors, use),
     )

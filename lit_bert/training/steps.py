@@ -17,7 +17,7 @@ from lit_bert.data.batch import Batch
 from lit_bert.data.loader import Position
 from lit_bert.errors import UserError
 from lit_bert.runs.checkpoint import KEY
-from lit_bert.training import optim
+from lit_bert.training import lora, optim, saving
 from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.distributed import gather_from_ranks, sum_over_ranks
 from lit_bert.training.trainer_checks import check_run
@@ -88,6 +88,8 @@ class StepTracker(Callback):
     def on_fit_start(self, trainer: Trainer, task: Any) -> None:
         """The optimizers now exist, and Lightning is about to load their saved state."""
         optim.check_options_were_used(trainer, task)
+        if task.lora_options:
+            lora.start_training(task, saving.hub_use(task))
         if self.resumed:
             optim.apply_run_settings(self.resumed, trainer)
             self.resumed = None

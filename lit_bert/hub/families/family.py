@@ -58,6 +58,8 @@ class Family:
     body: Names = field(default_factory=dict)  # The encoder and the pooler.
     heads: Names = field(default_factory=dict)  # These names have no prefix.
     task_heads: Mapping[str, Names] = field(default_factory=dict)  # Those that differ in one task.
+    # The names in a loaded model, where they differ from those in its files. peft goes by these.
+    renamed_on_loading: Names = field(default_factory=dict)
     zero_if_absent: tuple[str, ...] = ()  # Our names of the head biases that some files lack.
     # The prefixes under which some files have a masked-LM head that is not read, and why not.
     unread_lm_heads: Mapping[str, str] = field(default_factory=dict)

@@ -8,6 +8,12 @@ from lit_bert.hub.families.family import Family, block_names, classes_of, withou
 from lit_bert.model.architecture import HEAD_DROPOUTS
 
 _NO_DROPOUT = {"hidden_dropout": 0.0, "attention_dropout": 0.0}
+_LOADED_BLOCK = block_names(
+    "layers.{n}.",
+    ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"),
+    *("self_attn.o_proj", "post_attention_layernorm"),
+    *(("mlp.gate_proj", "mlp.up_proj"), "mlp.down_proj", "post_mlp_layernorm"),
+)
 
 ROFORMER = replace(
     ELECTRA,
@@ -142,6 +148,7 @@ NOMIC_BERT = Family(
         **without(BERT.heads, "next_sentence"),
         "mlm.norm": "cls.predictions.transform.layer_norm",
     },
+    renamed_on_loading=_LOADED_BLOCK,
     zero_if_absent=("mlm.transform.bias", "mlm.bias"),  # The original code has neither.
 )
 
@@ -185,5 +192,6 @@ GTE = Family(
         "mlm.bias": "lm_head.decoder.bias",
         "mlm.table": "lm_head.decoder.weight",
     },
+    renamed_on_loading={**_LOADED_BLOCK, "mlm.norm": "lm_head.layer_norm"},
     gates_second_half=True,
 )
