@@ -80,6 +80,6 @@ class RerankHead(Classifier):
         grades = to_device(torch.from_numpy(batch.grades).float(), logits.device)
         return _LOSSES[batch.loss](by_example, grades).sum()
 
-    def decode(self, logit: Tensor) -> float:
+    def decode(self, logit: Tensor, activation: ScoreActivation | None = None) -> float:
         """In fp32, the sigmoid would give 1 for every logit above 17, and so make them tie."""
-        return float(ACTIVATIONS[self.activation]()(logit.double()))
+        return float(ACTIVATIONS[activation or self.activation]()(logit.double()))

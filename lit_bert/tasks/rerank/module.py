@@ -95,8 +95,12 @@ class Rerank(Task[Any]):
 
     def decode(self, logits: Tensor, example: Any, row: Any) -> Prediction:
         """In validation and test, an example may be a query with its `documents`."""
-        scores = list(map(self.head.decode, logits))
+        scores = [self.head.decode(logit, self.activation_option) for logit in logits]
         return {"scores": scores} if isinstance(example, Candidates) else {"score": scores[0]}
+
+    def take_call_options(self, options: dict[str, Any]) -> None:
+        self.activation_option = options.pop("activation", None) or self.activation_option
+        check_choice("activation", self.activation_option, (*get_args(ScoreActivation), None))
 
     def score(self, records: Sequence[Prediction], examples: Sequence[Any]) -> Scores:
         scores = [record.get("scores") or [record["score"]] for record in records]
