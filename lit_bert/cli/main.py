@@ -17,7 +17,7 @@ from lit_bert.signals import exit_on, handle_stop_signals
 from lit_bert.terminal import printable
 
 _LINE_BREAK = "\n"  # Some messages have several lines.
-_OWN_PARSERS = ("export", "report", "slim", "new-task", "info")
+_OWN_PARSERS = ("serve", "export", "report", "slim", "new-task", "info")
 USAGE = "\n".join(
     [
         "usage: lit-bert COMMAND [-c CONFIG]... [--OPTION VALUE]...\n",

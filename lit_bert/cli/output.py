@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 from lit_bert.data.io.source import STANDARD_INPUT
-from lit_bert.data.kept_columns import beside
+from lit_bert.data.kept_columns import beside, json_value
 from lit_bert.errors import UserError
 from lit_bert.storage import replacing
 from lit_bert.terminal import printable_json
@@ -75,11 +75,6 @@ def json_lines(path: Path | None) -> Iterator[Write]:
             print(printable_json(line), file=stream)
 
         yield write
-
-
-def json_value(value: Any) -> Any:
-    """What JSON holds of an array, or of a kept cell such as a date."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def rows_file(array: Path, has_tokens: bool) -> Path:

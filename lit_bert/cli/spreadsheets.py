@@ -11,7 +11,8 @@ from typing import Any
 
 import regex
 
-from lit_bert.cli.output import Write, json_value, opened
+from lit_bert.cli.output import Write, opened
+from lit_bert.data.kept_columns import json_value
 from lit_bert.errors import UserError
 from lit_bert.terminal import printable
 

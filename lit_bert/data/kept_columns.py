@@ -68,3 +68,8 @@ def beside(kept: Cells, record: Mapping[str, Any], taken: Iterable[str] = ()) ->
         used.add(free)
         renamed[free] = value
     return {**renamed, **record}
+
+
+def json_value(value: Any) -> Any:
+    """What JSON holds of an array, or of a kept cell such as a date."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)

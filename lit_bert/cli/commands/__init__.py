@@ -13,6 +13,7 @@ COMMANDS = {
     "inspect": "with fit's options, show the rows as the model gets them",
     "sweep": "fit once for each point of a search, and compare",
     "mine": "add hard negatives to the pairs in --data.train, with an embedder",
+    "serve": "answer HTTP requests with a model",
     "export": "write a trained model as a Hugging Face folder with a card, and as ONNX",
     "report": "write a run's curves, scores and worst mistakes as one web page",
     "slim": "remove a finished run's checkpoints, and keep its model",
