@@ -46,7 +46,8 @@ def task_for(config):
     group, name = config.split("/")
     if group in ("masking", "pairs"):
         return "pretrain"
-    return "tag" if config in ("head/crf", "head/softmax") else VARIANTS.get(name, "classify")
+    tags = group == "head" and name in ("crf", "softmax", "pointer", "efficient_pointer")
+    return "tag" if tags else VARIANTS.get(name, "classify")
 
 
 def _arguments(command, options):

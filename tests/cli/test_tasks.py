@@ -85,6 +85,7 @@ def test_entities_have_offsets_into_the_text_as_given(runs, tmp_path):
     texts = [" 昨天我们在哈尔滨 吃了火锅。", "", "\u200b", "服务员推荐了饺子和炒饭。" * 2000]
     records = predict(runs("tag"), tmp_path, "\n".join(texts))
     assert records == load(runs("tag")).predict(texts)
+    assert all(0.5 < entity.pop("score") <= 1 for entity in records[0]["entities"])
     assert records[0]["entities"] == [
         {"text": "哈尔滨", "type": "CITY", "start": 6, "end": 9},
         {"text": "火锅", "type": "DISH", "start": 12, "end": 14},

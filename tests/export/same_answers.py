@@ -107,6 +107,13 @@ CASES = {
     ),
     "crf": Case("tag", "", _entities, **_TAG),
     "softmax": Case("tag", "--model.crf false --data.new_tokenizer bpe", _entities, **_TAG),
+    "pointer": Case(
+        "tag",
+        "-c head/efficient_pointer --model.threshold 0.2",
+        _entities,
+        libraries=("ONNX Runtime",),
+        **_TAG,
+    ),
     "segment": Case(
         "segment",
         "",

@@ -13,7 +13,18 @@ def assert_matches(actual, expected, *, tolerance=TOLERANCE, allow_new_keys=True
 
 
 def assert_same_predictions(actual, expected):
-    assert_matches(actual, expected, allow_new_keys=False)
+    assert_matches(_without_entity_scores(actual), expected, allow_new_keys=False)
+
+
+def _without_entity_scores(value):
+    """An entity's `score` is the one key that predictions have gained."""
+    if isinstance(value, list):
+        return list(map(_without_entity_scores, value))
+    if not isinstance(value, dict):
+        return value
+    is_entity = value.keys() == {"text", "type", "start", "end", "score"}
+    kept = (key for key in value if not (is_entity and key == "score"))
+    return {key: _without_entity_scores(value[key]) for key in kept}
 
 
 def assert_same_training(actual, expected):

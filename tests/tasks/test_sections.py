@@ -6,7 +6,7 @@ import torch
 from lit_bert.tasks import Segment, SpanQA, Tag
 from lit_bert.tasks.span import data as span_data
 from lit_bert.tasks.span import heads as span_heads
-from lit_bert.tasks.tag import module as tag_module
+from lit_bert.tasks.tag import paths as tag_paths
 from lit_bert.tasks.tag import rows as tag_rows
 from tests.helpers import SAMPLES, SHAPE
 
@@ -18,10 +18,11 @@ TEXT = "".join((SAMPLES / "corpus.txt").read_text("utf-8").split())[:900]
     [
         (Tag, {"head": "crf"}, "entities_train.txt", TEXT),
         (Tag, {"head": "softmax"}, "entities_train.txt", TEXT),
+        (Tag, {"head": "pointer"}, "entities_train.txt", TEXT),
         (Segment, {}, "words_train.txt", TEXT),
         (SpanQA, {"unanswerable": True, "null_bias": -99}, "questions_train.jsonl", ("哪里", TEXT)),
     ],
-    ids=["crf", "softmax", "segment", "span"],
+    ids=["crf", "softmax", "pointer", "segment", "span"],
 )
 def test_sections_change_no_prediction(monkeypatch, kind, options, file, item):
     task = kind(architecture=SHAPE, **options)
@@ -33,12 +34,15 @@ def test_sections_change_no_prediction(monkeypatch, kind, options, file, item):
     task.register_forward_hook(lambda *_: passes.append(1))
     expected = task.predict([item])
     monkeypatch.setattr(tag_rows, "_SECTION", 100)
-    monkeypatch.setattr(tag_module, "_DECODED_AT_ONCE", 2)
+    monkeypatch.setattr(tag_paths, "_DECODED_AT_ONCE", 2)
     monkeypatch.setattr(span_data, "_SECTION", 200)
     monkeypatch.setattr(span_heads, "_SEARCHED_AT_ONCE", 50)
     (record,) = task.predict([item])
     assert len(passes) > 5
     if kind is SpanQA:
         torch.testing.assert_close(record.pop("score"), expected[0].pop("score"), rtol=1e-3, atol=0)
+    if kind is Tag:
+        scores = ([x.pop("score") for x in each["entities"]] for each in (record, *expected))
+        torch.testing.assert_close(*scores, rtol=1e-3, atol=0)
     assert [record] == expected
     assert all(record.get(key, True) for key in ("entities", "words", "answer"))

@@ -18,9 +18,11 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.units import Units
 from lit_bert.errors import UserError
 from lit_bert.tasks.tag.example import Tagged, from_words
+from lit_bert.tasks.tag.heads import head_named
 from lit_bert.tasks.tag.readers import TaggedReader, TagLayout
-from lit_bert.tasks.tag.rows import TagRows, chunks_over
+from lit_bert.tasks.tag.rows import TagRows, UnitRows
 from lit_bert.tasks.tag.schemes import Chunk, Scheme
+from lit_bert.tasks.tag.spans import chunks_over
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.spec import Schema, Spec
 
@@ -50,6 +52,11 @@ def find_units(examples: Sequence[Tagged]) -> Units:
 def _has_long_word(example: Tagged, units: Units) -> bool:
     chunks = chunks_over(example.spans or [], list(units.spans(example.text)))
     return any(end - start > 1 for start, end, _ in chunks)
+
+
+def _rows_class(spec: Spec) -> type[UnitRows]:
+    """Without a task, or under a user's own task, the spec names no head."""
+    return head_named(spec.head["head"]).rows_class if {"head", "crf"} <= {*spec.head} else TagRows
 
 
 class TagData(TaskData[Tagged]):
@@ -119,13 +126,15 @@ class TagData(TaskData[Tagged]):
     def label_names(self) -> Sequence[str]:
         return ()
 
-    def make_rows(self, examples: Sequence[Tagged], spec: Spec, split: Split) -> TagRows:
-        return TagRows(examples, spec, training=split == "train", in_sections=split == "predict")
+    def make_rows(self, examples: Sequence[Tagged], spec: Spec, split: Split) -> UnitRows:
+        training, in_sections = split == "train", split == "predict"
+        return _rows_class(spec)(examples, spec, training, in_sections)
 
     def for_decoding(self, examples: Sequence[Tagged], split: Split) -> Sequence[Tagged]:
         """In scoring, a file's division into words is part of the answer, so it is hidden."""
         return examples if split == "predict" else [replace(x, words=None) for x in examples]
 
     def marked_spans(self, row: Row) -> list[Chunk]:
-        at, chunks = row.target_positions.tolist(), Scheme(self.schema.labels).decode(row.targets)
+        at = row.target_positions.tolist()
+        chunks = _rows_class(self.spec).chunks_in(row, Scheme(self.spec.labels))
         return [(at[start], at[end - 1] + 1, kind) for start, end, kind in chunks]

@@ -25,10 +25,23 @@ def _mistakes(kind: Kind, outcomes: Sequence[Outcome]) -> Mistakes:
     return Mistakes.among(kind, len(outcomes), wrong)
 
 
+def _inner(spans: Spans) -> set[tuple[int, int, str]]:
+    """The spans that lie within a longer one."""
+    inner, furthest = set(), 0
+    for start, end in sorted({span[:2] for span in spans}, key=lambda x: (x[0], -x[1])):
+        if end <= furthest:
+            inner.add((start, end))
+        furthest = max(furthest, end)
+    return {span for span in spans if span[:2] in inner}
+
+
 def entities(outcomes: Sequence[Outcome]) -> Scores:
     """Counted over all entities of the whole set, as conlleval and seqeval do by default."""
     by_class = _by_class(outcomes)
     values = Counts.total(by_class.values()).scores()
+    inner = [({*ours}, _inner(gold)) for _, ours, gold in outcomes]
+    if is_found := [span in ours for ours, gold in inner for span in gold]:
+        values["inner_recall"] = mean(is_found)
     tables = {"classes": scores.class_table(by_class)}
     return Scores(values, tables, _mistakes("entities", outcomes))
 

@@ -1,7 +1,7 @@
 """Tagging: entities and parts of speech."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import mode
 from typing import Any, ClassVar
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from lit_bert.classes import class_path, is_users_class
 from lit_bert.config.groups import check_range
-from lit_bert.data.batch import Batch, collate
+from lit_bert.data.batch import Batch, Row, collate
+from lit_bert.data.tokenization.sentences import Span
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.metrics.scores import Scores
@@ -20,9 +21,11 @@ from lit_bert.tasks.tag import metrics
 from lit_bert.tasks.tag.data import TagData
 from lit_bert.tasks.tag.details import TagDetails
 from lit_bert.tasks.tag.example import Tagged
-from lit_bert.tasks.tag.heads import CRF_LR, TagHead, head_named
-from lit_bert.tasks.tag.rows import TagRow, chunks_over
-from lit_bert.tasks.tag.schemes import OUTSIDE, Chunk, Scheme
+from lit_bert.tasks.tag.heads import CRF_LR, EntityHead, head_named
+from lit_bert.tasks.tag.paths import Found
+from lit_bert.tasks.tag.rows import TagRow
+from lit_bert.tasks.tag.schemes import OUTSIDE, Scheme
+from lit_bert.tasks.tag.spans import ScoredChunk, chunks_over
 from lit_bert.training.loading import replace_head, with_trained_head
 from lit_bert.training.module import Prediction, Task
 from lit_bert.training.spec import Spec
@@ -30,10 +33,8 @@ from lit_bert.training.terms import Term
 
 log = logging.getLogger(__name__)
 
-_DECODED_AT_ONCE = 50_000  # Tags. A list of all the spans of a book would take much memory.
 
-
-def _head_options(head: str | type[TagHead] | None, crf: bool | None) -> dict[str, Any]:
+def _head_options(head: str | type[EntityHead] | None, crf: bool | None) -> dict[str, Any]:
     """`crf` is another way to name two of the heads, and the only one that older runs store."""
     if head is None:
         return {"crf": crf, "head": None if crf is None else "crf" if crf else "softmax"}
@@ -44,12 +45,19 @@ def _head_options(head: str | type[TagHead] | None, crf: bool | None) -> dict[st
     return {"crf": name == "crf", "head": name}
 
 
-def _extend_path(path: list[int], start: int, section: list[int]) -> None:
-    """Changes over to a section's tags where both agree, nearest to the middle of their overlap."""
-    middle = (start + len(path)) // 2
-    agreed = (at for at in range(start, len(path)) if path[at] == section[at - start])
-    change = min(agreed, key=lambda at: abs(at - middle), default=middle)
-    path[change:] = section[change - start :]
+def _as_whole_words(spans: list[ScoredChunk], words: list[Span]) -> list[ScoredChunk]:
+    """Each word takes the type of most of its characters, and the best score of that type."""
+    by_character = {
+        at: (kind, score)
+        for start, end, kind, score in sorted(spans, key=lambda span: span[3])
+        for at in range(start, end)
+    }
+    typed = []
+    for word in words:
+        found = [by_character.get(at, (OUTSIDE, 0.0)) for at in range(*word)]
+        kind = mode(each for each, _ in found)
+        typed.append((*word, kind, max(score for each, score in found if each == kind)))
+    return typed
 
 
 class Tag(Task[Tagged]):
@@ -61,7 +69,7 @@ class Tag(Task[Tagged]):
     monitor = ("val/f1", "max")
     occasional_keys: ClassVar[Sequence[str]] = ("tags",)
 
-    head: TagHead
+    head: EntityHead
 
     def __init__(
         self,
@@ -69,25 +77,32 @@ class Tag(Task[Tagged]):
         head: str | None = None,
         crf: bool | None = None,
         crf_lr: float = CRF_LR,
+        threshold: float | None = None,
         **kwargs: Any,
     ) -> None:
         """The model and its optimizer.
 
         Args:
-            head: `crf`, `softmax`, or a class of your own as package.module:Class. By default a
-                trained tagger's own, and otherwise `crf`.
+            head: `crf`, `softmax`, `pointer`, `efficient_pointer`, or a class of your own as
+                package.module:Class. By default a trained tagger's own, and otherwise `crf`.
             crf: True is the head `crf`, and false the head `softmax`.
             crf_lr: The peak learning rate of the CRF's transitions.
+            threshold: An entity is predicted from this score up. By default 0.5 for the pointers,
+                and none for the other heads.
         """
         super().__init__(**kwargs)
         check_range("--model.crf_lr", crf_lr, at_least=0)
+        check_range("--model.threshold", threshold, above=0, below=1)
         self.head_options |= _head_options(head, crf)
         self.crf_lr = crf_lr
+        self.threshold = threshold
 
     def build(self) -> None:
         self.scheme = Scheme(self.spec.labels)
         self.head = head_named(self.spec.head["head"])(self.width, self.spec)
         store_head_flat(self, self.head)
+        if self.head.default_lr and self.optimizer_options.head_lr is not None:
+            self.head.peak_lr = None
         crfs = [layer for layer in self.head.modules() if isinstance(layer, CRF)]
         for layer in crfs:
             layer.peak_lr = self.crf_lr
@@ -95,56 +110,50 @@ class Tag(Task[Tagged]):
             log.warning("Warning: --model.crf_lr has no effect, as there is no CRF.")
 
     def forward(self, batch: Batch) -> Tensor:
-        """`[targets, tags]`. An example's windows follow one another, and make one sequence."""
+        """`[targets, tags]`, or a pointer's vectors. An example's windows follow one another."""
         return self.token_outputs(self.head, batch, at=batch.target_positions)
 
-    def losses(self, scores: Tensor, batch: Batch) -> dict[str, Term]:
-        terms = {"loss": Term(self.head.loss(scores, batch), per="targets")}
-        if not self.training:  # Decoding would slow training down.
-            tags = [tag for path in self.head.decode(scores, batch) for tag in path]
-            right = (batch.targets.new_tensor(tags) == batch.targets).sum()
-            terms["accuracy"] = Term(right, per="targets", in_loss=False)
-        return terms
+    def losses(self, outputs: Tensor, batch: Batch) -> dict[str, Term]:
+        return self.head.terms(outputs, batch)
 
-    def unbatch(self, scores: Tensor, batch: Batch) -> list[list[int]]:
-        """Each example's tags. The further sections of a very long text are run here, in turn."""
-        paths = self.head.decode(scores, batch)
-        rows: list[Any] = batch.rows
-        for path, row, index in zip(paths, rows, batch.indices, strict=True):
-            for start, section in row.further_sections():
-                part = self.transfer_batch_to_device(collate([section], [index]), self.device, 0)
-                _extend_path(path, start, self.head.decode(self(part), part)[0])
-        return paths
+    @property
+    def lowest_score(self) -> float:
+        return self.threshold or self.head.default_threshold
 
-    def spans_of(self, path: list[int], row: TagRow) -> Iterator[Chunk]:
-        """The spans of characters that an example's tags mark."""
-        units, done, size = row.units, 0, _DECODED_AT_ONCE
-        while done < len(path):
-            chunks, step = self.scheme.decode(path[done : done + size]), size
-            if chunks and chunks[-1][1] == size < len(path) - done:
-                step = chunks.pop()[0]  # It may go on, so it is decoded again.
-            for start, end, kind in chunks:
-                yield units[done + start][0], units[done + end - 1][1], kind
-            done += step
-            size = _DECODED_AT_ONCE if step else size * 2
+    def unbatch(self, outputs: Tensor, batch: Batch) -> Sequence[Found]:
+        return self.head.find(outputs, batch, self.run_section, self.lowest_score)
 
-    def decode(self, path: list[int], example: Tagged, row: TagRow) -> Prediction:
-        text, words = example.text, example.words
-        found: Iterable[Chunk] = self.spans_of(path, row)
+    def run_section(self, section: Row) -> tuple[Tensor, Batch]:
+        """A very long text has further sections, which the head runs in turn."""
+        batch = self.transfer_batch_to_device(collate([section], [0]), self.device, 0)
+        return self(batch), batch
+
+    def decode(self, found: Found, example: Tagged, row: TagRow) -> Prediction:
+        text, words, lowest = example.text, example.words, self.lowest_score
+        spans = [
+            (*row.units.characters(first, after), kind, score)
+            for first, after, kind, score in found.entities()
+            if not score < lowest
+        ]
         by_word: Prediction = {}
         if words is not None and (TagDetails.of(self.spec).joint or not self.scheme.prefixed):
-            # The words are known, so each takes the type of most of its characters.
-            kinds = {i: kind for start, end, kind in found for i in range(start, end)}
-            tags = [mode(kinds.get(i, OUTSIDE) for i in range(*word)) for word in words]
-            found = [(*word, tag) for word, tag in zip(words, tags, strict=True) if tag != OUTSIDE]
-            by_word = {"text": text, "tags": tags}
+            typed = _as_whole_words(spans, words)
+            spans = [word for word in typed if word[2] != OUTSIDE]
+            by_word = {"text": text, "tags": [kind for _, _, kind, _ in typed]}
         elif words is not None:
-            found = list(found)
-            if list(row.units) != words:
-                path = self.scheme.encode(chunks_over(found, words), len(words))
-            by_word = {"text": text, "tags": [self.scheme.tags[tag] for tag in path]}
-        entities = [{"text": text[a:b], "type": kind, "start": a, "end": b} for a, b, kind in found]
+            tags = found.tags
+            if tags is None or self.threshold or list(row.units) != words:
+                tags = self.scheme.encode(chunks_over([x[:3] for x in spans], words), len(words))
+            by_word = {"text": text, "tags": [self.scheme.tags[tag] for tag in tags]}
+        entities = [
+            {"text": text[start:end], "type": kind, "start": start, "end": end, "score": score}
+            for start, end, kind, score in spans
+        ]
         return {"entities": entities, **by_word}
+
+    def take_call_options(self, options: dict[str, Any]) -> None:
+        self.threshold = options.pop("threshold", self.threshold)
+        check_range("threshold", self.threshold, above=0, below=1)
 
     def score(self, records: Sequence[Prediction], examples: Sequence[Tagged]) -> Scores:
         found = ([(x["start"], x["end"], x["type"]) for x in each["entities"]] for each in records)
@@ -164,13 +173,21 @@ class Tag(Task[Tagged]):
             spec, _ = with_trained_head(spec, folder, crf=training)  # The head may be changed.
             if spec.head["layers"] == folder.notes.get("options", {}).get("layers", [-1]):
                 return replace(spec, labels=labels), set()
-        return spec, replace_head(folder, "classifier", training)
+        return spec, replace_head(folder, "classifier", training) | {"pointer"}
 
     def complete_spec(self, spec: Spec) -> Spec:
         crf = spec.head["crf"] is not False
         head = spec.head["head"] or ("crf" if crf else "softmax")
         return super().complete_spec(spec.with_head(crf=crf, head=head))
 
+    # Saving and exporting
+
+    def prediction_options(self) -> dict[str, Any]:
+        return {"threshold": self.threshold}
+
+    def onnx_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        return self.head.onnx_outputs(self(batch))
+
     def hub_use(self) -> str:
         is_ours = not is_users_class(type(self.head))
-        return "tag" if is_ours and self.features.is_last_layer else "base"
+        return self.head.hub_use if is_ours and self.features.is_last_layer else "base"

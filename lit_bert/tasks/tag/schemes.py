@@ -68,6 +68,19 @@ class Scheme:
     def types(self) -> set[str]:
         return {kind for role, kind in self._numbers if role != OUTSIDE}
 
+    @cached_property
+    def type_numbers(self) -> dict[str, int]:
+        """The order of the types, in a head that has outputs for types and not for tags."""
+        return {kind: number for number, kind in enumerate(sorted(self.types))}
+
+    @cached_property
+    def joins(self) -> NDArray[np.bool_]:
+        """`[before, after]`: whether the second tag continues the chunk of the first."""
+        roles, kinds = np.array([_split(tag, self.prefixed) for tag in self.tags]).T
+        is_open, continues = np.isin(roles, ["B", "I"]), np.isin(roles, ["I", "E"])
+        joins: NDArray[np.bool_] = is_open[:, None] & continues & (kinds[:, None] == kinds)
+        return joins
+
     def encode(self, chunks: Iterable[Chunk], length: int) -> list[int]:
         numbers = [self._numbers.get((OUTSIDE, ""), 0)] * length
         for start, end, kind in chunks:

@@ -1,5 +1,6 @@
 """Chinese word segmentation: tagging in which every character belongs to a word."""
 
+import logging
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,9 @@ from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
+from lit_bert.data.batch import Batch
 from lit_bert.data.io.source import Source
 from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.tokenization.lexicon import read_terms
@@ -18,11 +22,15 @@ from lit_bert.tasks.tag import metrics
 from lit_bert.tasks.tag.data import TagData
 from lit_bert.tasks.tag.details import TagDetails
 from lit_bert.tasks.tag.example import Tagged
+from lit_bert.tasks.tag.heads import TagHead
 from lit_bert.tasks.tag.module import Tag
+from lit_bert.tasks.tag.paths import TagPath
 from lit_bert.tasks.tag.rows import TagRow
 from lit_bert.tasks.tag.schemes import Chunk, Scheme
 from lit_bert.training.module import Prediction
 from lit_bert.training.spec import Schema
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,8 +94,21 @@ class Segment(Tag):
     occasional_keys = ()
     private_details = ("words",)
 
-    def decode(self, path: list[int], example: Tagged, row: TagRow) -> Prediction:
-        spans = _as_words(example.text, _edges(self.spans_of(path, row)))
+    head: TagHead
+
+    def build(self) -> None:
+        super().build()
+        if not isinstance(self.head, TagHead):
+            raise UserError("words do not overlap, so segment takes the head crf or softmax")
+        if self.threshold:
+            log.warning("Warning: --model.threshold has no effect, as words have no scores.")
+
+    def unbatch(self, outputs: Tensor, batch: Batch) -> list[TagPath]:
+        return self.head.find_paths(outputs, batch, self.run_section, with_scores=False)
+
+    def decode(self, path: TagPath, example: Tagged, row: TagRow) -> Prediction:  # type: ignore[override]
+        edges = (edge for a, b, _ in path.chunks() for edge in row.units.characters(a, b))
+        spans = _as_words(example.text, edges)
         return {"words": [example.text[start:end] for start, end, _ in spans]}
 
     def score(self, records: Sequence[Prediction], examples: Sequence[Tagged]) -> Scores:

@@ -21,6 +21,7 @@ from lit_bert.tasks.tag.readers import (
     sentence_table,
     spacy_annotator,
     uer,
+    word_spans,
     word_tag,
 )
 from lit_bert.tasks.tag.readers.conversion import Annotated, examples_of
@@ -46,6 +47,7 @@ LAYOUTS: dict[TagLayout, LayoutReader] = {
     "doccano": doccano,
     "sentence_table": sentence_table,
     "uer": uer,
+    "word_spans": word_spans,
     "json": json_records,
     "cells": cells,
     "conllu": conllu,

@@ -31,6 +31,7 @@ TagLayout = Literal[
     "char_position",
     "sentence_table",
     "uer",
+    "word_spans",
     "json",
     "cells",
     "doccano",

@@ -1,0 +1,3 @@
+# For tag: GlobalPointer, which scores every span, so entities may overlap.
+model:
+  head: pointer
