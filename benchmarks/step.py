@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.settings import LEARNING_RATE
 from benchmarks.timing import seconds
 from benchmarks.workers import Pipe, forget_peak_memory, peak_memory
+from lit_bert.config.lora import DEFAULT_ALPHA
 from lit_bert.data.batch import Batch
 from lit_bert.packed import IGNORE
 
@@ -30,6 +31,7 @@ class Baseline:
     tuned: bool = False  # Group sequences by length, and project only the masked tokens.
     reuse_memory: bool = False
     compiled: bool = False
+    lora: int | None = None  # The rank of peft's adapters.
 
 
 def padded(batch: Batch) -> Inputs:
@@ -68,6 +70,21 @@ def tuned_loss(model: Any, inputs: Inputs) -> Tensor:
     return F.cross_entropy(tokens, labels[masked]) + pair_loss
 
 
+def adapted(model: Any, rank: int | None) -> Any:
+    """BERT with peft's adapters on the layers that `--model.lora` adapts, if there is a rank."""
+    if not rank:
+        return model
+    import peft  # The GPU report runs without it.
+
+    config = peft.LoraConfig(
+        r=rank,
+        lora_alpha=int(DEFAULT_ALPHA),
+        target_modules=["query", "key", "value", "dense"],
+        modules_to_save=["pooler", "classifier"],
+    )
+    return peft.inject_adapter_in_model(config, model)
+
+
 class Stepper:
     """What transformers' `Trainer` does in a step, without its collating and its bookkeeping."""
 
@@ -87,7 +104,7 @@ class Stepper:
         if not self.baseline.compiled:  # One block has all the shapes.
             config = copy.deepcopy(model.config)
             config.num_hidden_layers = 1
-            model = type(model)(config).to(model.device)
+            model = adapted(type(model)(config), self.baseline.lora).to(model.device)
         for inputs in batches:
             self._backward(model, inputs)
         model.zero_grad()
@@ -112,7 +129,7 @@ def serve(
     """Warm up on the first batches received. Then send each step's time and peak memory."""
     # By default transformers takes SDPA, for each model that can use it.
     model = getattr(transformers, _CLASSES[task]).from_pretrained(folder)
-    stepper = Stepper(baseline, model.to(device), dtype)
+    stepper = Stepper(baseline, adapted(model, baseline.lora).to(device), dtype)
     if batches := pipe.receive():
         stepper.warm_up(batches)
     forget_peak_memory()

@@ -71,12 +71,19 @@ class Comparison:
     baselines: Sequence[Baseline]
     model: str = ""  # Its name in the table, if it is not BERT.
     full_rows: int = 0  # If set, a batch to classify has this many rows, each of the whole length.
+    lora: int | None = None  # Our rank. Our full fine-tuning then takes turns too.
 
     def run(self) -> Iterator[Result]:
-        ours, theirs, limits = self._take_turns()
+        ours, full, theirs, limits = self._take_turns()
         work = f"{_WORK[self.task]}, {NAMES[self.dtype]}, length {self.length}"
         work += f", {self.model}" if self.model else ""
         work += f", {self.full_rows} full rows" if self.full_rows else ""
+        if self.lora:
+            work += f", LoRA of rank {self.lora}"
+            yield Speedup.of(work, "our full fine-tuning", ours.seconds, full.seconds)
+            if full.peak:
+                measure = "Peak memory, ours / our full fine-tuning"
+                yield Fraction(work, measure, [ours.peak], [full.peak], "MB")
         for baseline, timings in theirs.items():
             yield _speedup(work, baseline, ours, timings)
         for baseline, timings in theirs.items():
@@ -92,13 +99,16 @@ class Comparison:
                 work, "Matrix multiplications / our step", matmuls, ours.seconds, notes=notes
             )
 
-    def _take_turns(self) -> tuple[Timings, dict[Baseline, Timings], list[tuple[int, float]]]:
-        """Return our timings, each baseline's, and the FLOPs and time of each step's matmuls."""
+    def _take_turns(
+        self,
+    ) -> tuple[Timings, Timings, dict[Baseline, Timings], list[tuple[int, float]]]:
+        """Return our timings, ours without LoRA, each baseline's, and the matmuls' work."""
         device, config = self.settings.device, transformers.BertConfig(**self.settings.config)
         size, warm_up, rounds = _SIZES[device, self.length]
         size, rounds = self.full_rows or size, self.settings.rounds or rounds
         pause = SETTLING if device == "cpu" else 0
         ours, theirs, limits = Timings(), {baseline: Timings() for baseline in self.baselines}, []
+        full, full_pipe = Timings(), None
         with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
 
             def start(serve: Callable[..., None], *arguments: object, reuse: bool = True) -> Pipe:
@@ -107,9 +117,14 @@ class Comparison:
             file = self._training_file((warm_up + rounds) * size, Path(folder))
             shared = (self.task, self.folder, self.dtype, device)
             options = fit.options(*shared, file, size, self.length, Path(folder, "run"))
+            if self.lora:
+                elsewhere = {"trainer.default_root_dir": Path(folder, "full")}
+                full_pipe = start(fit.serve, options | elsewhere)
+                full_pipe.receive()
+                options["model.lora"] = self.lora
             our_pipe = start(fit.serve, options)
             # BERT's matmuls need timing only once, so they run together with stock.
-            has_limit = not (self.baselines[0].tuned or self.model)
+            has_limit = not (self.baselines[0].tuned or self.model or self.lora)
             limit_pipe = start(limit.serve, self.dtype, device) if has_limit else None
             pipes = {p: start(step.serve, p, *shared, reuse=p.reuse_memory) for p in self.baselines}
             epoch = our_pipe.receive()
@@ -126,6 +141,11 @@ class Comparison:
                 seconds, peak, batch = our_pipe.ask()
                 if lap >= 0:
                     ours.add(seconds, peak, batch)
+                if full_pipe:
+                    time.sleep(pause)
+                    turn = full_pipe.ask()
+                    if lap >= 0:
+                        full.add(*turn)
                 if lap >= 0 and limit_pipe:
                     time.sleep(pause)
                     layers = limit.dense_layers(config, batch)
@@ -137,7 +157,7 @@ class Comparison:
                     seconds, peak = pipe.ask(padded(given))
                     if lap >= 0:
                         theirs[baseline].add(seconds, peak, given)
-        return ours, theirs, limits
+        return ours, full, theirs, limits
 
     def _training_file(self, rows: int, folder: Path) -> Path:
         """Repeat a sample, so that no timed step has a short batch or the end of an epoch."""
