@@ -7,6 +7,7 @@ import pytest
 
 from lit_bert import load
 from tests.export.exports import TEXT, export, fit, results_of_card
+from tests.export.same_answers import assert_same
 
 
 def exported(tmp_path, task, *options, **more):
@@ -39,7 +40,8 @@ def test_a_tagger_takes_its_crf_along_without_onnx(tmp_path):
     run = fit(tmp_path / "run", "tag", "--model.lr", 1e-2, "--trainer.max_steps", 20, file=file)
     export(run, "--format", "hf", "--output", folder := tmp_path / "out")
     results = results_of_card(folder)
-    assert [results["transformers"]] == results["lit_bert"]
+    assert_same([results["transformers"]], results["lit_bert"], "transformers")
+    assert all(0 < each["score"] < 1 for each in results["transformers"]["entities"])
     assert [each["text"] for each in results["transformers"]["entities"]] == ["张伟", "北京"]
     crf = json.loads((folder / "crf.json").read_bytes())
     inside = next(at for at, label in enumerate(crf["labels"]) if label.startswith("I-"))

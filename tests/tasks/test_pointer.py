@@ -3,6 +3,7 @@
 import json
 import random
 
+import lightning
 import pytest
 import torch
 
@@ -18,6 +19,7 @@ from lit_bert.training.optim import _learning_rates
 from tests.data.test_pretraining import numbered_corpus
 from tests.helpers import SAMPLES, SHAPE, SMALL, json_lines, lit_bert, metrics
 from tests.tasks.test_tagging import spec_of
+from tests.tasks.test_training import fit
 
 VAL = SAMPLES / "nested_val.jsonl"
 # Nested, crossing, and one span with two types.
@@ -128,6 +130,33 @@ def test_the_head_has_its_own_learning_rate_unless_one_is_given():
         task.prepare(TagData(train=VAL, val_share=0))
         _, lr = _learning_rates(task)("head.pointer.query_key.weight")
         assert lr == (given or task.head.default_lr)
+
+
+def test_resuming_and_accumulation_change_nothing(tmp_path):
+    def parts(batch_size, dropout=None):
+        lightning.seed_everything(3, verbose=False)
+        data = TagData(train=VAL, val_share=0, batch_size=batch_size, max_length=12)
+        task = Tag(architecture=SHAPE, head="pointer", dropout=dropout)
+        return {"model": task, "datamodule": data}
+
+    fit(tmp_path / "whole", whole := parts(8), saving=True, max_steps=3)
+    fit(tmp_path / "rest", rest := parts(8), tmp_path / "whole/1.ckpt", max_steps=3)
+    states = (each["model"].state_dict() for each in (whole, rest))
+    torch.testing.assert_close(*states, rtol=0, atol=0)
+    one = fit(tmp_path / "one", parts(8, 0), max_steps=1)
+    two = fit(tmp_path / "two", parts(4, 0), max_steps=1, accumulate_grad_batches=2)
+    torch.testing.assert_close(one.grads, two.grads)
+
+
+def test_inspect_repeats_a_row_for_the_spans_that_overlap(tmp_path, capsys):
+    file = write(tmp_path / "train.jsonl", [TANGLED])
+    lit_bert("inspect", "-c", "task/tag", "-c", "head/pointer", *SMALL, "--data.train", file)
+    assert capsys.readouterr().out.splitlines()[1:5] == [
+        "[CLS] ⟦南 京 市 长 江 大 桥 → C⟧ [SEP]",
+        "[CLS] ⟦南 京 市 → A⟧ 长 江 大 桥 [SEP]",
+        "[CLS] ⟦南 京 市 → B⟧ 长 江 大 桥 [SEP]",
+        "[CLS] 南 京 ⟦市 长 → D⟧ 江 大 桥 [SEP]",
+    ]
 
 
 def test_a_bf16_model_learns_and_predicts():

@@ -15,6 +15,7 @@ from lit_bert.cli.output import check_output, check_suffix, json_lines
 from lit_bert.data.batch import Row
 from lit_bert.data.loader import Loader, Shard
 from lit_bert.data.objectives.masking import Unit
+from lit_bert.data.overlaps import in_layers
 from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.errors import UserError
@@ -129,14 +130,16 @@ def _display(row: Row, place: str, tokenizer: Tokenizer, names: Names, marked: M
     for start, end, kind in _units(row) if marked is None else ():
         answer = "" if row.marks is None else spell(_unmasked(row)[start:end])
         spans.append((start, end, answer, kind))
-    parts, done = [], 0
-    for start, end, answer, kind in spans:
-        unit = Text(f"⟦{spell(row.ids[start:end])}{answer and ' → '}{answer}⟧", _COLOURS[kind])
-        parts += [Text(spell(row.ids[done:start])), unit]
-        done = end
-    parts.append(Text(spell(row.ids[done:])))
-    title = Text(", ".join(filter(None, notes)), "bold")
-    return Text("\n").join([title, Text(" ").join(filter(None, parts))])
+    lines = [Text(", ".join(filter(None, notes)), "bold")]
+    for layer in in_layers(spans, lambda span: span[:2]):
+        parts, done = [], 0
+        for start, end, answer, kind in layer:
+            unit = Text(f"⟦{spell(row.ids[start:end])}{answer and ' → '}{answer}⟧", _COLOURS[kind])
+            parts += [Text(spell(row.ids[done:start])), unit]
+            done = end
+        parts.append(Text(spell(row.ids[done:])))
+        lines.append(Text(" ").join(filter(None, parts)))
+    return Text("\n").join(lines)
 
 
 class RowStatistics:
