@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _HEADER = "# Written by lit-bert fit.\n"
 # These options cannot change, because the weights or the order of the rows depend on them.
 _FIXED = (
-    *("model.pretrained", "model.revision", "model.architecture"),
+    *("model.pretrained", "model.revision", "model.architecture", "model.keep_layers"),
     *("pretraining.pairs", "pretraining.objective"),
     *("data.tokenizer", "data.lowercase", "data.vocab_size", "data.new_tokenizer"),
     *("data.add_tokens", "data.problem"),
@@ -51,7 +51,9 @@ def resolve(parser: ArgumentParser, config: Namespace, paths: Sequence[str]) -> 
     values: dict[str, Any] = yaml.safe_load(parser.dump(config, skip_unset=False))
     del values["ckpt_path"]
     data, masking = values["data"], values["pretraining"]["masking"]
-    data |= {name: _absolute(data[name]) for name in data.keys() & paths}
+    data |= {name: _absolute(data[name]) for name in data.keys() & {*paths, "unlabelled"}}
+    if (teacher := values["model"].get("teacher")) and Path(teacher).expanduser().exists():
+        values["model"]["teacher"] = _absolute(teacher)  # Otherwise it is a name on the hub.
     for name in ("dictionary", "lexicon", "phrase_lexicon"):
         masking[name] = _absolute(masking[name])
     return values | {"format_version": FORMAT_VERSION}

@@ -72,7 +72,7 @@ class Batch:
     sources: Tensor  # [tokens], or empty
     target_positions: Tensor  # [targets], rising indices of the tokens that predict them
     targets: Tensor  # [targets]
-    step_counts: Tensor  # Labelled rows, targets and tokens, in this rank's whole optimizer step.
+    step_counts: Tensor  # Labelled rows, targets, tokens and examples, in this rank's whole step.
     rows_done: int | None = None  # In a step's last batch: the epoch's rows used by all ranks.
     # A step can read these without waiting for a GPU.
     host_labels: list[int] = field(default_factory=list)
@@ -152,7 +152,7 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
             for row, start in zip(rows, starts[:-1], strict=True)
         ),
         targets=targets,
-        step_counts=torch.tensor([labelled, len(targets), len(packed.ids)]),
+        step_counts=torch.tensor([labelled, len(targets), len(packed.ids), len(examples)]),
         host_labels=[row.label for row in examples],
         row_counts=[len(each) for each in windows],
         host_bounds=starts,

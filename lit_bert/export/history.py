@@ -27,7 +27,7 @@ _OPTIONS: dict[str, object] = {
     **dict.fromkeys(("model.dropout", "model.class_weights", "model.patience")),
     **dict.fromkeys(("model.schedule", "optimizer.class_path", "lr_scheduler.class_path")),
     **dict.fromkeys(("model.lora", "model.lora_alpha", "model.lora_targets")),
-    "model.head_init": "scaled",
+    **{"model.head_init": "scaled", "model.keep_layers": None},
     **{"model.layer_decay": 1, "model.freeze": 0, "model.label_smoothing": 0},
     **{"trainer.max_epochs": None, "trainer.max_steps": -1, "trainer.accumulate_grad_batches": 1},
 }
@@ -67,11 +67,12 @@ class History:
         # The run's figures are usually of its `model/`, so a later checkpoint gets none of them.
         metrics = read_model_metrics(run) if is_best or best.best_step is None else {}
         scored = {k: x for k, x in metrics.items() if k.startswith(("val/", "test/"))}
-        pretrained = config.get("model.pretrained")
+        pretrained, teacher = config.get("model.pretrained"), config.get("model.teacher")
+        taught = {"Teacher": hub_name(teacher) or "a model of the author's"} if teacher else {}
         return replace(
             cls.of_base(pretrained, config.get("model.revision")) if pretrained else cls(),
-            is_from_scratch=not pretrained,
-            settings=_progress(task, checkpoint, metrics) | _options(task, config),
+            is_from_scratch=None if teacher and not pretrained else not pretrained,
+            settings=_progress(task, checkpoint, metrics) | taught | _options(task, config),
             scores=scores,
             run_scores={k: x for k, x in scored.items() if k not in scores and x is not None},
         )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 
+import torch
 import torchcrf
 from torch import Tensor
 
@@ -38,6 +39,11 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
     def legal_weights(self) -> dict[str, Tensor]:
         """Return the parameters in fp32, with a very low score for illegal transitions."""
         return {name: _only_legal(getattr(self, name), mask) for name, mask in self.legal.items()}
+
+    def neutral_weights(self) -> dict[str, Tensor]:
+        """Return weights that only forbid the illegal transitions."""
+        zeros = {name: torch.zeros_like(getattr(self, name)) for name in self.legal}
+        return {name: _only_legal(zeros[name], mask) for name, mask in self.legal.items()}
 
     def forward(self, emissions: Tensor, tags: Tensor | None, lengths: Sequence[int]) -> Tensor:
         """Return the loss of the tags, or without them the best tag of each position."""

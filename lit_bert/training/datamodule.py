@@ -5,7 +5,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import compress, filterfalse
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
@@ -31,11 +31,13 @@ from lit_bert.data.statistics import ExampleSummary, Statistics
 from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.vocabulary import for_masked_lm
+from lit_bert.data.unlabelled import StudentReader
 from lit_bert.errors import ResourceError, UserError
 from lit_bert.model.architecture import Architecture
 from lit_bert.runs.best import BestScore
 from lit_bert.runs.checkpoint import KEY, plain
 from lit_bert.storage import from_stored
+from lit_bert.training.layer_choice import UNCUT_DEPTH
 from lit_bert.training.prediction_inputs import Input, stream_of
 from lit_bert.training.saving import own_options
 from lit_bert.training.spec import Schema, Spec
@@ -62,6 +64,12 @@ def _seen_by(checkpoint: Mapping[str, Any]) -> SeenData | SeenValidation | None:
     return SeenValidation(digest, ours["blueprint"]["max_length"]) if digest else None
 
 
+def _students_schema(teacher: Schema) -> Schema:
+    of_its_run = ("options", "input_columns", UNCUT_DEPTH)
+    details = {name: x for name, x in teacher.details.items() if name not in of_its_run}
+    return Schema(labels=teacher.labels, paired=teacher.paired, details=details)
+
+
 class TaskData(LightningDataModule, ABC, Generic[Example]):
     """A subclass writes `read`, `parse`, `texts`, `find_schema` and `make_rows`."""
 
@@ -72,6 +80,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     # The options that name the columns which the model reads. `Task.predict` remembers them.
     input_column_options: ClassVar[Sequence[str]] = ("text_columns", "text_column", "source_column")
     long_texts: LongTexts | None = None  # The user's choice, in a task that has this option.
+    # Whether a student has its teacher's labels, so that its training examples may lack them.
+    takes_teachers_labels: ClassVar[bool] = False
 
     # What `-c variant/...` sets for the tasks that learn from plain text:
     pretraining_options: ClassVar[Sequence[str]] = ()  # The `pretraining.*` that have an effect.
@@ -106,6 +116,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         sheet: str | int | None = None,
         decimal: DecimalMark | None = None,
         keep_columns: ColumnChoice = None,
+        unlabelled: Inputs = None,
     ) -> None:
         """The input files, and how they become batches.
 
@@ -140,11 +151,14 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             decimal: The decimal mark of numeric labels. By default it is detected.
             keep_columns: The columns of `predict` to copy into each prediction, such as an id:
                 one, a list of them, or `all`.
+            unlabelled: Further training texts, from which the model learns only what
+                `--model.teacher` makes of them. They are read as `predict` is.
         """
         super().__init__()
         given = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         # A checkpoint names its data files, but does not hold data.
-        self.save_hyperparameters(ignore=[s for s in SPLITS if in_memory(given[s])], logger=False)
+        held = [name for name, x in {**given, "unlabelled": unlabelled}.items() if in_memory(x)]
+        self.save_hyperparameters(ignore=held, logger=False)
         check_range("--data.batch_size", batch_size, at_least=1)
         check_range("--data.batch_tokens", batch_tokens, at_least=1)
         check_range("--data.max_length", max_length, at_least=3)
@@ -156,6 +170,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             encoding, format, delimiter, quoted, header, sheet, decimal, skip_bad_rows
         )
         self.splits = {split: SplitInputs(split, given[split], reading) for split in SPLITS}
+        self.unlabelled = SplitInputs("unlabelled", unlabelled, reading)
         self.tokenizer_options = TokenizerOptions(
             tokenizer, lowercase, vocab_size, new_tokenizer, add_tokens
         )
@@ -171,6 +186,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         # These two decide the order and the masks of the training rows. `StepTracker` sets them.
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", "0"))
         self.position = Position()
+
+        self.is_for_student = False
+        self.teacher_spec: Spec | None = None  # A teacher is opened only for `fit`.
 
         self.seen_data: SeenData | None = None  # For checkpoints, once the training data is read.
         self._resumed: SeenData | SeenValidation | None = None
@@ -213,6 +231,10 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """The texts and labels of an example, for holding out and for statistics."""
         return ExampleSummary(self.texts(example))
 
+    def is_labelled(self, example: Example) -> bool:
+        """Only a student has training examples that are not."""
+        return True
+
     def for_scoring(self, examples: Sequence[Example]) -> Sequence[Example]:
         """The examples of a validation or test set, if they are not simply those that were read."""
         return examples
@@ -248,12 +270,14 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     # Examples
 
     def files(self, split: Split) -> list[Path]:
-        return [source.path for source in self.splits[split].sources if source.path]
+        more = self.unlabelled.sources if split == "train" else []
+        return [source.path for source in (*self.splits[split].sources, *more) if source.path]
 
     def splits_for(self, stage: str) -> list[Split]:
         """The splits that a stage reads. It checks that their files exist."""
         main = "train" if stage == "validate" and self._holds_out() else _READ_BY[stage]
-        if not self.splits[main].is_given:
+        has_unlabelled = stage == "fit" and self.unlabelled.is_given
+        if not (self.splits[main].is_given or has_unlabelled):
             raise UserError(f"{stage} needs --data.{main}")
         has_val = stage == "fit" and self.splits["val"].is_given
         splits: list[Split] = [main, "val"] if has_val else [main]
@@ -263,7 +287,23 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def stream(self, split: Split) -> Iterator[Example]:
         """A split's examples as its files have them, one at a time."""
+        if split == "train" and self._may_lack_labels:
+            check = self.row_check(self._spec or self.teacher_spec or self.spec)
+            return StudentReader(self.read, check).stream(self.splits[split], self.unlabelled)
         return self.splits[split].stream(lambda source: self.read(source, split))
+
+    def serve_student(self, has_teacher: bool, stage: str) -> None:
+        """The task says whether it has a teacher, before any file is read."""
+        self.is_for_student, self.teacher_spec = has_teacher, None
+        if stage == "fit" and self.unlabelled.is_given and not self._may_lack_labels:
+            raise UserError(
+                "--data.unlabelled needs a --model.teacher, in classify, tag or segment; an "
+                "embedder takes bare texts as --data.train"
+            )
+
+    @property
+    def _may_lack_labels(self) -> bool:
+        return self.is_for_student and self.takes_teachers_labels
 
     def load(self, split: Split) -> Sequence[Example]:
         return list(self.stream(split))
@@ -292,9 +332,16 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def train_and_held_out(self) -> Division[Example]:
         """The examples that stay in training, and those that are still to be held out."""
-        examples, resumed = self.examples("train"), self._resumed
+        examples = self.examples("train")
         if self.has_validation or not self._holds_out():
             return examples, []
+        if not self._may_lack_labels:
+            return self._division_of(examples)
+        kept, held = self._division_of(list(filter(self.is_labelled, examples)))
+        return [*kept, *filterfalse(self.is_labelled, examples)], held
+
+    def _division_of(self, examples: Sequence[Example]) -> Division[Example]:
+        resumed = self._resumed
         if isinstance(resumed, SeenData):  # Any other example may have been trained on.
             is_held = resumed.holds_out(self.group_hashes(examples))
             return self.select_examples(examples, ~is_held), self.select_examples(examples, is_held)
@@ -402,6 +449,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
     def new_tokenizer(self) -> Tokenizer:
         if self.tokenizer_options.name:
             return self.tokenizer_options.named()
+        if self.teacher_spec:
+            log.info("The new model has its teacher's tokenizer (--data.tokenizer overrides this).")
+            return self.teacher_spec.tokenizer
         tokenizer = self.learn_tokenizer(self.examples("train"))
         kind = "byte-level BPE" if self.tokenizer_options.new_kind == "bpe" else "WordPiece"
         log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
@@ -419,7 +469,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     def schema_for(self, tokenizer: Tokenizer) -> Schema:
         """Rows may depend on the options of a user's subclass, so the model stores those too."""
-        schema = self.find_schema(tokenizer)
+        teacher = self.teacher_spec if self.takes_teachers_labels else None
+        schema = _students_schema(teacher) if teacher else self.find_schema(tokenizer)
         columns = {name: plain(self.hparams.get(name)) for name in self.input_column_options}
         named = {name: value for name, value in columns.items() if value is not None}
         stored = {"options": own_options(self), "input_columns": named}
@@ -448,8 +499,8 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
 
     @property
     def schema(self) -> Schema:
-        """What a reader may know of the model. It is empty while the training data is read."""
-        return self._spec or Schema()
+        """What a reader may know of the model. While training data is read, only a teacher's."""
+        return self._spec or self.teacher_spec or Schema()
 
     def setup(self, stage: str) -> None:
         """Without a task, the rows are those of a new model. A task hands over its own spec."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import Parameter
 
+from lit_bert.classes import is_overridden
 from lit_bert.config.optimizer import Freeze
 from lit_bert.errors import UserError
 from lit_bert.hub.config import choose_family
@@ -23,6 +24,12 @@ from lit_bert.model.transformer import Transformer
 from lit_bert.runs.checkpoint import our_part
 from lit_bert.training import lora
 from lit_bert.training.datamodule import TaskData, data_of
+from lit_bert.training.layer_choice import (
+    KeptLayers,
+    freezing_after_cut,
+    options_after_cut,
+    without_unread_layers,
+)
 from lit_bert.training.saving import check_stored_class, own_options, warn_of_dropped_options
 from lit_bert.training.spec import Spec
 
@@ -32,6 +39,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 WHOLE_HEAD = "*"  # Among the layers not to load, it stands for all but the encoder.
+
+DISTILLATION = "distillation"  # A student's checkpoint has what `Distiller` stores under this key.
 
 # The tensors with an entry for each token.
 _BY_TOKEN = ("encoder.embeddings.tokens", "mlm.bias", "mlm.table")
@@ -44,9 +53,15 @@ def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = 
     """
     if not task.name:
         raise UserError(f"{type(task).__name__} needs a `name`, which its checkpoints go by")
+    data.serve_student(task.distiller is not None, stage)
     data.splits_for(stage)
+    distiller = task.distiller if stage == "fit" else None
+    if distiller:
+        distiller.start(task, data)
     prepare_model(task, data, stage == "fit", dry_run)
     data.use(task.spec, stage)
+    if distiller:
+        distiller.attach(task, data)
 
 
 def prepare_model(
@@ -58,8 +73,11 @@ def prepare_model(
         if task.pretrained:
             load_pretrained(task, ModelFolder.open(task.pretrained), data, training)
         elif training:
-            spec = data.new_spec(task.adapt(task.architecture))
-            build_layers(task, _completed(task, replace(spec, head=task.head_options)), dry_run)
+            if task.layers_to_keep is not None:
+                raise UserError("--model.keep_layers needs a --model.pretrained to take them from")
+            spec = replace(data.new_spec(task.adapt(task.architecture)), head=task.head_options)
+            spec = task.distiller.shape(spec, data) if task.distiller else spec
+            build_layers(task, _cut_to_the_head(task, _completed(task, spec)), dry_run)
             follow_casts(task)
             _note_if_not_portable(spec)
     for_this_run = replace(
@@ -77,6 +95,11 @@ def _completed(task: "Task[Any]", spec: Spec) -> Spec:
     if task.dropout_option is not None:
         spec = replace(spec, architecture=spec.architecture.with_dropout(task.dropout_option))
     return task.complete_spec(spec)
+
+
+def _cut_to_the_head(task: "Task[Any]", spec: Spec) -> Spec:
+    """A user's `forward` may read layers that `--model.layers` does not name."""
+    return spec if is_overridden(type(task), "forward") else without_unread_layers(spec)
 
 
 def _note_if_not_portable(spec: Spec) -> None:
@@ -99,7 +122,8 @@ def load_pretrained(
     if is_own and not training:
         check_stored_class(type(task), folder.notes, source)
         _warn_of_other_options(task, folder.notes.get("prediction", {}), source)
-    architecture = task.adapt(folder.architecture)
+    kept = KeptLayers(folder.architecture, task.layers_to_keep)
+    architecture = task.adapt(kept.architecture)
     trained_length = folder.notes["max_length"] if is_own else None
     if not (folder.notes or training):
         trained_length = folder.stated_length
@@ -116,14 +140,27 @@ def load_pretrained(
         long_texts=folder.notes.get("long_texts", "start") if is_own else "start",
         head=task.head_options,
     )
+    trained_head = folder.notes.get("options", {}) if is_own else {}
+    if not training:
+        details = folder.notes.get("details", {})
+        spec = replace(spec, head=options_after_cut(spec.head, trained_head, details))
     if is_own and not training and (options := folder.notes.get("details", {}).get("options")):
         spec = replace(spec, details={**spec.details, "options": options})
     spec, skipped = task.adopt(spec, folder, training)
-    build_layers(task, _completed(task, spec), empty_encoder=True)
+    if training and task.distiller:
+        adopted_labels, spec = spec.labels, task.distiller.shape(spec, data)
+        if spec.labels != adopted_labels:  # The trained head has them in another order.
+            skipped |= replace_head(folder, "classifier", training)
+    spec = _completed(task, spec)
+    # Cutting changes what a head gets: a classifier gains a pooler, and GPT-2 a last LayerNorm.
+    gives_the_same = task.predicts_vectors and architecture.block_order != "pre"
+    if (training or gives_the_same) and spec.head.get("layers") != trained_head.get("layers"):
+        spec = _cut_to_the_head(task, spec)
+    build_layers(task, spec, empty_encoder=True)
     try:
         if training and task.scales_new_head:
             task.scale_new_head(data)
-        found = _read_weights(task, folder, skipped, training, source)
+        found = _read_weights(task, folder, kept, skipped, training, source)
         tensors = task.state_dict(keep_vars=True)
         absent = (k for k in tensors.keys() - found.keys() if isinstance(tensors[k], Parameter))
         new = sorted(set(map(_layer_of, absent)))
@@ -169,13 +206,21 @@ def _layer_of(name: str) -> str:
 
 
 def _read_weights(
-    task: "Task[Any]", folder: ModelFolder, skipped: set[str], training: bool, source: str
+    task: "Task[Any]",
+    folder: ModelFolder,
+    kept: KeptLayers,
+    skipped: set[str],
+    training: bool,
+    source: str,
 ) -> dict[str, Tensor]:
     layers: dict[str, dict[str, Tensor]] = {}
     for name, tensor in task.state_dict().items():
         stored_size = tensor[: folder.vocab_size] if name in _BY_TOKEN else tensor
         layers.setdefault(_layer_of(name), {})[name] = stored_size
-    found = folder.weight_map.read(layers.pop("encoder"), folder.weights, source)
+    encoder = layers.pop("encoder")
+    wanted = {kept.source_of(name): tensor for name, tensor in encoder.items()}
+    stored = folder.weight_map.read(wanted, folder.weights, source)
+    found = {name: stored[kept.source_of(name)] for name in encoder}
     for layer, wanted in layers.items():
         try:
             if not {layer, WHOLE_HEAD} & skipped:
@@ -226,6 +271,13 @@ def open_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn in ("fit", "validate"):
             data.resume_from(checkpoint)
         task.prepare(data, trainer.state.fn.value)
+        if trainer.state.fn == "fit" and task.distiller:
+            task.distiller.resume(checkpoint.get(DISTILLATION, {}))
+        elif trainer.state.fn == "fit" and DISTILLATION in checkpoint:
+            raise UserError(
+                "the checkpoint's run has a --model.teacher, and cannot go on without one; give "
+                "it, or start a new run from --model.pretrained RUN"
+            )
 
 
 def restore(task: "Task[Any]", checkpoint: Mapping[str, Any]) -> None:
@@ -238,10 +290,11 @@ def restore(task: "Task[Any]", checkpoint: Mapping[str, Any]) -> None:
     task.lora_base = lora.stored_base(ours)
     spec = Spec.from_plain(ours["blueprint"])
     stored = spec.head or checkpoint.get("hyper_parameters", {})  # Older ones have them only there.
-    for name, given in task.head_options.items():
+    options = options_after_cut(task.head_options, stored, spec.details)
+    for name, given in options.items():
         if None not in (given, stored.get(name)) and given != stored[name]:
             raise UserError(f"--model.{name} cannot change: the checkpoint has {stored[name]}")
-    spec = _completed(task, replace(spec, head=task.head_options).with_head_defaults(**stored))
+    spec = _completed(task, replace(spec, head=options).with_head_defaults(**stored))
     current = task.built_spec and replace(
         task.built_spec, max_length=spec.max_length, long_texts=spec.long_texts
     )
@@ -284,6 +337,7 @@ def build_layers(task: "Task[Any]", spec: Spec, empty_encoder: bool = False) -> 
             layer.train(task.training)
     for part in unread_parts(task.encoder, max(task.features.layers)):
         part.requires_grad_(False)
+    task.optimizer_options = freezing_after_cut(task.optimizer_options, spec)
     for part in frozen_parts(task.encoder, task.optimizer_options.freeze):
         part.requires_grad_(False).eval()
 

@@ -118,7 +118,8 @@ def start_training(task: "Task[Any]", use: str) -> None:
             "earlier run, as --model.pretrained"
         )
     sizes = {stored_name(task, k): x.numel() for k, x in task.named_parameters() if x.requires_grad}
-    whole = [name for name in sizes if not is_adapter_tensor(name)]
+    stored = task.state_dict()  # A student also trains maps, which are no part of the model.
+    whole = [name for name in sizes if name in stored and not is_adapter_tensor(name)]
     count, total = sum(sizes.values()), sum(x.numel() for x in task.parameters())
     parts = f"{len(adapted_layers(task))} adapters of {task.lora_options}"
     parts += f", and all of {_listed(whole)}" if whole else ""

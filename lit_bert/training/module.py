@@ -14,6 +14,7 @@ from lightning import Callback, LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from lit_bert.config.distillation import Distillation
 from lit_bert.config.groups import as_group, check_choice, check_range
 from lit_bert.config.lora import LoraOptions, LoraTarget
 from lit_bert.config.optimizer import Freeze, OptimizerOptions, Schedule
@@ -33,6 +34,7 @@ from lit_bert.runs.checkpoint import KEY, check_checkpoint, plain, read_checkpoi
 from lit_bert.training import loading, optim, prediction, saving
 from lit_bert.training.callbacks import add_callbacks
 from lit_bert.training.datamodule import TaskData, data_of
+from lit_bert.training.distiller import Distiller, new_distiller
 from lit_bert.training.evaluation import RunningEvaluation
 from lit_bert.training.lora import BaseModel
 from lit_bert.training.spec import Spec
@@ -61,6 +63,7 @@ class Task(LightningModule, ABC, Generic[Example]):
 
     name: ClassVar[str] = ""
     data_class: ClassVar[type[TaskData[Any]]]
+    distiller_class: ClassVar[type[Distiller] | None] = None  # If it can learn from a teacher.
     monitor: Monitor | str = ("val/loss", "min")
     base_lr: ClassVar[float] = 3e-5  # For a pretrained model with a hidden size of 768.
     scratch_lr: ClassVar[float] = 1e-4  # For a new model of that size.
@@ -92,6 +95,9 @@ class Task(LightningModule, ABC, Generic[Example]):
         architecture: Architecture = Architecture(),
         dropout: float | None = None,
         layers: int | list[int] | Literal["mix"] | None = None,
+        keep_layers: int | list[int] | None = None,
+        teacher: str | Path | None = None,
+        distillation: Distillation = Distillation(),  # noqa: B008 (it is frozen)
         head_init: Literal["scaled", "bert"] = "scaled",
         lr: float | None = None,
         warmup: float | None = None,
@@ -119,6 +125,12 @@ class Task(LightningModule, ABC, Generic[Example]):
             dropout: Replaces every dropout rate of the model.
             layers: The layers that the head reads: one, a list to concatenate, or a learned `mix`
                 of all. 0 is the embeddings. The default, -1, is the last layer.
+            keep_layers: Keeps only these layers of the pretrained model: a list of their numbers
+                from 1, or how many to keep at even steps.
+            teacher: A trained model whose outputs and hidden states this one learns, in classify,
+                tag, segment and embed. With no `pretrained` or `architecture`, this one starts
+                from it.
+            distillation: How the model learns from its teacher.
             head_init: How a new head starts on a pretrained model: `scaled` to its width and its
                 number of outputs, or as in `bert`, like any other new layer.
             lr: The peak learning rate. By default BERT's for the task, times 768 / hidden size.
@@ -159,6 +171,8 @@ class Task(LightningModule, ABC, Generic[Example]):
         name = f"{pretrained}@{revision}" if revision else pretrained
         self.pretrained = str(name) if name else None
         self.architecture = as_group(Architecture, architecture)
+        self.layers_to_keep = keep_layers
+        self.distiller = new_distiller(self, teacher, as_group(Distillation, distillation))
         self.scales_new_head = head_init == "scaled"
         self.lr = lr  # Lightning's learning rate finder sets it.
         # A subclass may give these two names to layers, so the code below reads the copies.
@@ -397,11 +411,13 @@ class Task(LightningModule, ABC, Generic[Example]):
         loading.open_checkpoint(self, checkpoint)
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        # DDP averages over ranks and Lightning over accumulated batches, but the parts must add up.
+        parts = self.trainer.world_size * self.trainer.accumulate_grad_batches
+        if self.distiller:
+            return self.distiller.loss(self, batch) * parts
         terms = checked_terms(self.losses(self(batch), batch))
         if self.global_step == 0:
             check_counts(terms, self.trainer.train_dataloader.rows)  # type: ignore[union-attr]
-        # DDP averages over ranks and Lightning over accumulated batches, but the parts must add up.
-        parts = self.trainer.world_size * self.trainer.accumulate_grad_batches
         return weighted_loss(terms, batch) * parts
 
     def validation_step(self, batch: Batch, batch_idx: int) -> None:

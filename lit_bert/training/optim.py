@@ -45,7 +45,8 @@ def peak_lr(task: "Task[Any]") -> float:
     settings = task.spec.optimizer
     if task.lora_options:
         return LR_FACTOR * task.base_lr * 768 / task.spec.architecture.hidden_size
-    base = task.base_lr if task.pretrained else task.scratch_lr
+    # A student takes the higher rate, as in TextBrewer: its teacher keeps it from overfitting.
+    base = task.base_lr if task.pretrained and not task.distiller else task.scratch_lr
     lr = base * 768 / task.spec.architecture.hidden_size
     if not task.pretrained and settings.scratch_lr is not None:
         lr = settings.scratch_lr

@@ -118,6 +118,8 @@ def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:
         precision=task.trained_precision,
         blueprint=task.spec.to_plain(),
     )
+    if task.distiller:
+        task.distiller.add_to_checkpoint(checkpoint)
     lora.add_to_checkpoint(task, checkpoint)
 
 

@@ -35,7 +35,7 @@ def checked_terms(terms: dict[str, Term]) -> dict[str, Term]:
 
 def weighted_loss(terms: dict[str, Term], batch: Batch) -> Tensor:
     """This batch's part of the loss of the global batch."""
-    rows, targets, _ = sum_over_ranks(batch.step_counts).clamp(min=1)
+    rows, targets, *_ = sum_over_ranks(batch.step_counts).clamp(min=1)
     counts = {"rows": rows, "targets": targets}
     parts = [term.total / counts[term.per] for term in terms.values() if term.in_loss]
     loss = torch.stack(parts).sum()

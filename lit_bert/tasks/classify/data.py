@@ -124,6 +124,10 @@ class ClassifyRows:
     def label_counts(self) -> Counter[float]:
         return Counter(label for labels in self.labels for label in labels or ())
 
+    @cached_property
+    def labelled(self) -> int:
+        return len(self.labels) - self.labels.count(None)
+
     def draw(self, index: int, random: np.random.Generator) -> Row:
         row, label = self._unlabelled(self.texts[index]), self.labels[index]
         if label is None:
@@ -169,6 +173,8 @@ def parse_texts(item: Any) -> LabelledText:
 
 
 class ClassifyData(TaskData[LabelledText]):
+    takes_teachers_labels = True
+
     def __init__(
         self,
         *,
@@ -232,6 +238,9 @@ class ClassifyData(TaskData[LabelledText]):
 
     def texts(self, example: LabelledText) -> Sequence[str]:
         return example.texts
+
+    def is_labelled(self, example: LabelledText) -> bool:
+        return example.label is not None
 
     def summarize(self, example: LabelledText) -> ExampleSummary:
         if example.label is None:

@@ -22,6 +22,7 @@ from lit_bert.metrics.scores import Scores
 from lit_bert.model.heads import store_head_flat
 from lit_bert.runs.best import Monitor
 from lit_bert.tasks.classify.data import ClassifyData, LabelReader, problem_of
+from lit_bert.tasks.classify.distiller import ClassifyDistiller
 from lit_bert.tasks.classify.heads import (
     HEADS,
     ClassifyHead,
@@ -55,6 +56,7 @@ def _check_pooled(logits: Tensor, examples: int) -> None:
 class Classify(Task[LabelledText]):
     name = "classify"
     data_class = ClassifyData
+    distiller_class = ClassifyDistiller
     card_template = "tasks/classify/card.md.jinja"
 
     head: ClassifyHead
@@ -116,7 +118,8 @@ class Classify(Task[LabelledText]):
         head = getattr(self, "head", None)  # A subclass may build other layers.
         # Balanced weights make a half the best guess for every label.
         if isinstance(head, MultiLabelHead) and self.class_weights != "balanced":
-            examples, read = data.examples("train"), LabelReader(self.spec, quiet=True)
+            examples = list(filter(data.is_labelled, data.examples("train")))
+            read = LabelReader(self.spec, quiet=True)
             found = Counter(name for example in examples for name in set(read.names(example)))
             weights = self._label_weights() if self.class_weights else [1.0] * len(self.labels)
             head.start_at_odds([found[label] for label in self.labels], len(examples), weights)
@@ -145,7 +148,7 @@ class Classify(Task[LabelledText]):
             return [self.class_weights.get(label, 1.0) for label in self.labels]
         rows = self.trainer.train_dataloader.rows  # type: ignore[union-attr]
         counts = (rows.label_counts[number] for number in range(len(self.labels)))
-        return [self.head.balanced_weight(count, len(rows)) for count in counts]
+        return [self.head.balanced_weight(count, rows.labelled) for count in counts]
 
     def decode(self, logits: Tensor, example: LabelledText, row: Any) -> Prediction:
         _check_pooled(logits, 1)

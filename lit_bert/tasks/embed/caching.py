@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from lightning import Trainer
 from torch import Tensor
 
-from lit_bert.data.batch import Batch, batch_of
+from lit_bert.data.batch import Batch
 from lit_bert.errors import UserError
 from lit_bert.lightning_internals import is_accumulating
 from lit_bert.tasks.embed.comparisons import Comparisons, ContrastBatch
@@ -61,7 +61,7 @@ class GradientCache:
         return vectors, whole
 
 
-def _chunks(batch: Batch, size: int) -> Iterator[Batch]:
+def _chunks(batch: ContrastBatch, size: int) -> Iterator[ContrastBatch]:
     """Each has `size` texts, with all of their windows."""
     first_rows, bounds = [0, *accumulate(batch.row_counts)], batch.host_bounds
     edges = bounds.tolist()
@@ -69,7 +69,10 @@ def _chunks(batch: Batch, size: int) -> Iterator[Batch]:
         texts = slice(first, first + size)
         start, end = first_rows[first], first_rows[min(first + size, len(batch.row_counts))]
         yield replace(
-            batch_of(batch.packed.part(start, end, edges), batch.target_positions),
+            batch,
+            packed=batch.packed.part(start, end, edges),
+            labels=batch.labels[texts],
+            texts=batch.texts[texts],
             token_counts=batch.token_counts[texts],
             row_counts=batch.row_counts[texts],
             host_bounds=bounds[start : end + 1] - bounds[start],

@@ -16,6 +16,7 @@ from lit_bert.data.loader import Integers
 from lit_bert.transfer import to_device
 
 LossName = Literal["infonce", "cosent", "simcse"]
+SidedText = tuple[str, str]  # A text, and `query` or `document` if its prompt depends on that.
 
 
 def take(vectors: Tensor, indices: Integers) -> Tensor:
@@ -86,5 +87,6 @@ class Comparisons:
 class ContrastBatch(Batch):
     """`indices` has an entry for each example, and the other lists have one for each text."""
 
-    loss: LossName
+    loss: LossName | None  # None if a student learns from its teacher alone.
     comparisons: Comparisons
+    texts: list[SidedText]  # For a teacher that makes its own rows.

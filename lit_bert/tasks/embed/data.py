@@ -126,7 +126,7 @@ class EmbedData(SearchData):
         is_simcse = split == "train" and spec.loss == "simcse"
         _warn_of_unused_prompts(spec, split, "texts" if is_simcse else kind_of(examples))
         if split == "train":
-            return training_rows(examples, spec, self.negatives)
+            return training_rows(examples, spec, self.negatives, self.is_for_student)
         check_scorable(examples)
         return self._evaluation_rows(examples, spec, split)
 

@@ -19,6 +19,10 @@ Loss = Callable[[Tensor, Tensor, Comparisons, float], Tensor]
 _BLOCK = 256  # The scores of this many queries take about as much memory as the documents do.
 
 
+def blocks_of(queries: int) -> list[slice]:
+    return [slice(first, first + _BLOCK) for first in range(0, queries, _BLOCK)]
+
+
 def info_nce(
     queries: Tensor, documents: Tensor, comparisons: Comparisons, temperature: float
 ) -> Tensor:
@@ -30,7 +34,7 @@ def info_nce(
         scores = scores.masked_fill(comparisons.false_negatives(block, scores.device), -torch.inf)
         return F.cross_entropy(scores, positives[block], reduction="sum")
 
-    blocks = [slice(first, first + _BLOCK) for first in range(0, len(queries), _BLOCK)]
+    blocks = blocks_of(len(queries))
     run = partial(recomputed, of_block) if len(blocks) > 1 else of_block
     return torch.stack([run((queries, documents), block) for block in blocks]).sum()
 
@@ -56,19 +60,26 @@ def cosent(
 LOSSES: dict[LossName, Loss] = {"infonce": info_nce, "cosent": cosent, "simcse": info_nce}
 
 
-def loss_terms(
-    vectors: Tensor, batch: ContrastBatch, temperature: float, prefixes: Sequence[int]
-) -> dict[str, Term]:
-    """The loss of the whole vectors, and of each of their Matryoshka prefixes."""
+def trained_widths(vectors: Tensor, prefixes: Sequence[int]) -> list[int]:
+    """That of the whole vectors, and those of their Matryoshka prefixes."""
     if max(prefixes, default=0) > vectors.shape[1]:
         raise UserError(
             f"--model.matryoshka has {max(prefixes)}, but the vectors have only "
             f"{vectors.shape[1]} dimensions"
         )
+    return list(dict.fromkeys([vectors.shape[1], *prefixes]))
+
+
+def loss_terms(
+    vectors: Tensor, batch: ContrastBatch, temperature: float, prefixes: Sequence[int]
+) -> dict[str, Term]:
+    """The loss of the whole vectors, and of each of their Matryoshka prefixes."""
+    if batch.loss is None:
+        return {}
     loss, comparisons = LOSSES[batch.loss], batch.comparisons
     both = comparisons.split(vectors.float())
-    widths = {"loss": vectors.shape[1]}
-    widths |= {f"loss_{width}": width for width in prefixes if width < vectors.shape[1]}
+    whole, *shorter = trained_widths(vectors, prefixes)
+    widths = {"loss": whole} | {f"loss_{width}": width for width in shorter}
     terms = {}
     # A low temperature would magnify the rounding of cosines in half precision.
     with torch.autocast(vectors.device.type, enabled=False):

@@ -19,6 +19,7 @@ from lit_bert.runs.best import Monitor
 from lit_bert.tasks.embed.caching import GradientCache
 from lit_bert.tasks.embed.comparisons import ContrastBatch, LossName
 from lit_bert.tasks.embed.data import EmbedData, EmbedDetails
+from lit_bert.tasks.embed.distiller import EmbedDistiller
 from lit_bert.tasks.embed.folder import files_of, warn_of_no_files
 from lit_bert.tasks.embed.head import EmbedHead
 from lit_bert.tasks.embed.losses import loss_terms
@@ -36,6 +37,7 @@ from lit_bert.training.windows import in_parts, pool_by_example
 class Embed(Task[Any]):
     name = "embed"
     data_class = EmbedData
+    distiller_class = EmbedDistiller
     base_lr = 2e-5
     default_epochs = 5
     card_template = "tasks/embed/card.md.jinja"
@@ -44,6 +46,7 @@ class Embed(Task[Any]):
     validates_before_fit = True
 
     head: EmbedHead
+    distiller: EmbedDistiller | None
 
     def __init__(
         self,
@@ -113,11 +116,13 @@ class Embed(Task[Any]):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         """The step's last batch gets the loss of the global batch, and the others get 0."""
-        found = self.gradient_cache.add(self, cast(ContrastBatch, batch), batch_idx, self.trainer)
+        encode = partial(self.distiller.encode, self) if self.distiller else self
+        losses = partial(self.distiller.terms, self) if self.distiller else self.losses
+        found = self.gradient_cache.add(encode, cast(ContrastBatch, batch), batch_idx, self.trainer)
         if found is None:
             return torch.zeros((), device=self.device, requires_grad=True)
         vectors, global_batch = found
-        loss = weighted_loss(checked_terms(self.losses(vectors, global_batch)), global_batch)
+        loss = weighted_loss(checked_terms(losses(vectors, global_batch)), global_batch)
         return loss * self.trainer.accumulate_grad_batches  # Lightning divides by it.
 
     def decode(self, vectors: Tensor, example: Any, row: Row) -> Prediction:

@@ -13,6 +13,7 @@ from lit_bert.hub.modules import MODULES_FILE
 from lit_bert.model.features import check_pooling
 from lit_bert.tasks.embed.folder import read_published, warn_of_unknown_files
 from lit_bert.tasks.embed.settings import SIDES, EmbedPooling, EmbedSettings, describe, pooling_of
+from lit_bert.training.layer_choice import layers_after_cut
 from lit_bert.training.saving import warn_of_dropped_option
 from lit_bert.training.spec import Spec
 
@@ -43,7 +44,8 @@ class VectorOptions:
         """A user who chooses the pooling, or another layer, gets the bare encoder's vectors."""
         last = [-1], [folder.architecture.layers]
         trained = folder.notes.get("options", {}).get("layers") if is_ours(folder) else None
-        return self.pooling is None and self.layers in (None, trained, *last)
+        layers = layers_after_cut(self.layers, trained, folder.notes.get("details", {}))
+        return self.pooling is None and layers in (None, trained, *last)
 
     def adopt(self, spec: Spec, folder: ModelFolder, source: str, training: bool) -> Spec:
         """It adds the weights of any dense layers to the folder's."""

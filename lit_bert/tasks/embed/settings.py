@@ -45,19 +45,24 @@ class EmbedSettings:
         dense = tuple(DenseLayer(**layer) for layer in stored.get("dense", ()))
         return from_stored(cls, {**stored, "dense": dense})
 
+    @staticmethod
+    def is_in(schema: Schema) -> bool:
+        """Until a spec is completed, only that of a pretrained embedder has settings."""
+        return _KEY in schema.details
+
     def put_in(self, spec: Spec) -> Spec:
         plain = asdict(self) | {"dense": list(map(asdict, self.dense))}
         return replace(spec, details={**spec.details, _KEY: plain})
 
     @property
     def query_prompt(self) -> str:
-        return self._prompt_of_side("query")
+        return self.prompt_of_side("query")
 
     @property
     def document_prompt(self) -> str:
-        return self._prompt_of_side("document")
+        return self.prompt_of_side("document")
 
-    def _prompt_of_side(self, side: str) -> str:
+    def prompt_of_side(self, side: str) -> str:
         """A model that does not tell the sides apart is trained and scored as it predicts."""
         return self.prompts.get(side, "") if self.prompts.keys() & SIDES else self.prompt
 

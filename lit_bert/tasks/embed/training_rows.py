@@ -22,8 +22,8 @@ from lit_bert.data.search.examples import (
     kind_of,
 )
 from lit_bert.errors import UserError
-from lit_bert.tasks.embed.comparisons import Comparisons, ContrastBatch, LossName
-from lit_bert.tasks.embed.settings import EmbedSettings
+from lit_bert.tasks.embed.comparisons import Comparisons, ContrastBatch, LossName, SidedText
+from lit_bert.tasks.embed.settings import SIDES, EmbedSettings
 from lit_bert.tasks.embed.text_rows import TextRows
 from lit_bert.training.spec import Spec
 
@@ -41,9 +41,14 @@ _TITLES = {"infonce": "InfoNCE with in-batch negatives", "cosent": "CoSENT", "si
 Drawn = tuple[str, Mapping[str, float]]  # A query, and its documents with their scores.
 
 
-def training_rows(examples: Sequence[SearchExample], spec: Spec, negatives: int) -> "ContrastRows":
+def training_rows(
+    examples: Sequence[SearchExample], spec: Spec, negatives: int, has_teacher: bool = False
+) -> "ContrastRows":
     """`negatives` is the most hard negatives that a query brings to one step."""
     kind = kind_of(examples)
+    if has_teacher and kind == "texts" and not spec.loss:
+        log.info("Training on bare texts, with the teacher alone (--model.loss adds SimCSE).")
+        return BareRows(examples, spec)
     loss = cast(LossName, spec.loss or _SUITED[kind][0])
     if loss not in _SUITED[kind]:
         raise UserError(
@@ -112,6 +117,7 @@ class ContrastRow(Row):
 
     texts: Sequence[Row]  # The query, and then each document.
     identities: Sequence[int]  # Of those texts.
+    sided_texts: Sequence[SidedText]
     scores: Sequence[float]  # These three are as in `Comparisons`.
     groups: Sequence[int]
     related: Integers
@@ -120,7 +126,7 @@ class ContrastRow(Row):
 class ContrastRows(ABC):
     """A subclass says how an example's documents are drawn, and which are no negatives of it."""
 
-    loss: LossName
+    loss: LossName | None
 
     def __init__(
         self, examples: Sequence[Sequence[str]], spec: Spec, prompts: tuple[str, str] | None = None
@@ -135,6 +141,7 @@ class ContrastRows(ABC):
             documents = (text for texts in examples for text in texts[1:])
             self.queries = TextTable((x[0] for x in examples), spec, query_prompt, identities)
             self.documents = TextTable(documents, spec, document_prompt, identities)
+        self.sides = SIDES if prompts else ("", "")
         self.count = len(examples)
         self.truncated = sum(
             self.queries.is_truncated(query) or any(map(self.documents.is_truncated, documents))
@@ -165,6 +172,7 @@ class ContrastRows(ABC):
             more=more,
             texts=rows,
             identities=[table.identity[text] for table, text in texts],
+            sided_texts=[(query, self.sides[0]), *((text, self.sides[1]) for text in documents)],
             scores=list(documents.values()),
             groups=list(map(self.group, documents)),
             related=np.fromiter(self.related(query), np.int64),
@@ -173,14 +181,17 @@ class ContrastRows(ABC):
     def collate(self, examples: Sequence[ContrastRow], indices: Sequence[int]) -> ContrastBatch:
         """A text that recurs is encoded once, except in SimCSE, where dropout makes two of it."""
         texts: list[Row] = []
+        sided_texts: list[SidedText] = []
         place_of: dict[int, int] = {}
         places: list[list[int]] = []  # Of each example's query and documents, among `texts`.
         for example in examples:
             places.append([])
-            for identity, text in zip(example.identities, example.texts, strict=True):
+            each = zip(example.identities, example.texts, example.sided_texts, strict=True)
+            for identity, text, sided_text in each:
                 if identity not in place_of or self.loss == "simcse":
                     place_of[identity] = len(texts)
                     texts.append(text)
+                    sided_texts.append(sided_text)
                 places[-1].append(place_of[identity])
         if not indices:  # Nothing is compared with a dummy row.
             examples, places = [], []
@@ -194,7 +205,9 @@ class ContrastRows(ABC):
         )
         batch = collate(texts, indices)
         batch.step_counts[0] = len(examples)
-        return ContrastBatch(**vars(batch), loss=self.loss, comparisons=comparisons)
+        return ContrastBatch(
+            **vars(batch), loss=self.loss, comparisons=comparisons, texts=sided_texts
+        )
 
 
 class QueryRows(ContrastRows):
@@ -296,9 +309,20 @@ class ClassRows(ContrastRows):
         return chain.from_iterable(self.groups_with[label] for label in labels)
 
 
-class SimCSERows(ContrastRows):
+class BareRows(ContrastRows):
     """Each distinct text of the data is its own positive."""
 
+    loss: LossName | None = None
+
+    def __init__(self, examples: Sequence[SearchExample], spec: Spec) -> None:
+        self.texts = list(dict.fromkeys(text for example in examples for text in example.texts))
+        super().__init__([(text,) for text in self.texts], spec)
+
+    def choose(self, index: int, random: np.random.Generator) -> Drawn:
+        return self.texts[index], {self.texts[index]: 1.0}
+
+
+class SimCSERows(BareRows):
     loss = "simcse"
 
     def __init__(self, examples: Sequence[SearchExample], spec: Spec) -> None:
@@ -308,8 +332,4 @@ class SimCSERows(ContrastRows):
                 "SimCSE compares a text with itself under other dropout, and this model has none; "
                 "set --model.dropout 0.1"
             )
-        self.texts = list(dict.fromkeys(text for example in examples for text in example.texts))
-        super().__init__([(text,) for text in self.texts], spec)
-
-    def choose(self, index: int, random: np.random.Generator) -> Drawn:
-        return self.texts[index], {self.texts[index]: 1.0}
+        super().__init__(examples, spec)

@@ -60,6 +60,7 @@ def _rows_class(spec: Spec) -> type[UnitRows]:
 
 
 class TagData(TaskData[Tagged]):
+    takes_teachers_labels = True
     of_words: ClassVar[bool] = False
 
     def __init__(
@@ -101,6 +102,9 @@ class TagData(TaskData[Tagged]):
     def texts(self, example: Tagged) -> Sequence[str]:
         # Each character must be a token of its own too, because Chinese is tagged by character.
         return [example.text, " ".join(set(example.text))]
+
+    def is_labelled(self, example: Tagged) -> bool:
+        return example.spans is not None
 
     def summarize(self, example: Tagged) -> ExampleSummary:
         return ExampleSummary([example.text], [kind for _, _, kind in example.spans or () if kind])

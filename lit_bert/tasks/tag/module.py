@@ -20,6 +20,7 @@ from lit_bert.model.heads import store_head_flat
 from lit_bert.tasks.tag import metrics
 from lit_bert.tasks.tag.data import TagData
 from lit_bert.tasks.tag.details import TagDetails
+from lit_bert.tasks.tag.distiller import TagDistiller
 from lit_bert.tasks.tag.example import Tagged
 from lit_bert.tasks.tag.heads import CRF_LR, EntityHead, head_named
 from lit_bert.tasks.tag.paths import Found
@@ -63,6 +64,7 @@ def _as_whole_words(spans: list[ScoredChunk], words: list[Span]) -> list[ScoredC
 class Tag(Task[Tagged]):
     name = "tag"
     data_class = TagData
+    distiller_class = TagDistiller
     card_template = "tasks/tag/card.md.jinja"
     base_lr = 5e-5
     head_dropout_setting = "tagger_dropout"
