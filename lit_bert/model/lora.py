@@ -31,8 +31,9 @@ class LoraLinear(Linear):
     lora_alpha: Tensor
 
     def forward(self, x: Tensor, add_bias: bool = True, outputs: int | None = None) -> Tensor:
-        scaled_b = self.lora_b[:outputs] * (self.lora_alpha / len(self.lora_a))
-        return super().forward(x, add_bias, outputs) + linear(linear(x, self.lora_a), scaled_b)
+        narrow = linear(x, self.lora_a) * (self.lora_alpha / len(self.lora_a))
+        update = linear(narrow, self.lora_b if outputs is None else self.lora_b[:outputs])
+        return super().forward(x, add_bias, outputs) + update
 
 
 def add_adapter(layer: Linear, rank: int, alpha: float) -> None:
@@ -47,6 +48,15 @@ def add_adapter(layer: Linear, rank: int, alpha: float) -> None:
 
 def adapted_layers(model: nn.Module) -> dict[str, LoraLinear]:
     return {name: x for name, x in model.named_modules() if isinstance(x, LoraLinear)}
+
+
+def merge_adapters(model: nn.Module) -> None:
+    """Makes each adapted layer a plain one that computes the same. Its weight stays frozen."""
+    for layer in adapted_layers(model).values():
+        adapter = Adapter(layer.lora_a, layer.lora_b, layer.lora_alpha)
+        layer.weight.data = adapter.added_to(layer.weight)
+        del layer.lora_a, layer.lora_b, layer.lora_alpha
+        layer.__class__ = Linear  # type: ignore[assignment]
 
 
 def is_adapter_tensor(name: str) -> bool:

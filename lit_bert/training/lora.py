@@ -124,7 +124,8 @@ def start_training(task: "Task[Any]", use: str) -> None:
     parts = f"{len(adapted_layers(task))} adapters of {task.lora_options}"
     parts += f", and all of {_listed(whole)}" if whole else ""
     log.info("%s", f"LoRA trains {parts}: {count:,} of {total:,} parameters ({count / total:.1%}).")
-    if left_out := [name for name in whole if not _peft_format(task, use).holds(name)]:
+    peft, stored = _peft_format(task, use), task.state_dict()
+    if left_out := [name for name in whole if name in stored and not peft.holds(name)]:
         log.info("peft's adapter has no place for %s; model/ has it.", _listed(left_out))
 
 

@@ -225,6 +225,15 @@ def test_lamb_does_not_hold_back_an_adapter_that_starts_at_zero(tmp_path, base):
     assert task.encoder.blocks[0].qkv.lora_b.abs().max() > 0.02
 
 
+@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true"])
+def test_bf16_trains_and_keeps_the_adapter(tmp_path, base, precision):
+    task = fit(tmp_path, Classify(pretrained=base, lora=3), max_steps=1, precision=precision)
+    assert all(layer.lora_b.any() for layer in adapted_layers(task).values())
+    stored = peft.load_peft_weights(tmp_path / "model/adapter")
+    key = "base_model.model.bert.encoder.layer.1.output.dense.lora_B.weight"
+    assert torch.equal(stored[key], task.encoder.blocks[1].ffn_out.lora_b)
+
+
 def test_recomputing_activations_changes_nothing(tmp_path, base):
     kept, recomputed = (
         fit(tmp_path / str(x), Classify(pretrained=base, lora=2, checkpoint_activations=x))
@@ -291,6 +300,15 @@ def test_earlier_releases_refuse_the_checkpoint_and_open_the_model(run):
     config = (run / "model/config.json").read_text()
     assert json.loads(config)["lit_bert"]["format_version"] == FORMAT_VERSION
     assert "lora" not in config
+
+
+def test_a_student_with_fewer_layers_has_no_adapter_for_peft(run, tmp_path, messages):
+    student = fit(tmp_path, Classify(teacher=run, keep_layers=1, lora=2), max_steps=1).eval()
+    assert len(adapted_layers(student)) == 4
+    assert "no place for" not in messages.text
+    assert "no longer has the architecture of" in messages.text
+    assert not (tmp_path / "model/adapter").exists()
+    assert_close(load(tmp_path).state_dict(), merged(student.state_dict()))
 
 
 def test_what_shapes_the_adapters_cannot_change_on_resuming(run, tmp_path, base):
