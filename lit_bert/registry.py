@@ -20,7 +20,18 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import readable_modules
 from lit_bert.hub.weights import WEIGHT_FILES
 from lit_bert.runs.checkpoint import KEY, read_checkpoint
-from lit_bert.tasks import LM, Classify, Embed, Pretrain, Rerank, Segment, Seq2Seq, SpanQA, Tag
+from lit_bert.tasks import (
+    LM,
+    Classify,
+    Embed,
+    Pretrain,
+    Relate,
+    Rerank,
+    Segment,
+    Seq2Seq,
+    SpanQA,
+    Tag,
+)
 from lit_bert.training.loading import load_pretrained, restore
 from lit_bert.training.module import Task
 from lit_bert.training.saving import check_stored_class
@@ -29,7 +40,7 @@ TaskClass = type[Task[Any]]
 
 TASKS: dict[str, TaskClass] = {
     task.name: task
-    for task in (Classify, Embed, LM, Pretrain, Rerank, Segment, Seq2Seq, SpanQA, Tag)
+    for task in (Classify, Embed, LM, Pretrain, Relate, Rerank, Segment, Seq2Seq, SpanQA, Tag)
 }
 _BASE: Any = Task  # mypy refuses an abstract class where a class is expected.
 GROUP = "lit_bert.tasks"

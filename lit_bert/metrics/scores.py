@@ -14,7 +14,9 @@ from lit_bert.storage import FORMAT_VERSION, check_format, from_stored, replacin
 
 MOST_KEPT = 100
 
-Kind = Literal["label", "labels", "value", "entities", "words", "answer", "text", "ranking"]
+Kind = Literal[
+    "label", "labels", "value", "entities", "words", "triples", "answer", "text", "ranking"
+]
 Place = tuple[int, int] | None  # Characters of an example's last text, if they are known.
 
 

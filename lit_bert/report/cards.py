@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from functools import partial
 from itertools import pairwise
 from pathlib import PurePath
-from typing import Literal
+from typing import Any, Literal
 
 from lit_bert.data.tokenization.chinese import is_chinese
 from lit_bert.data.tokenization.scripts import WORD
@@ -165,6 +165,23 @@ def _spans(mistake: Mistake) -> CardLines:
     return lines
 
 
+def _triples(mistake: Mistake) -> CardLines:
+    """Show each triple that only one side has, and below it where the text has its entities."""
+    text, lines = mistake.texts[-1], CardLines()
+    sides: list[tuple[Tone, Any]] = [("missed", mistake.gold), ("wrong", mistake.predicted)]
+    for tone, triples in sides:
+        for each in triples[:_MAX_EXCERPTS]:
+            subject, predicate, target = each["triple"]
+            triple = [Piece(subject, [tone]), Piece(f" {predicate} "), Piece(target, [tone])]
+            roles = zip(each["spans"], ("subject", "object"), strict=False)
+            marks = [Mark(start, end, tone, role) for (start, end), role in roles]
+            absent = [] if marks else [Piece("not in the text", ["gap"])]
+            lines += [(tone.capitalize(), triple + absent), ("", _pieces(text, marks))]
+        if more := triples[_MAX_EXCERPTS:]:
+            lines.append(("", [Piece(f"and {len(more):,} more {tone} triples", ["gap"])]))
+    return lines
+
+
 def _answer(mistake: Mistake) -> CardLines:
     *questions, passage = mistake.texts
     golds = list(dict.fromkeys(mistake.gold))
@@ -218,6 +235,7 @@ _LINES: dict[str, Callable[[Mistake], CardLines]] = {
     "value": partial(_label, number_format=",.6g"),
     "entities": _spans,
     "words": _spans,
+    "triples": _triples,
     "answer": _answer,
     "text": _text,
     "ranking": _ranking,

@@ -12,7 +12,10 @@ from cookiecutter.exceptions import FailedHookException
 from jinja2 import Environment
 from jinja2.ext import Extension
 
-BUILT_IN = ("classify", "embed", "lm", "pretrain", "rerank", "segment", "seq2seq", "span", "tag")
+BUILT_IN = (
+    *("classify", "embed", "lm", "pretrain", "relate", "rerank"),
+    *("segment", "seq2seq", "span", "tag"),
+)
 _FOLDERS = ("build", "data", "dist", "runs", "tests")
 _IMPORTED = ("lit_bert", "lightning", "numpy", "torch", "test")  # Python's own list omits "test".
 

@@ -20,6 +20,7 @@ FILES = {
     "classify": ("reviews_train.tsv", "reviews_val.tsv"),
     "tag": ("entities_train.txt", "entities_val.txt"),
     "segment": ("words_train.txt", "words_val.txt"),
+    "relate": ("relations_train.jsonl", "relations_val.jsonl"),
     "span": ("questions_train.jsonl", "questions_val.jsonl"),
     "seq2seq": ("titles_train.tsv", "titles_val.tsv"),
     "rerank": ("pairs_train.tsv", "pairs_val.tsv"),
