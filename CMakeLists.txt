@@ -42,11 +42,24 @@ if(TARGET cuda_kernels)
 endif()
 
 # Only these objects get wider instructions, and dispatch.cpp picks among them at run time.
-function(add_instruction_set name)
-  add_library(${name} OBJECT csrc/cpu/kernels.cpp)
+function(add_kernels name source)
+  add_library(${name} OBJECT csrc/cpu/${source})
   target_compile_definitions(${name} PRIVATE LIT_ISA=${name} LIT_KERNELS=${name}_kernels)
   target_compile_options(${name} PRIVATE ${ARGN})
   target_link_libraries(_C PRIVATE ${name})
+endfunction()
+
+# A set that is missing from one of these lists borrows those kernels from a smaller set.
+set(float_sets portable avx2 avx512 avx512_bf16)
+set(int8_sets portable avx2 avx_vnni avx512_vnni)
+
+function(add_instruction_set name)
+  if(name IN_LIST float_sets)
+    add_kernels(${name} kernels.cpp ${ARGN})
+  endif()
+  if(name IN_LIST int8_sets)
+    add_kernels(int8_${name} int8_kernels.cpp ${ARGN} -ffp-contract=off)
+  endif()
 endfunction()
 
 # Adds the set if the compiler has a flag and a run-time test for each feature after `instruction`,
@@ -71,7 +84,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(avx2 avx2 fma)
   set(avx512 ${avx2} avx512f avx512bw avx512dq avx512vl)
   add_x86_instruction_set(avx2 "vpaddd %ymm0, %ymm0, %ymm0" ${avx2})
+  add_x86_instruction_set(avx_vnni "{vex} vpdpbusd %ymm0, %ymm0, %ymm0" ${avx2} avxvnni)
   add_x86_instruction_set(avx512 "vpaddw %zmm0, %zmm0, %zmm0" ${avx512})
+  add_x86_instruction_set(avx512_vnni "vpdpbusd %zmm0, %zmm0, %zmm0" ${avx512} avx512vnni)
   add_x86_instruction_set(avx512_bf16 "vdpbf16ps %zmm0, %zmm0, %zmm0" ${avx512} avx512bf16)
   target_compile_definitions(_C PRIVATE LIT_X86)
 endif()

@@ -10,31 +10,44 @@
 namespace lit_bert::cpu {
 
 extern const Kernels portable_kernels, avx2_kernels, avx512_kernels, avx512_bf16_kernels;
+extern const Int8Kernels int8_portable_kernels, int8_avx2_kernels, int8_avx_vnni_kernels,
+    int8_avx512_vnni_kernels;
 
 namespace {
 
 struct InstructionSet {
   std::string name;
   const Kernels* kernels;
+  const Int8Kernels* int8;
   bool supported;  // By this processor.
 };
 
 // Returns the sets that were compiled, best first. CMake defines a macro for each of them.
 std::vector<InstructionSet> built() {
-  std::vector<InstructionSet> sets{{"portable", &portable_kernels, true}};
+  std::vector<InstructionSet> sets{{"portable", &portable_kernels, &int8_portable_kernels, true}};
 #ifdef LIT_AVX2
   const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  sets.push_back({"avx2", &avx2_kernels, avx2});
+  sets.push_back({"avx2", &avx2_kernels, &int8_avx2_kernels, avx2});
+#endif
+#ifdef LIT_AVX_VNNI
+  const bool avx_vnni = avx2 && __builtin_cpu_supports("avxvnni");
+  sets.push_back({"avx_vnni", &avx2_kernels, &int8_avx_vnni_kernels, avx_vnni});
 #endif
 #ifdef LIT_AVX512
   const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") &&
                       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                       __builtin_cpu_supports("avx512vl");
-  sets.push_back({"avx512", &avx512_kernels, avx512});
+  sets.push_back({"avx512", &avx512_kernels, &int8_avx2_kernels, avx512});
+#endif
+#ifdef LIT_AVX512_VNNI
+  const bool avx512_vnni = avx512 && __builtin_cpu_supports("avx512vnni");
+  sets.push_back({"avx512_vnni", &avx512_kernels, &int8_avx512_vnni_kernels, avx512_vnni});
 #endif
 #ifdef LIT_AVX512_BF16
+  // Every such processor has VNNI too, but a virtual machine may hide it.
   const bool avx512_bf16 = avx512 && __builtin_cpu_supports("avx512bf16");
-  sets.push_back({"avx512_bf16", &avx512_bf16_kernels, avx512_bf16});
+  const Int8Kernels* int8 = sets.back().supported ? sets.back().int8 : &int8_avx2_kernels;
+  sets.push_back({"avx512_bf16", &avx512_bf16_kernels, int8, avx512_bf16});
 #endif
   return {sets.rbegin(), sets.rend()};
 }
@@ -79,6 +92,8 @@ void use_instruction_set(const std::string& name) {
 }
 
 const Kernels& kernels() { return *available()[active].kernels; }
+
+const Int8Kernels& int8_kernels() { return *available()[active].int8; }
 
 bool is_amd() {
 #ifdef LIT_X86

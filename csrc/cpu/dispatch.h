@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cpu/int8_kernels.h"
 #include "cpu/kernels.h"
 
 namespace lit_bert::cpu {
@@ -15,6 +16,7 @@ std::vector<std::string> instruction_sets();
 std::string instruction_set();
 void use_instruction_set(const std::string& name);
 const Kernels& kernels();
+const Int8Kernels& int8_kernels();
 
 bool is_amd();
 

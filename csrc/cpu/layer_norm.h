@@ -11,42 +11,55 @@ LIT_INLINE Vec drop(Vec x, const Dropout& dropout, uint32_t row_key, int64_t col
   return dropout.keeps(row_key, cols) ? x * dropout.scale : Vec{};
 }
 
-template <class T>
-void layer_norm_forward(const LayerNorm& args) {
+// A sum over a row, with a partial sum in each lane.
+struct LaneSum {
+  Vec lanes{};
+
+  LIT_INLINE void add(Vec x) { lanes += x; }
+  LIT_INLINE float total() const { return sum_lanes(lanes); }
+};
+
+// `x` stands for that row of `args.x`.
+template <class Sum, class T>
+void normalize_row(const LayerNorm& args, int64_t row, const T* x) {
   const int64_t cols = args.sum.cols();
   const float *bias = args.bias.at<float>(), *gamma = args.gamma.at<float>();
   const float* beta = args.beta.at<float>();
-  parallel_rows(args.sum.shape[0], [&](int64_t row) {
-    const T *x = args.x.at<T>(row), *residual = args.residual.at<T>(row);
-    T *sum = args.sum.at<T>(row), *out = args.out.at<T>(row);
-    const Dropout dropout = args.dropout;
-    const uint32_t key = dropout.row_key(row);
+  const T* residual = args.residual.at<T>(row);
+  T *sum = args.sum.at<T>(row), *out = args.out.at<T>(row);
+  const Dropout dropout = args.dropout;
+  const uint32_t key = dropout.row_key(row);
 
-    // The statistics use the sum after rounding, because the backward pass sees only that value.
-    Vec total{}, squares{};
-    for_each_vector(cols, [&](int64_t col, auto count) {
-      Vec value = load(x + col, count);
-      if (bias) value += load(bias + col, count);
-      value = drop(value, dropout, key, col);
-      if (residual) value += load(residual + col, count);
-      store(sum + col, value, count);
-      total += load(sum + col, count);
-    });
-    const float mean = sum_lanes(total) / static_cast<float>(cols);
-    for_each_vector(cols, [&](int64_t col, auto count) {
-      const Vec centred = fill_tail(load(sum + col, count) - mean, count, 0);
-      squares += centred * centred;
-    });
-    const float rstd =
-        1 / __builtin_sqrtf(sum_lanes(squares) / static_cast<float>(cols) + args.eps);
-    for_each_vector(cols, [&](int64_t col, auto count) {
-      const Vec normal = (load(sum + col, count) - mean) * rstd;
-      const Vec shift = beta ? load(beta + col, count) : Vec{};
-      store(out + col, normal * load(gamma + col, count) + shift, count);
-    });
-    *args.stats.at<float>(row, 0) = mean;
-    *args.stats.at<float>(row, 1) = rstd;
+  // The statistics use the sum after rounding, because the backward pass sees only that value.
+  Sum values, squares;
+  for_each_vector(cols, [&](int64_t col, auto count) {
+    Vec value = load(x + col, count);
+    if (bias) value += load(bias + col, count);
+    value = drop(value, dropout, key, col);
+    if (residual) value += load(residual + col, count);
+    store(sum + col, value, count);
+    values.add(load(sum + col, count));
   });
+  const float mean = values.total() / static_cast<float>(cols);
+  for_each_vector(cols, [&](int64_t col, auto count) {
+    const Vec centred = fill_tail(load(sum + col, count) - mean, count, 0);
+    squares.add(centred * centred);
+  });
+  const float rstd = 1 / __builtin_sqrtf(squares.total() / static_cast<float>(cols) + args.eps);
+  for_each_vector(cols, [&](int64_t col, auto count) {
+    const Vec normal = (load(sum + col, count) - mean) * rstd;
+    const Vec shift = beta ? load(beta + col, count) : Vec{};
+    store(out + col, normal * load(gamma + col, count) + shift, count);
+  });
+  if (!args.stats.data) return;
+  *args.stats.at<float>(row, 0) = mean;
+  *args.stats.at<float>(row, 1) = rstd;
+}
+
+template <class T, class Sum = LaneSum>
+void layer_norm_forward(const LayerNorm& args) {
+  parallel_rows(args.sum.shape[0],
+                [&](int64_t row) { normalize_row<Sum>(args, row, args.x.at<T>(row)); });
 }
 
 template <class T>

@@ -1,6 +1,7 @@
 """The compiled extension, and its kernels for each device."""
 
 import importlib
+from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any
 
@@ -15,6 +16,8 @@ except ImportError as error:
     load_failure = f"the extension did not load ({error}); rebuild it with `pip install .`"
 
 CPU: Any = extension and extension.Cpu()
+EXACT_CPU: Any = extension and extension.ExactCpu()
+_cpu = ContextVar("cpu", default=CPU)
 
 # The tests' emulator replaces these two names.
 GPU_TYPE = "cuda"
@@ -32,7 +35,23 @@ def on_gpu(x: Tensor) -> bool:
 
 def kernels_for(x: Tensor) -> Any:
     """Return an object whose methods are the kernels. On a GPU they use the current stream."""
-    return _kernels_on(Gpu, current_stream(x)) if on_gpu(x) else CPU
+    return _kernels_on(Gpu, current_stream(x)) if on_gpu(x) else _cpu.get()
+
+
+class ExactKernels:
+    """In this context, the CPU's forward passes give the same bits with every instruction set.
+
+    They run in fp32, so it turns autocast off. `torch.autocast` would take as long as a small op.
+    """
+
+    def __enter__(self) -> None:
+        self.token = _cpu.set(EXACT_CPU)
+        self.had_autocast = torch.is_autocast_enabled("cpu")
+        torch.set_autocast_enabled("cpu", False)
+
+    def __exit__(self, *_: object) -> None:
+        torch.set_autocast_enabled("cpu", self.had_autocast)
+        _cpu.reset(self.token)
 
 
 def current_stream(x: Tensor) -> tuple[int, int]:
