@@ -34,6 +34,7 @@ from lit_bert.tasks import (
 )
 from lit_bert.training.loading import load_pretrained, restore
 from lit_bert.training.module import Task
+from lit_bert.training.quantizing import quantize_if_asked
 from lit_bert.training.saving import check_stored_class
 
 TaskClass = type[Task[Any]]
@@ -180,6 +181,7 @@ def load_as(path: Path, given: TaskClass | None, **options: Any) -> Task[Any]:
         task = kind(**checkpoint["hyper_parameters"] | options)
         restore(task, checkpoint)
         task.load_state_dict(checkpoint["state_dict"])
+        quantize_if_asked(task)
         return task.eval()
     if not path.is_dir():
         raise UserError(f"there is no run folder or checkpoint {path}")

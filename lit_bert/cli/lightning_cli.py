@@ -17,9 +17,10 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lit_bert.cli.commands.inspect import inspect
 from lit_bert.cli.commands.mine import mine
 from lit_bert.cli.compose import Composition
-from lit_bert.cli.environment import is_first_rank, return_freed_tensors
+from lit_bert.cli.environment import is_first_rank, is_typed, return_freed_tensors
 from lit_bert.cli.hardware import Hardware
 from lit_bert.cli.help import help_text, help_topic
+from lit_bert.cli.int8_cost import Int8Cost
 from lit_bert.cli.output import check_output
 from lit_bert.cli.predictions import OutputFormat, PredictionWriter
 from lit_bert.cli.progress import RunProgress
@@ -217,6 +218,8 @@ class LitBertCLI(LightningCLI):
         options["default_root_dir"] = self.folder
         hardware = Hardware(options, self.composition, fitting)
         options |= hardware.trainer_options()
+        if self.model.quantize and not is_typed("precision", self.composition.typed):
+            options["precision"] = "32-true"  # The run's own may have been another.
         options["enable_checkpointing"] = None if self.folder else False
         if options["logger"] in (None, True):
             options["logger"] = RunLog(self.folder, "logs") if fitting and self.folder else False
@@ -308,6 +311,7 @@ class LitBertCLI(LightningCLI):
                 data.files(split)
         # Here, before other ranks are started, a mistake in the data is reported only once.
         self._check_pipes()
+        int8_cost = Int8Cost(task, trainer) if task.quantize and self.command == "test" else None
         prepare(task, data, self._stage(), dry_run=self.command in _PREPARING)
         if self.command == "inspect":
             data.seed = self.config.seed_everything
@@ -326,6 +330,8 @@ class LitBertCLI(LightningCLI):
                 self._fit(arguments)
             elif self.command == "predict":
                 trainer.predict(task, return_predictions=False, **arguments)
+            elif int8_cost:
+                int8_cost.run(task, lambda: trainer.test(task, verbose=False, **arguments))
             else:
                 self._score(arguments)
         except MisconfigurationException as error:

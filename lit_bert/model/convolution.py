@@ -40,7 +40,10 @@ class Convolution(nn.Module):
         # The positions do not go on counting in padding or in another row.
         is_in_row = rows.positions[neighbours] == rows.positions[centres][:, None] + offsets
         windows = F.embedding(neighbours, embeddings) * is_in_row[..., None]
-        mixed = linear(windows.mT.flatten(1), self.weight.flatten(1), self.bias)
+        mixed = self.convolve(windows.mT.flatten(1))
         update = ACTIVATIONS_AND_TANH[self.activation](self.dropout(mixed))
         normed: Tensor = self.norm(update, residual=hidden)[0]
         return normed
+
+    def convolve(self, windows: Tensor) -> Tensor:
+        return linear(windows, self.weight.flatten(1), self.bias)

@@ -78,8 +78,12 @@ class Block(nn.Module):
         qkv = self.qkv(state.normed).view(-1, *self.qkv_shape)  # [T, 3, heads, H / heads]
         terms = distances.scores(self.qkv, self.training) if distances else None
         mixed = attend(qkv, queries=at, dropout=dropout, seed=seeds.attention, by_distance=terms)
-        update = with_bias_apart(self.attention_out, mixed.flatten(1))
         residual = state.residual if at is None else state.residual[at]
+        return self.after_attention(mixed.flatten(1), residual, seeds)
+
+    def after_attention(self, mixed: Tensor, residual: Tensor, seeds: Seeds) -> State:
+        """From here on, each token is computed alone."""
+        update = with_bias_apart(self.attention_out, mixed)
         normed, total = self.attention_norm(*update, residual, seeds.attention_out)
 
         inner = activated(self.ffn_in, normed, self.activation, self.gated)
@@ -102,6 +106,7 @@ class Transformer(nn.Module):
         self.distances = Distances(architecture) if architecture.position_scores != "none" else None
         self.convolution = Convolution(architecture) if architecture.convolution else None
         self.checkpoint_activations = False
+        self.is_quantized = False
 
     def forward(
         self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None

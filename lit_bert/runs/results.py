@@ -61,6 +61,8 @@ def save_scores(
 
 
 def _difference_from_the_model(run: Path, task: Any) -> str | None:
+    if task.quantize:
+        return "fp32 weights"
     if not holds_weights(run, task, task.state_dict()):
         return "weights"
     return None if reads_texts_alike(run, task) else "--data.max_length and --data.long_texts"

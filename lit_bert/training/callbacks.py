@@ -12,6 +12,7 @@ from lit_bert.runs.interruptions import Interruptions
 from lit_bert.runs.start import StartScorer
 from lit_bert.training.evaluation import Evaluator
 from lit_bert.training.prediction import ColumnKeeper
+from lit_bert.training.quantizing import Quantizer
 from lit_bert.training.steps import StepTracker
 from lit_bert.training.trainer_checks import check_strategy
 
@@ -42,7 +43,13 @@ def add_callbacks(trainer: Trainer) -> list[Callback]:
     callbacks: list[Callback] = trainer.callbacks  # type: ignore[attr-defined]
     if any(isinstance(callback, ModelBuilder) for callback in callbacks):
         return []
-    first: list[Callback] = [ModelBuilder(), StepTracker(), Evaluator(), ColumnKeeper()]
+    first: list[Callback] = [
+        ModelBuilder(),
+        Quantizer(),
+        StepTracker(),
+        Evaluator(),
+        ColumnKeeper(),
+    ]
     given = [callback for callback in callbacks if isinstance(callback, RunFolder)]
     run_folder = given[0] if given else RunFolder(checkpointing=bool(trainer.checkpoint_callbacks))
     last = [StartScorer(run_folder), Interruptions(run_folder), run_folder]

@@ -30,6 +30,7 @@ from lit_bert.training.layer_choice import (
     options_after_cut,
     without_unread_layers,
 )
+from lit_bert.training.quantizing import quantize_if_asked, refuse_training
 from lit_bert.training.saving import check_stored_class, own_options, warn_of_dropped_options
 from lit_bert.training.spec import Spec
 
@@ -54,6 +55,8 @@ def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = 
     if not task.name:
         raise UserError(f"{type(task).__name__} needs a `name`, which its checkpoints go by")
     data.serve_student(task.distiller is not None, stage)
+    if stage == "fit":
+        refuse_training(task)
     data.splits_for(stage)
     distiller = task.distiller if stage == "fit" else None
     if distiller:
@@ -188,6 +191,8 @@ def load_pretrained(
         log.warning("Warning: the masked-LM head of %s starts anew, as %s.", source, unread)
     if new:
         log.info("Starting from random weights: %s.", ", ".join(map(_described, new)))
+    del found  # It would keep the fp32 weights in memory.
+    quantize_if_asked(task)
 
 
 def _described(layer: str) -> str:
@@ -298,7 +303,7 @@ def restore(task: "Task[Any]", checkpoint: Mapping[str, Any]) -> None:
     current = task.built_spec and replace(
         task.built_spec, max_length=spec.max_length, long_texts=spec.long_texts
     )
-    if current and current.to_plain() == spec.to_plain():
+    if current and current.to_plain() == spec.to_plain() and not task.encoder.is_quantized:
         task.built_spec = current
     else:
         build_layers(task, spec, empty_encoder=True)

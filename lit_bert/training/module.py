@@ -37,6 +37,7 @@ from lit_bert.training.datamodule import TaskData, data_of
 from lit_bert.training.distiller import Distiller, new_distiller
 from lit_bert.training.evaluation import RunningEvaluation
 from lit_bert.training.lora import BaseModel
+from lit_bert.training.quantizing import quantize_if_asked
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term, check_counts, checked_terms, weighted_loss
 from lit_bert.training.windows import MOST_TOKENS
@@ -115,6 +116,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         patience: int | None = None,
         checkpoint_minutes: float = 30,
         checkpoint_activations: bool = False,
+        quantize: Literal["int8"] | None = None,
     ) -> None:
         """The model and its optimizer.
 
@@ -151,6 +153,7 @@ class Task(LightningModule, ABC, Generic[Example]):
             patience: Stops after this many validations in a row without a better score.
             checkpoint_minutes: The longest time between two saves of last.ckpt. 0 is no limit.
             checkpoint_activations: Recomputes each block in the backward pass, to save memory.
+            quantize: Runs validate, test and predict in int8, which is faster on a CPU.
         """
         super().__init__()
         self.save_hyperparameters(ignore=list(saving.python_only(type(self))), logger=False)
@@ -162,6 +165,8 @@ class Task(LightningModule, ABC, Generic[Example]):
             raise UserError(f"--model.layers takes numbers or mix, not {layers!r}")
         check_choice("--model.head_init", head_init, ("scaled", "bert"))
         check_range("--model.lr", lr, at_least=0)
+        if quantize is not None:
+            check_choice("--model.quantize", quantize, ("int8",))
         self.optimizer_options = OptimizerOptions(
             warmup, schedule, weight_decay, head_lr, layer_decay, freeze, optimizer, lr_scheduler
         )
@@ -184,6 +189,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         self.patience = patience
         self.checkpoint_minutes = checkpoint_minutes
         self.checkpoint_activations = checkpoint_activations
+        self.quantize = quantize
 
         self.scores = Scores()  # From the latest validation or test.
         self.running_evaluation = RunningEvaluation()
@@ -398,11 +404,13 @@ class Task(LightningModule, ABC, Generic[Example]):
     def load_from_checkpoint(cls: Any, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Any:
         check_checkpoint(checkpoint_path)
         try:
-            return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+            task = super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
         except TypeError:  # The checkpoint may have the options of a subclass.
             ours = read_checkpoint(Path(checkpoint_path))[KEY]
             saving.check_stored_class(cls, ours, checkpoint_path)
             raise
+        quantize_if_asked(task)
+        return task
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         saving.add_to_checkpoint(self, checkpoint)

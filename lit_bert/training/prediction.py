@@ -21,6 +21,7 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.training.loading import load_pretrained
 from lit_bert.training.precision import autocast_as_trained
 from lit_bert.training.prediction_inputs import batches_of
+from lit_bert.training.quantizing import quantize_if_asked
 
 if TYPE_CHECKING:
     from lit_bert.training.module import Prediction, Task
@@ -91,6 +92,7 @@ def _ready(task: "Task[Any]") -> Iterator[None]:
     with callers.lock:
         if task.built_spec is None and task.pretrained:
             load_pretrained(task, ModelFolder.open(task.pretrained))
+        quantize_if_asked(task)
         callers.were_training += _in_training(task)
         if callers.were_training:
             task.eval()

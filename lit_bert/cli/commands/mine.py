@@ -33,6 +33,7 @@ from lit_bert.tasks.embed.settings import EmbedSettings
 from lit_bert.training import loading
 from lit_bert.training.datamodule import TaskData
 from lit_bert.training.module import Task
+from lit_bert.training.quantizing import check_trainer, quantize_if_asked
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,9 @@ def mine(
     _load(task, data, checkpoint)
     if task.head.keeps_tokens:
         raise UserError("mine needs one vector for each text; choose another --model.pooling")
+    if task.quantize:
+        check_trainer(trainer)
+        quantize_if_asked(task)
     task.trainer, trainer.datamodule = trainer, data  # type: ignore[attr-defined]
     trainer.precision_plugin.convert_module(task).to(trainer.strategy.root_device).eval()
     mining.run(task, data)

@@ -105,7 +105,8 @@ def _messages(
     incoming, done = edge[None], 0
     for count in np.bincount(place).tolist():
         messages[done : done + count] = incoming[:count]
-        incoming = _normalized(incoming[:count] * emitted[done : done + count]) @ steps
+        shares = _normalized(incoming[:count] * emitted[done : done + count])
+        incoming = (shares[:, None] @ steps)[:, 0]  # Row by row, so the batch changes no bit.
         done += count
     messages[order] = messages.copy()
     return messages
