@@ -1,7 +1,7 @@
 """Statistics on the examples of any task, and the warnings that they call for."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -48,6 +48,7 @@ class Statistics:
     skipped: int = 0
     training: Sequence[ExampleSummary] | None = None  # If these are for evaluation.
     truncation_advice: str = ""
+    unlabelled: Container[int] = ()  # The indices of a student's examples that have no label.
 
     def lines(self) -> Iterator[tuple[str, str]]:
         lengths, unknown = self._tokens()
@@ -102,10 +103,11 @@ class Statistics:
     def _duplicates(self) -> tuple[int, int]:
         """The examples that repeat an earlier one's text, and those of them with another label."""
         firsts, conflicts = dict[tuple[str, ...], ExampleSummary](), 0
-        for each in self.summaries:
-            first = firsts.setdefault(each.key, each)
-            conflicts += (first.labels, first.value) != (each.labels, each.value)
-        return len(self.summaries) - len(firsts), conflicts
+        for index, each in enumerate(self.summaries):
+            if index not in self.unlabelled:
+                first = firsts.setdefault(each.key, each)
+                conflicts += (first.labels, first.value) != (each.labels, each.value)
+        return len(self.summaries) - len({each.key for each in self.summaries}), conflicts
 
     @cached_property
     def _seen(self) -> int:

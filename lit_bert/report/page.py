@@ -4,13 +4,14 @@ import heapq
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lit_bert import __version__
 from lit_bert.metrics.scores import ScoreTable, is_confusion
+from lit_bert.model.architecture import Architecture
 from lit_bert.report.cards import cards_of
 from lit_bert.report.charts import charts_of, scatter_axis
 from lit_bert.report.run import SPLITS, Run
@@ -58,8 +59,12 @@ def _figure(value: Any) -> str:
 def _settings(run: Run) -> dict[str, Any]:
     """The options that had an effect. Secrets are hidden, because people share these pages."""
     unused = ["format_version"]
-    if run.config.get("model", {}).get("pretrained"):
+    model = run.config.get("model", {})
+    starts_as_teacher = model.get("teacher") and model.get("architecture") == asdict(Architecture())
+    if model.get("pretrained") or starts_as_teacher:
         unused.append("model.architecture.")
+    if not model.get("teacher"):
+        unused.append("model.distillation.")
     if not run.is_pretraining:
         unused.append("pretraining.")
     return {

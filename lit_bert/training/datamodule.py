@@ -289,17 +289,15 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         """A split's examples as its files have them, one at a time."""
         if split == "train" and self._may_lack_labels:
             check = self.row_check(self._spec or self.teacher_spec or self.spec)
-            return StudentReader(self.read, check).stream(self.splits[split], self.unlabelled)
+            examples = StudentReader(self.read, check).stream(self.splits[split], self.unlabelled)
+            return (x for x in examples if self.is_labelled(x) or "".join(self.texts(x)).strip())
         return self.splits[split].stream(lambda source: self.read(source, split))
 
     def serve_student(self, has_teacher: bool, stage: str) -> None:
         """The task says whether it has a teacher, before any file is read."""
         self.is_for_student, self.teacher_spec = has_teacher, None
-        if stage == "fit" and self.unlabelled.is_given and not self._may_lack_labels:
-            raise UserError(
-                "--data.unlabelled needs a --model.teacher, in classify, tag or segment; an "
-                "embedder takes bare texts as --data.train"
-            )
+        if stage == "fit" and self.unlabelled.is_given and not has_teacher:
+            raise UserError("--data.unlabelled needs a --model.teacher")
 
     @property
     def _may_lack_labels(self) -> bool:
@@ -575,7 +573,9 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         training = None if trained_on is None else list(map(self.summarize, trained_on))
         truncated, skipped = self.truncated(self.rows(split)), self.splits[split].skipped
         advice = self.truncation_advice()
-        return Statistics(summaries, self.spec.tokenizer, truncated, skipped, training, advice)
+        unlabelled = {i for i, x in enumerate(self.examples(split)) if not self.is_labelled(x)}
+        tokenizer = self.spec.tokenizer
+        return Statistics(summaries, tokenizer, truncated, skipped, training, advice, unlabelled)
 
     def trained_on(self, split: Split) -> Sequence[Example] | None:
         """The examples that an evaluation split should not repeat, if they have been read."""

@@ -87,6 +87,8 @@ def test_every_shipped_config_instantiates(capsys, tmp_path, pretrain_run, name)
         options += ["--model.pretrained", pretrain_run]
     elif group != "size":
         options += SMALL
+    if config["model"].get("layers"):  # The small model has only two.
+        options += ["--model.layers", 1]
     part = "predict" if task == "embed" else "train"
     options += [f"--data.{part}", SAMPLES / FILES[task], "--output", tmp_path / "rows.jsonl"]
     lit_bert("inspect", *options)

@@ -77,6 +77,24 @@ def test_classify(tmp_path, problem):
     assert found == pytest.approx(float(0.7 * soft + 2 * hidden + 0.4 * hard) / 8, rel=1e-4)
 
 
+def test_windows_in_several_parts_give_the_same_gradients(tmp_path, monkeypatch):
+    """The backward pass then computes the hidden states again."""
+    untrained(tmp_path, Classify, RECORDS, reading={"long_texts": "windows", "max_length": 8})
+
+    def gradients(**options):
+        student = Classify(teacher=tmp_path, architecture=NARROW, **options)
+        torch.manual_seed(0)
+        student.prepare(data := student.data_class(train=RECORDS, val_share=0))
+        batch = next(iter(data.train_dataloader()))
+        assert len(batch.packed.ids) > 2 * len(RECORDS) * 8
+        student.encoder.checkpoint_activations = student.checkpoint_activations
+        return torch.autograd.grad(student.distiller.loss(student, batch), [*student.parameters()])
+
+    whole = gradients()
+    monkeypatch.setattr("lit_bert.training.windows._FEWEST_TOKENS", 1)
+    torch.testing.assert_close(gradients(checkpoint_activations=True), whole)
+
+
 def test_a_teacher_with_another_tokenizer_reads_its_own_tokens(tmp_path, messages):
     teacher = untrained(tmp_path / "teacher", Classify, RECORDS, reading={"new_tokenizer": "bpe"})
     start = untrained(tmp_path / "start", Classify, RECORDS, NARROW)
@@ -189,7 +207,7 @@ def test_embed_on_bare_texts(tmp_path):
     options = {"distillation": WEIGHTS, "lr": 0, "temperature": 0.1}
     shape = replace(TEACHER, layers=2)
     student = Embed(teacher=tmp_path, architecture=shape, matryoshka=8, chunk_size=3, **options)
-    found = first_loss(student, accumulate=2, batch_size=4, train=texts)
+    found = first_loss(student, accumulate=2, batch_size=4, unlabelled=texts)
 
     ours, theirs = vectors(student, texts), vectors(teacher, texts)
     others = ~torch.eye(8, dtype=torch.bool)
@@ -202,19 +220,24 @@ def test_embed_on_bare_texts(tmp_path):
     assert found == pytest.approx(float(0.7 * soft + 2 * hidden) / 8, rel=1e-4)
 
 
-def test_embed_on_queries_with_other_prompts_and_another_width(tmp_path, messages):
+def test_embed_on_queries_and_bare_texts_with_other_prompts_and_width(tmp_path, messages):
     queries, documents = ([x["text"] for x in part] for part in (RECORDS[:4], RECORDS[4:]))
     pairs = [{"query": a, "positive": b} for a, b in zip(queries, documents, strict=True)]
     teacher = load(untrained(tmp_path, Embed, pairs, query_prompt="书，", document_prompt="很，"))
     options = {"distillation": WEIGHTS, "lr": 0, "query_prompt": "", "chunk_size": 3}
     student = Embed(teacher=tmp_path, architecture=NARROW, **options)
-    found = first_loss(student, train=pairs)
+    bare = without_labels(reviews("test")[:2])
+    found = first_loss(student, train=pairs, unlabelled=bare)
 
-    ours, theirs = (
-        vectors(x, queries, prompt="query") @ vectors(x, documents, prompt="document").T / 0.05
-        for x in (student, teacher)
-    )
-    hard = F.cross_entropy(ours, torch.arange(4), reduction="sum")
-    assert found == pytest.approx(float(0.7 * 9 * kl(ours, theirs) + 0.4 * hard) / 4, rel=1e-4)
+    def logits(task):
+        sides = vectors(task, queries, prompt="query"), vectors(task, documents, prompt="document")
+        rows, columns = (torch.cat([side, vectors(task, bare)]) for side in sides)
+        scores = rows @ columns.T / 0.05
+        scores[[4, 5], [4, 5]] = -torch.inf
+        return scores
+
+    ours, theirs = logits(student), logits(teacher)
+    hard = F.cross_entropy(ours[:4, :4], torch.arange(4), reduction="sum")
+    assert found == pytest.approx(float(0.7 * 9 * kl(ours, theirs) + 0.4 * hard) / 6, rel=1e-4)
     assert "as the teacher has other prompts" in messages.text
     assert "have 16 dimensions and the teacher's 32" in messages.text

@@ -33,11 +33,12 @@ def write_lines(path, texts):
 
 
 def test_a_classifier_learns_from_plain_lines(tmp_path, classify_run):
-    lines = write_lines(tmp_path / "lines.txt", (record["text"] for record in TRAIN))
+    lines = write_lines(tmp_path / "lines.txt", (record["text"] + "\n" for record in TRAIN))
     student = Classify(teacher=classify_run, architecture=SMALL_STUDENT, lr=1e-2)
     fit(student, steps=60, train=lines)
     right = [x["label"] == y["label"] for x, y in zip(student.predict(TEXTS), VAL, strict=True)]
     assert np.mean(right) >= 0.9
+    assert len(student.trainer.datamodule.rows("train")) == len(TRAIN)  # None for a blank line.
 
 
 def test_a_tagger_learns_from_plain_lines(tmp_path):
@@ -111,7 +112,7 @@ def test_resuming_is_exact(tmp_path, teacher, messages):
     def go(folder, ckpt_path=None, callbacks=None, **options):
         shape = replace(NARROW, hidden_dropout=0.1)
         task = Classify(**{"teacher": teacher, "architecture": shape, "lr": 1e-2, **options})
-        files = {"train": VAL, "unlabelled": without_labels(TRAIN[:20]), "val_share": 0.1}
+        files = {"train": VAL, "unlabelled": without_labels(VAL[:20]), "val_share": 0.1}
         return fit(task, folder, 6, ckpt_path, {"callbacks": callbacks}, **files)
 
     def save(trainer, *_):
@@ -124,7 +125,7 @@ def test_resuming_is_exact(tmp_path, teacher, messages):
         *(weights(tmp_path / x) for x in ("whole", "resumed")), rtol=0, atol=0
     )
     assert torch.equal(resumed.state_maps.weight, whole.state_maps.weight)
-    assert "did not learn from" not in messages.text
+    assert "did not learn from" not in messages.text and "another label" not in messages.text
 
     taught = whole.distiller.teacher
     torch.testing.assert_close(taught.state_dict(), load(teacher).state_dict(), rtol=0, atol=0)
@@ -220,7 +221,6 @@ def test_mistakes(tmp_path, teacher):
     refused("takes one text, not 2", Classify(teacher=teacher), unlabelled=pairs)
     refused("teacher is for single_label", Classify(teacher=teacher), problem="regression")
     refused("unlabelled needs a --model.teacher", Classify(), unlabelled=VAL)
-    refused("takes bare texts as --data.train", Embed(teacher=teacher), unlabelled=VAL)
     refused("--model.teacher: .* has no trained chain", Tag(teacher=teacher), train=ENTITIES)
     refused("--model.teacher: there is no folder", Classify(teacher=tmp_path / "none"))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Literal, Self
 
 import numpy as np
@@ -27,7 +27,8 @@ def take(vectors: Tensor, indices: Integers) -> Tensor:
 @dataclass
 class Comparisons:
     """Each example is a query and its documents: a positive and then any negatives, or the second
-    text of a scored pair. The arrays stay on the host.
+    text of a scored pair. A student's bare text is its own document, with a score of NaN. The
+    arrays stay on the host.
     """
 
     queries: Integers  # [examples], indices into the batch's vectors
@@ -44,6 +45,22 @@ class Comparisons:
     def positives(self) -> Integers:
         """Where each example's first document is among the documents."""
         return np.searchsorted(self.owners, np.arange(len(self)))
+
+    @property
+    def are_bare(self) -> NDArray[np.bool_]:
+        return np.isnan(self.scores[self.positives])
+
+    def without_bare_texts(self) -> Self:
+        examples = ~self.are_bare
+        documents = examples[self.owners]
+        return type(self)(
+            queries=self.queries[examples],
+            documents=self.documents[documents],
+            owners=(examples.cumsum() - 1)[self.owners[documents]],
+            scores=self.scores[documents],
+            groups=self.groups[documents],
+            related=list(compress(self.related, examples)),
+        )
 
     def split(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """The vectors of the queries, and those of the documents."""
@@ -87,6 +104,6 @@ class Comparisons:
 class ContrastBatch(Batch):
     """`indices` has an entry for each example, and the other lists have one for each text."""
 
-    loss: LossName | None  # None if a student learns from its teacher alone.
+    loss: LossName
     comparisons: Comparisons
     texts: list[SidedText]  # For a teacher that makes its own rows.

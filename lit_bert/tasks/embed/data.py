@@ -1,7 +1,8 @@
 """The DataModule of embedding: search data to train and score on, and plain texts to predict."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, get_args
@@ -12,7 +13,14 @@ from lit_bert.data.io.cells import ListCell
 from lit_bert.data.io.columns import Columns, as_names
 from lit_bert.data.io.labelled import LabelledText
 from lit_bert.data.io.source import Source
-from lit_bert.data.search.examples import KIND_NAMES, ClassedText, ScoredPair, SearchKind, kind_of
+from lit_bert.data.search.examples import (
+    KIND_NAMES,
+    BareText,
+    ClassedText,
+    ScoredPair,
+    SearchKind,
+    kind_of,
+)
 from lit_bert.data.search.search_set import search_set
 from lit_bert.data.splits import Split
 from lit_bert.data.tokenization.long_texts import LongTexts
@@ -25,7 +33,13 @@ from lit_bert.tasks.classify.readers.request import ReadRequest
 from lit_bert.tasks.embed.scoring import PairRows, SearchRows, warn_of_other_similarity
 from lit_bert.tasks.embed.settings import EmbedSettings
 from lit_bert.tasks.embed.text_rows import TextRows
-from lit_bert.tasks.embed.training_rows import ContrastRow, ScoredRows, training_rows
+from lit_bert.tasks.embed.training_rows import (
+    BareRows,
+    ContrastRow,
+    ScoredRows,
+    WithBareTexts,
+    training_rows,
+)
 from lit_bert.training.search_data import SearchData, check_scorable
 from lit_bert.training.spec import Details, Schema, Spec
 
@@ -91,6 +105,17 @@ class EmbedData(SearchData):
         texts = self._reader.read(source, self.splits[split], split, request)
         return map(_with_class, texts) if labelled else texts
 
+    def stream(self, split: Split) -> Iterator[Any]:
+        is_bare = split == "train" and self.unlabelled.is_given and not self.splits[split].is_given
+        return iter(self._bare_texts()) if is_bare else super().stream(split)
+
+    def _bare_texts(self) -> list[BareText]:
+        inputs = self.unlabelled.stream(lambda source: self.read(source, "predict"))
+        texts = [BareText(text, x.where) for x in inputs for text in x.texts if text.strip()]
+        if not texts:
+            raise UserError("--data.unlabelled: every text is blank")
+        return texts
+
     def load(self, split: Split) -> Sequence[Any]:
         examples = super().load(split)
         return examples if split == "predict" else [*compress(examples, self.kept(examples, split))]
@@ -126,7 +151,9 @@ class EmbedData(SearchData):
         is_simcse = split == "train" and spec.loss == "simcse"
         _warn_of_unused_prompts(spec, split, "texts" if is_simcse else kind_of(examples))
         if split == "train":
-            return training_rows(examples, spec, self.negatives, self.is_for_student)
+            rows = training_rows(examples, spec, self.negatives, self.is_for_student)
+            has_both = self.unlabelled.is_given and self.splits["train"].is_given
+            return WithBareTexts(rows, BareRows(self._bare_texts(), spec)) if has_both else rows
         check_scorable(examples)
         return self._evaluation_rows(examples, spec, split)
 
@@ -149,7 +176,10 @@ class EmbedData(SearchData):
     def row_roles(self, row: Row) -> Sequence[str]:
         if not isinstance(row, ContrastRow):
             return super().row_roles(row)
-        if isinstance(self.rows("train"), ScoredRows):
+        rows = self.rows("train")
+        if math.isnan(row.scores[0]):
+            roles = ["bare text"] * 2
+        elif isinstance(rows.labelled if isinstance(rows, WithBareTexts) else rows, ScoredRows):
             roles = ["first text", f"second text, score {row.scores[0]:g}"]
         else:
             roles = ["query", *("positive" if score else "negative" for score in row.scores)]

@@ -21,6 +21,7 @@ from lit_bert.training.datamodule import TaskData
 from lit_bert.training.distiller import Distiller, divergence
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term, checked_terms
+from lit_bert.transfer import to_device
 
 log = logging.getLogger(__name__)
 
@@ -95,8 +96,9 @@ class EmbedDistiller(Distiller):
             if vectors.shape == taught.shape:
                 cosines = (F.normalize(vectors) * taught).sum(1)
                 soft = soft + (1 - cosines).mean() / student.temperature * examples
+        labelled = replace(batch, comparisons=batch.comparisons.without_bare_texts())
         return self.weighted(
-            checked_terms(student.losses(vectors, batch)),
+            checked_terms(student.losses(vectors, labelled)) if labelled.comparisons else {},
             Term(soft, per="rows"),
             Term(distances.mean() * examples, per="rows"),
         )
@@ -104,15 +106,17 @@ class EmbedDistiller(Distiller):
     def _ranking(self, student: Any, ours: Tensor, theirs: Tensor, batch: ContrastBatch) -> Tensor:
         """The divergence of each query's softmax over all the documents."""
         comparisons = batch.comparisons
+        # A text that is its own document would take all of the probability, so that is hidden.
+        is_own = comparisons.are_bare | (batch.loss == "simcse")
+        hidden = to_device(
+            torch.from_numpy(np.where(is_own, comparisons.positives, -1)), ours.device
+        )
 
         def logits(vectors: Tensor, block: slice) -> Tensor:
             queries, documents = comparisons.split(vectors)
             scores = (queries[block] / student.temperature) @ documents.T
-            if batch.loss not in (None, "simcse"):
-                return scores
-            # Each text is its own document, which would take all of the probability.
             numbers = torch.arange(len(documents), device=scores.device)
-            return scores.masked_fill(numbers[block, None] == numbers, _NEVER)
+            return scores.masked_fill(hidden[block, None] == numbers, _NEVER)
 
         def of_block(both: tuple[Tensor, Tensor], block: slice) -> Tensor:
             return divergence(

@@ -74,8 +74,6 @@ def loss_terms(
     vectors: Tensor, batch: ContrastBatch, temperature: float, prefixes: Sequence[int]
 ) -> dict[str, Term]:
     """The loss of the whole vectors, and of each of their Matryoshka prefixes."""
-    if batch.loss is None:
-        return {}
     loss, comparisons = LOSSES[batch.loss], batch.comparisons
     both = comparisons.split(vectors.float())
     whole, *shorter = trained_widths(vectors, prefixes)

@@ -1,10 +1,11 @@
 """Picks the loss that suits the training data, and draws each example's query and documents."""
 
 import logging
+import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any, cast
 
@@ -126,7 +127,7 @@ class ContrastRow(Row):
 class ContrastRows(ABC):
     """A subclass says how an example's documents are drawn, and which are no negatives of it."""
 
-    loss: LossName | None
+    loss: LossName
 
     def __init__(
         self, examples: Sequence[Sequence[str]], spec: Spec, prompts: tuple[str, str] | None = None
@@ -310,20 +311,43 @@ class ClassRows(ContrastRows):
 
 
 class BareRows(ContrastRows):
-    """Each distinct text of the data is its own positive."""
+    """Each distinct text of the data is its own document, for a teacher to judge."""
 
-    loss: LossName | None = None
+    loss: LossName = "infonce"
+    score = math.nan
 
     def __init__(self, examples: Sequence[SearchExample], spec: Spec) -> None:
         self.texts = list(dict.fromkeys(text for example in examples for text in example.texts))
         super().__init__([(text,) for text in self.texts], spec)
 
     def choose(self, index: int, random: np.random.Generator) -> Drawn:
-        return self.texts[index], {self.texts[index]: 1.0}
+        return self.texts[index], {self.texts[index]: self.score}
+
+
+class WithBareTexts:
+    """A student's examples, and after them its unlabelled texts."""
+
+    def __init__(self, labelled: ContrastRows, bare: BareRows) -> None:
+        self.labelled, self.bare = labelled, bare
+        self.collate = labelled.collate
+        self.truncated = labelled.truncated
+
+    def __len__(self) -> int:
+        return len(self.labelled) + len(self.bare)
+
+    def draw(self, index: int, random: np.random.Generator) -> ContrastRow:
+        if index < len(self.labelled):
+            return self.labelled.draw(index, random)
+        row = self.bare.draw(index - len(self.labelled), random)
+        # Both number their texts from 0, and a batch takes equal numbers for the same text.
+        return replace(row, identities=[-1 - identity for identity in row.identities])
 
 
 class SimCSERows(BareRows):
+    """Each text is its own positive, under other dropout."""
+
     loss = "simcse"
+    score = 1.0
 
     def __init__(self, examples: Sequence[SearchExample], spec: Spec) -> None:
         shape = spec.architecture
