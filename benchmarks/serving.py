@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -148,7 +148,7 @@ def throughput(server: Served, name: str, texts: list[str], rounds: int) -> Frac
     ways = {str(size): partial(server.task.predict, batch_size=size) for size in _BATCH_SIZES}
     best = fastest(ways, texts, SETTLING)
     difference = server.difference(through_server(), texts)  # This is the warm-up too.
-    contenders = [partial(ways[best], texts), through_server]
+    contenders: list[Callable[[], object]] = [partial(ways[best], texts), through_server]
     in_bulk, by_clients = take_turns(contenders, rounds, warm_up=0, pause=SETTLING)
     size = server.metric("lit_bert_batch_inputs_sum") / server.metric("lit_bert_batch_inputs_count")
     notes = (

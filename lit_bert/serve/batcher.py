@@ -22,7 +22,7 @@ from lit_bert.training.module import Prediction
 log = logging.getLogger(__name__)
 
 # After a batch, the model waits at most this long for the clients that it has just answered.
-_PAUSE_FRACTION = 0.25  # Of the time that the batch took.
+_PAUSE_FRACTION = 0.5  # Of the time that the batch took.
 _PAUSE_SECONDS = 0.03
 _IDLE_SECONDS = 0.5  # On Windows, a signal does not interrupt a wait.
 

@@ -55,7 +55,8 @@ class Predictor:
         self._data = task.data_class()
         self._data.adopt_spec(task.spec)
         self._random = np.random.default_rng(0)  # Rows to predict draw nothing from it.
-        self.encode(Order([], {}))  # A wrong option should stop the command, not each request.
+        # This readies the task, such as by quantizing it, and a wrong option stops the command.
+        task.predict([], **options)
 
     def encode(self, order: Order) -> EncodedOrder:
         """Each order is read alone, or one request's records would decide another's columns."""

@@ -90,6 +90,7 @@ class ModelServer:
             make_app(gate),
             log_config=None,
             access_log=False,  # A path or a query string is a client's text too.
+            http="h11",  # httptools would take headers of any size.
             lifespan="off",
             ws="none",
             proxy_headers=False,

@@ -1,8 +1,12 @@
 """Requests that share a batch get the answers of `predict`, in every task."""
 
+from functools import partial
+
 import pytest
 
 from lit_bert import load
+from lit_bert.tasks import Embed
+from tests.helpers import SAMPLES, SMALL, lit_bert
 from tests.released.cases import PROJECTS, RUNS, TEXTS
 from tests.serve.servers import HeldModel, ask, assert_same, reply_to, serving
 
@@ -27,6 +31,31 @@ def test_each_task(runs, name):
         for inputs in ([None], [[[1], [2], [3]]], [{"a": {"b": []}}], [TEXTS, 1.5], [""]):
             assert ask(server, {"inputs": inputs}).status == 422, inputs
         assert ask(server, {"inputs": []}).json == {"predictions": []}
+
+
+@pytest.mark.parametrize(
+    ("configs", "data"),
+    [(["task/tag", "head/pointer"], "nested_val.jsonl"), (["task/relate"], "relations_val.jsonl")],
+)
+def test_the_pointers(tmp_path, configs, data):
+    options = [*(f"--config={name}" for name in configs), *SMALL, "--data.train", SAMPLES / data]
+    lit_bert("fit", *options, "--trainer.max_steps=1", "--trainer.default_root_dir", tmp_path)
+    with serving(tmp_path) as server:
+        check_shared_batch(server, TEXTS, load(tmp_path).predict)
+
+
+@pytest.mark.parametrize("task", ["classify", "embed"])
+def test_int8(classify_run, task):
+    def predict(inputs, **options):
+        if task == "embed":
+            return Embed(pretrained=classify_run, **options).predict(inputs)
+        return load(classify_run, **options).predict(inputs)
+
+    with serving(classify_run, "--task", task, "--model.quantize", "int8") as server:
+        check_shared_batch(server, TEXTS, partial(predict, quantize="int8"))
+        found = ask(server, {"inputs": TEXTS}).json["predictions"]
+    with pytest.raises(AssertionError):  # Otherwise fp32 would have passed too.
+        assert_same(found, predict(TEXTS))
 
 
 def test_sampled_text_does_not_depend_on_the_other_requests(runs):

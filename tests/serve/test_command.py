@@ -29,6 +29,7 @@ class Signed(Classify):
         (["--host="], "--host is empty"),
         (["--model.treshold=0.5"], "--model.treshold"),
         (["--model.pretrained=x"], "serve takes no --model.pretrained"),
+        (["--model.quantize=int8", "--trainer.precision=bf16-mixed"], "needs fp32"),
         (["--data.predict=x"], "--data.predict"),
         (["--data.max_length=49"], "the model takes only 48 tokens"),
         (["--data.long_texts=all"], "long_texts"),

@@ -42,7 +42,7 @@ def _parse(options: list[str]) -> tuple[argparse.Namespace, list[str]]:
         dest="accelerator",
         choices=("auto", "cpu", "gpu", "cuda", "mps"),
         default="auto",
-        help="by default a CUDA GPU if there is one",
+        help="by default a CUDA GPU if there is one, except for int8",
     )
     add(
         "--trainer.precision",
@@ -78,17 +78,15 @@ def open_server(options: list[str]) -> "ModelServer":
         raise UserError("serve needs FastAPI and uvicorn: pip install 'lit-bert[serve]'")
 
     # Imported late, so that help comes at once.
-    from lit_bert.cli.commands.serve_model import device_for, open_model
+    from lit_bert.cli.commands.serve_model import open_model, place
     from lit_bert.serve.batcher import Batcher
     from lit_bert.serve.gate import Gate
     from lit_bert.serve.metrics import ServerMetrics
     from lit_bert.serve.predictor import Predictor
     from lit_bert.serve.server import ModelServer
 
-    device = device_for(given.accelerator)
     task, data_options = open_model(given.model, given.task, task_options)
-    task.to(device)
-    task.trained_precision = given.precision or task.trained_precision
+    place(task, given.accelerator, given.precision)
     metrics, predictor = ServerMetrics(), Predictor(task, data_options, limits)
     batcher = Batcher(predictor, given.batch_size, given.batch_tokens, metrics)
     gate = Gate(task, given.model, batcher, limits, metrics, key)

@@ -80,7 +80,17 @@ def _parse(kind: TaskClass, typed: list[str], shared: set[str]) -> tuple[Options
     return found.get("model", {}), found.get("data", {})
 
 
-def device_for(accelerator: str) -> torch.device:
+def place(task: Task[Any], accelerator: str, precision: str | None) -> None:
+    """Moves the task to its device, and sets the precision that it predicts in."""
+    if task.quantize:
+        if accelerator not in ("auto", "cpu") or precision not in (None, "32-true"):
+            raise UserError("--model.quantize int8 is for CPUs, and needs fp32 as its precision")
+        return
+    task.to(_device_for(accelerator))
+    task.trained_precision = precision or task.trained_precision
+
+
+def _device_for(accelerator: str) -> torch.device:
     has = {"cuda": torch.cuda.is_available(), "mps": torch.mps.is_available(), "cpu": True}
     wanted = {"auto": ("cuda", "cpu"), "gpu": ("cuda", "mps")}.get(accelerator, (accelerator,))
     if not (found := next(filter(has.get, wanted), None)):
