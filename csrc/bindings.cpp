@@ -27,18 +27,6 @@ Dropout make_dropout(double rate, uint64_t seed) {
 
 int64_t partial_count(const Tensor& x) { return divide_up(x.shape[0], kRowsPerPartial); }
 
-Tensor sequence_bounds(const Device& on, Arg cu_seqlens, int64_t tokens) {
-  const Tensor bounds = on.view(cu_seqlens, "cu_seqlens", DType::kInt32, {kAny});
-  require(bounds.shape[0] > 0, "cu_seqlens", "must hold at least its leading 0");
-  if (!on.is_host()) return bounds;
-  const int64_t rows = bounds.shape[0] - 1;
-  const int32_t* starts = bounds.at<int32_t>();
-  require(starts[0] == 0 && starts[rows] == tokens, "cu_seqlens",
-          "must run from 0 to the number of tokens");
-  require(std::is_sorted(starts, starts + rows + 1), "cu_seqlens", "must not decrease");
-  return bounds;
-}
-
 void check_rows(const Attention& args) {
   const int64_t rows = args.cu_seqlens.shape[0] - 1, tokens = args.k.shape[0];
   const int32_t* starts = args.cu_seqlens.at<int32_t>();

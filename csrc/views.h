@@ -95,4 +95,16 @@ class Views {
   }
 };
 
+inline Tensor sequence_bounds(const Views& on, py::handle cu_seqlens, int64_t tokens) {
+  const Tensor bounds = on.view(cu_seqlens, "cu_seqlens", DType::kInt32, {kAny});
+  require(bounds.shape[0] > 0, "cu_seqlens", "must hold at least its leading 0");
+  if (!on.is_host()) return bounds;
+  const int64_t rows = bounds.shape[0] - 1;
+  const int32_t* starts = bounds.at<int32_t>();
+  require(starts[0] == 0 && starts[rows] == tokens, "cu_seqlens",
+          "must run from 0 to the number of tokens");
+  require(std::is_sorted(starts, starts + rows + 1), "cu_seqlens", "must not decrease");
+  return bounds;
+}
+
 }  // namespace lit_bert

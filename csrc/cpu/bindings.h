@@ -4,6 +4,7 @@
 #include <pybind11/stl.h>
 
 #include "cpu/dispatch.h"
+#include "cpu/pointer_bindings.h"
 #include "device.h"
 
 namespace lit_bert::cpu {
@@ -39,7 +40,12 @@ inline void matmul(const Cpu& on, py::handle a, py::handle b, py::handle bias, p
 }
 
 inline void bind(py::module_& module) {
-  py::class_<Cpu, Device>(module, "Cpu", py::module_local()).def(py::init()).def("matmul", matmul);
+  py::class_<Cpu, Device>(module, "Cpu", py::module_local())
+      .def(py::init())
+      .def("matmul", matmul)
+      .def("pointer_loss", pointer_loss)
+      .def("pointer_backward", pointer_backward)
+      .def("pointer_decode", pointer_decode);
   module.def("built_instruction_sets", built_instruction_sets);
   module.def("instruction_sets", instruction_sets);
   module.def("instruction_set", instruction_set);

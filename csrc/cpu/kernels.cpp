@@ -10,6 +10,8 @@
 #include "cpu/cross_entropy.h"
 #include "cpu/layer_norm.h"
 #include "cpu/matmul.h"
+#include "cpu/pointer_decode.h"
+#include "cpu/pointer_loss.h"
 #include "cpu/rotary.h"
 #include "cpu/softmax.h"
 
@@ -32,6 +34,9 @@ constexpr Kernels table() {
        LIT_BY_DTYPE(activation_forward, out), LIT_BY_DTYPE(activation_backward, out), crf_loss,
        crf_decode},
       matmul,
+      LIT_BY_DTYPE(pointer_loss, qk),
+      LIT_BY_DTYPE(pointer_backward, qk),
+      LIT_BY_DTYPE(pointer_decode, qk),
   };
 }
 

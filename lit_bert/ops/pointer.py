@@ -16,8 +16,10 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from lit_bert.ops import pointer_reference
+from lit_bert.ops import native, pointer_reference
+from lit_bert.ops.backend import use_kernels
 from lit_bert.ops.checks import can_read_values, check_tensor
+from lit_bert.ops.devices import on_gpu
 from lit_bert.transfer import to_device
 
 
@@ -39,7 +41,10 @@ def pointer_loss(
     if can_read_values(gold):
         _check_places(gold, lengths)
     max_len = max([0, *lengths])
-    return pointer_reference.pointer_loss(*inputs, gold, *_band(low, high, max_len), max_len)
+    band = _band(low, high, max_len)
+    if _is_fused(qk):
+        return native.pointer_loss(*inputs, gold, *band)[0]  # type: ignore[no-any-return]
+    return pointer_reference.pointer_loss(*inputs, gold, *band, max_len)
 
 
 @torch.no_grad()
@@ -62,7 +67,13 @@ def pointer_decode(
         raise ValueError(f"limit must be positive, not {limit}")
     max_len = max([0, *lengths])
     options = (threshold, limit, *_band(low, high, max_len), max_len)
-    return pointer_reference.pointer_decode(*inputs, *options)
+    backend = native if _is_fused(qk) else pointer_reference
+    return backend.pointer_decode(*inputs, *options)  # type: ignore[no-any-return]
+
+
+def _is_fused(qk: Tensor) -> bool:
+    """On a GPU the blocks of PyTorch's ops are the usual way, so they need no notice."""
+    return not on_gpu(qk) and use_kernels(qk, "pointer")
 
 
 def _checked(qk: Tensor, bias: Tensor, lengths: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
@@ -86,4 +97,7 @@ def _check_places(gold: Tensor, lengths: Sequence[int]) -> None:
 
 
 def _band(low: int | None, high: int | None, max_len: int) -> tuple[int, int]:
-    return -max_len if low is None else low, max_len if high is None else high
+    if low is not None and high is not None and low > high:
+        raise ValueError(f"low must be at most high, but {low} is over {high}")
+    low, high = -max_len if low is None else low, max_len if high is None else high
+    return min(max(low, -max_len), max_len), min(max(high, -max_len), max_len)

@@ -10,6 +10,8 @@ from lit_bert.ops import backend
 from tests.helpers import python
 from tests.ops.accuracy import cu_seqlens, run
 
+CPU_OPS = ("linear", "pointer")
+
 
 def op_arguments(dtype):
     def x(*shape, dtype=dtype, grad=True):
@@ -23,6 +25,8 @@ def op_arguments(dtype):
     qkv, out, y = x(5, 3, 2, 4, grad=False), x(5, 2, 4, grad=False), x(5, 4, grad=False)
     chain = (parameter(5, 3), rows, parameter(3), parameter(3, 3), parameter(3))
     fixed_chain, tags = [each.detach() for each in chain], torch.tensor([1, 0, 2, 2, 0])
+    qk, biases, gold = x(5, 3, 2, 4), parameter(5, 3, 2), torch.tensor([[1, 2, 0, 1]])
+    pairs, terms = (qk.detach(), biases.detach(), rows), torch.ones(2, 3, 2) * 9
     return [
         ("attention", (x(5, 3, 2, 4), rows, None, None, None, 0.0, seed)),
         ("attention", (x(5, 3, 2, 4), rows, prefix, queries, y, 0.1, seed, 1)),
@@ -51,13 +55,16 @@ def op_arguments(dtype):
         ("crf_loss", (*chain, tags, True)),
         ("crf_loss", (*fixed_chain, tags, False)),
         ("crf_decode", tuple(fixed_chain)),
+        ("pointer_loss", (qk, biases, rows, gold, 0, 3)),
+        ("pointer_loss_backward", (*pairs, gold, terms, torch.tensor(0.5), -1, 1)),
+        ("pointer_decode", (*pairs, 0.0, 4, 0, 3, 3)),
     ]
 
 
 @pytest.mark.parametrize(
     "case",
     [
-        pytest.param(case, marks=[pytest.mark.cpu_only] if name == "linear" else [])
+        pytest.param(case, marks=[pytest.mark.cpu_only] if name.startswith(CPU_OPS) else [])
         for case, (name, _) in enumerate(op_arguments(torch.float32))
     ],
 )

@@ -6,6 +6,7 @@ from lit_bert.ops.native.fused_attention import attention
 from lit_bert.ops.native.layer_norm import add_layer_norm
 from lit_bert.ops.native.loss import mlm_loss
 from lit_bert.ops.native.matmul import linear
+from lit_bert.ops.native.pointer import pointer_decode, pointer_loss
 from lit_bert.ops.native.rotary import rotate
 from lit_bert.ops.native.softmax import masked_softmax
 
@@ -18,5 +19,7 @@ __all__ = [
     "linear",
     "masked_softmax",
     "mlm_loss",
+    "pointer_decode",
+    "pointer_loss",
     "rotate",
 ]
