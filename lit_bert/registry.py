@@ -19,7 +19,7 @@ from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.modules import readable_modules
 from lit_bert.hub.weights import WEIGHT_FILES
-from lit_bert.runs.checkpoint import KEY, read_checkpoint
+from lit_bert.runs.checkpoint import KEY, read_checkpoint, refuse_removed
 from lit_bert.tasks import (
     LM,
     Classify,
@@ -183,6 +183,7 @@ def load_as(path: Path, given: TaskClass | None, **options: Any) -> Task[Any]:
         task.load_state_dict(checkpoint["state_dict"])
         quantize_if_asked(task)
         return task.eval()
+    refuse_removed(path)
     if not path.is_dir():
         raise UserError(f"there is no run folder or checkpoint {path}")
     folder = ModelFolder.open(str(path))

@@ -98,7 +98,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         layers: int | list[int] | Literal["mix"] | None = None,
         keep_layers: int | list[int] | None = None,
         teacher: str | Path | None = None,
-        distillation: Distillation = Distillation(),  # noqa: B008 (it is frozen)
+        distillation: Distillation = Distillation(),
         head_init: Literal["scaled", "bert"] = "scaled",
         lr: float | None = None,
         warmup: float | None = None,

@@ -64,12 +64,14 @@ def test_only_the_two_checkpoints_go_and_the_model_still_works(run, capsys):
     for command in (
         ("test", "--ckpt_path", best, "--data.test", TEST),
         ("fit", *as_folder, "--data.train", TEST, "--ckpt_path", "last"),
+        ("export", run, "--ckpt_path", "best"),
     ):
         assert "lit-bert slim has removed" in refusal(capsys, lit_bert, *command)
     again = refusal(capsys, lit_bert, "fit", *as_folder, "--data.train", TEST)
     assert "already holds model" in again and "resume" not in again.partition("already")[2]
-    with pytest.raises(UserError, match="lit-bert slim has removed"):
-        type(load(run)).load_from_checkpoint(best)
+    for opening in (load, type(load(run)).load_from_checkpoint):
+        with pytest.raises(UserError, match="lit-bert slim has removed"):
+            opening(best)
 
 
 def change_a_weight(run):
