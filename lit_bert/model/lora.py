@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from lit_bert.model.layers import Linear
+from lit_bert.model.layers import Linear, with_bias_apart
+from lit_bert.model.transformer import Block
+from lit_bert.ops import dispatch
 from lit_bert.ops.linear import linear
 
 
@@ -30,10 +32,64 @@ class LoraLinear(Linear):
     lora_b: nn.Parameter
     lora_alpha: Tensor
 
-    def forward(self, x: Tensor, add_bias: bool = True, outputs: int | None = None) -> Tensor:
-        narrow = linear(x, self.lora_a) * (self.lora_alpha / len(self.lora_a))
-        update = linear(narrow, self.lora_b if outputs is None else self.lora_b[:outputs])
-        return super().forward(x, add_bias, outputs) + update
+    def forward(
+        self,
+        x: Tensor,
+        add_bias: bool = True,
+        outputs: int | None = None,
+        narrow: Tensor | None = None,
+    ) -> Tensor:
+        """`narrow` is the product of `x` and A, if the caller has computed it."""
+        narrow = linear(x, self.lora_a) if narrow is None else narrow
+        b = self.lora_b if outputs is None else self.lora_b[:outputs]
+        update = linear(narrow * (self.lora_alpha / len(self.lora_a)), b)
+        return super().forward(x, add_bias, outputs).add_(update)
+
+
+class _ProductOfActivated(torch.autograd.Function):
+    """`linear(inner, a)`, which computes `inner` again for the backward pass."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        inner: Tensor,
+        a: Tensor,
+        x: Tensor,
+        bias: Tensor | None,
+        options: tuple[str, bool],
+    ) -> Tensor:
+        ctx.save_for_backward(a, x, bias)
+        ctx.options = options
+        return linear(inner, a)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        a, x, bias = ctx.saved_tensors
+        grad_a = linear(grad.T, dispatch.bias_activation(x, bias, *ctx.options).T)
+        return linear(grad, a.T.to(grad.dtype)), grad_a, None, None, None
+
+
+class LoraBlock(Block):
+    """Does not keep the input of `ffn_out`, which is a quarter of a block's activations.
+
+    Only its adapter would need it, and the activation before it keeps its own input anyway.
+    """
+
+    def feed_forward(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        last = self.ffn_out
+        may_change_inner = self.ffn_dropout or last._forward_pre_hooks
+        if may_change_inner or not (isinstance(last, LoraLinear) and torch.is_grad_enabled()):
+            return super().feed_forward(x)
+        inputs, options = with_bias_apart(self.ffn_in, x), (self.activation, self.gated)
+        inner = dispatch.bias_activation(*inputs, *options)
+        narrow = _ProductOfActivated.apply(inner, last.lora_a, *inputs, options)  # type: ignore[no-untyped-call]
+        return last(inner, narrow=narrow), None
+
+
+def change_blocks(model: nn.Module, old: type[Block], new: type[Block]) -> None:
+    for block in model.modules():
+        if type(block) is old:
+            block.__class__ = new
 
 
 def add_adapter(layer: Linear, rank: int, alpha: float) -> None:
@@ -57,6 +113,7 @@ def merge_adapters(model: nn.Module) -> None:
         layer.weight.data = adapter.added_to(layer.weight)
         del layer.lora_a, layer.lora_b, layer.lora_alpha
         layer.__class__ = Linear  # type: ignore[assignment]
+    change_blocks(model, LoraBlock, Block)
 
 
 def is_adapter_tensor(name: str) -> bool:

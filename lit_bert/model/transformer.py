@@ -86,13 +86,17 @@ class Block(nn.Module):
         update = with_bias_apart(self.attention_out, mixed)
         normed, total = self.attention_norm(*update, residual, seeds.attention_out)
 
-        inner = activated(self.ffn_in, normed, self.activation, self.gated)
-        if self.ffn_dropout and self.training:
-            inner = F.dropout(inner, self.ffn_dropout)
-        update = with_bias_apart(self.ffn_out, inner)
+        update = self.feed_forward(normed)
         residual = normed if self.order == "post" else total
         normed, total = self.ffn_norm(*update, residual, seeds.ffn_out)
         return State(normed, total if self.order == "pre" else normed)
+
+    def feed_forward(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The output, and any bias that is still to be added."""
+        inner = activated(self.ffn_in, x, self.activation, self.gated)
+        if self.ffn_dropout and self.training:
+            inner = F.dropout(inner, self.ffn_dropout)
+        return with_bias_apart(self.ffn_out, inner)
 
 
 class Transformer(nn.Module):

@@ -24,7 +24,15 @@ from lit_bert.hub.folder import ModelFolder
 from lit_bert.hub.locate import hub_name
 from lit_bert.model.heads import stored_name
 from lit_bert.model.layers import Linear
-from lit_bert.model.lora import adapted_layers, adapters_in, add_adapter, is_adapter_tensor
+from lit_bert.model.lora import (
+    LoraBlock,
+    adapted_layers,
+    adapters_in,
+    add_adapter,
+    change_blocks,
+    is_adapter_tensor,
+)
+from lit_bert.model.transformer import Block
 from lit_bert.runs.checkpoint import KEY
 from lit_bert.storage import NEWEST_FORMAT, from_stored
 
@@ -108,6 +116,7 @@ def add_adapters(task: "Task[Any]") -> None:
             weight.requires_grad_(False)
     for layer in dict.fromkeys(layers):
         add_adapter(layer, options.rank, options.alpha)
+    change_blocks(task.encoder, Block, LoraBlock)
 
 
 def start_training(task: "Task[Any]", use: str) -> None:

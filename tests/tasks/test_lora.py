@@ -90,11 +90,12 @@ def test_peft_gives_the_same_logits_in_each_family(tmp_path, name):
     inputs = padded_inputs(batch.packed, theirs)
     theirs.set_requires_grad("default")
     assert_close(expected := theirs(**inputs).logits, logits)
-    # The gradients too, through the lowest adapter. B's rows are spread over peft's modules.
     (expected + logits)[0, 0].backward()
-    grads = [x.grad for key, x in theirs.named_parameters() if "lora_B" in key]
-    ours = [layer.lora_b.grad for layer in adapted_layers(task).values()]
-    assert_close(*(torch.cat(each).square().sum(0) for each in (ours, grads)), rtol=1e-3)
+    # Where peft has several modules for one of our layers, they split its B and share its A.
+    for part, total in (("B", lambda x: x.square().sum(0)), ("A", lambda x: x.sum(1))):
+        grads = [x.grad for key, x in theirs.named_parameters() if f"lora_{part}" in key]
+        ours = [x.grad for key, x in task.named_parameters() if f"lora_{part.lower()}" in key]
+        assert_close(sum(map(total, ours)), sum(map(total, grads)), rtol=1e-3)
 
 
 TASKS = {
@@ -218,6 +219,16 @@ def test_the_kernels_keep_and_compute_nothing_for_a_frozen_weight():
         assert_close(*(torch.autograd.grad(each, x) for each in (found, expected)))
 
 
+def test_the_input_of_a_blocks_last_layer_is_not_kept(base):
+    task = Classify(pretrained=base, lora=2)
+    task, batch = as_if_trained(task, data_for(task))
+    kept = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x) or x, lambda x: x):
+        task.encoder(batch.packed)
+    wide = {x.data_ptr() for x in kept if x.shape == (len(batch.packed.ids), 40)}
+    assert len(wide) == len(task.encoder.blocks)  # The input of each activation.
+
+
 def test_lamb_does_not_hold_back_an_adapter_that_starts_at_zero(tmp_path, base):
     task = Pretrain(pretrained=base, lora=2, lr=0.01, warmup=0, schedule="constant")
     data = data_for(task, "corpus_val.txt", pretraining={"optimizer": {"name": "lamb"}})
@@ -292,6 +303,13 @@ def test_a_checkpoint_is_merged_to_predict(run, tmp_path):
         card = (tmp_path / name / "README.md").read_text("utf-8")
         assert "`--model.lora`" in card
         assert "Steps behind these weights" in card
+
+
+def test_int8_quantizes_the_merged_weights(run):
+    best, expected = run / "checkpoints/best.ckpt", load(run, quantize="int8").predict(TEXTS)
+    assert expected != load(run).predict(TEXTS)
+    assert load(best, quantize="int8").predict(TEXTS) == expected
+    assert Classify.load_from_checkpoint(best, quantize="int8").predict(TEXTS) == expected
 
 
 def test_earlier_releases_refuse_the_checkpoint_and_open_the_model(run):
