@@ -51,6 +51,21 @@ def _found_entities(record, given):
     return {"entities": [[x["start"], x["end"], x["type"]] for x in record["entities"]]}
 
 
+def _triples(story):
+    named = [(story.text[start:end], kind) for start, end, kind in story.entities]
+    pairs = zip(named[::2], named[1::2], story.places, strict=True)
+    keys = "subject", "subject_type", "object", "object_type", "predicate"
+    triples = [dict(zip(keys, (*a, *b, "xy"[place % 2]), strict=True)) for a, b, place in pairs]
+    return {"text": story.text, "spo_list": triples}
+
+
+def _found_triples(record, given):
+    found = record["relations"]
+    return {
+        "spo_list": [[x["subject"]["text"], x["predicate"], x["object"]["text"]] for x in found]
+    }
+
+
 def _words(words, text):
     spans, end = [], 0
     for word in words:
@@ -121,6 +136,15 @@ CASES = {
         answer="words",
         as_gold=lambda record, given: _words(record["words"], given["text"]),
         perfect=("f1", 1),
+    ),
+    "relate": Case(
+        "relate",
+        "--model.head_lr 1e-2 --model.threshold 0.2",
+        _triples,
+        answer="relations",
+        as_gold=_found_triples,
+        perfect=("f1", 1),
+        libraries=("ONNX Runtime",),
     ),
     "span": Case(
         "span",

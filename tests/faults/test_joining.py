@@ -80,6 +80,7 @@ def test_a_misspelt_column_is_refused_before_any_output(tmp_path, classify_run, 
 TASKS = {
     "tag": ("entities_train.txt", {"text": "张三在北京"}),
     "segment": ("words_train.txt", {"text": "我们去北京"}),
+    "relate": ("relations_val.jsonl", {"text": "远山酒店开在北京"}),
     "span": ("questions_train.jsonl", {"question": "谁来了", "context": "张三来了"}),
     "seq2seq": ("titles_train.tsv", {"source": "今天天气很好"}),
     "rerank": ("pairs_val.tsv", {"query": "谁来了", "document": "张三来了"}),

@@ -21,6 +21,7 @@ FILES = {
     "classify": "reviews_val.tsv",
     "tag": "entities_val.txt",
     "segment": "words_val.txt",
+    "relate": "relations_val.jsonl",
     "span": "questions_val.jsonl",
     "seq2seq": "titles_val.tsv",
     "rerank": "faq_val.csv",
