@@ -49,7 +49,7 @@ def test_a_tagger_learns_from_plain_lines(tmp_path):
     fit(student, tmp_path / "student", 60, train=write_lines(tmp_path / "lines.txt", texts[20:]))
     ours, theirs = (
         {
-            (i, *x.values())
+            (i, x["start"], x["end"], x["type"])
             for i, each in enumerate(task.predict(texts[:20]))
             for x in each["entities"]
         }
