@@ -25,6 +25,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # Unless these are set before their import, ONNX Runtime, OpenVINO and NNCF report their use.
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     if config.getoption("numprocesses", None):
         # The workers of pytest-xdist inherit these. Each has one core, and a test that asks for
         # more threads must not let them spin on another worker's core.

@@ -14,7 +14,7 @@ from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.export.answers import AnswerCheck
 from lit_bert.export.graph import is_built_in
 from lit_bert.export.history import History
-from lit_bert.export.onnx_files import OnnxFacts
+from lit_bert.export.onnx_files import Int8Facts, OnnxFacts
 from lit_bert.export.snippets import auto_class, runs_in_transformers, snippet_for
 from lit_bert.hub.config import choose_family
 from lit_bert.training.module import Task
@@ -25,6 +25,7 @@ def model_card(
     history: History,
     has_weights: bool,
     onnx: OnnxFacts | None,
+    int8: Int8Facts | None,
     check: AnswerCheck | None,
 ) -> str:
     """`has_weights` says whether the folder holds the model in Hugging Face's format."""
@@ -40,6 +41,7 @@ def model_card(
         version=__version__,
         has_weights=has_weights,
         onnx=onnx,
+        int8=int8,
         check=check,
         onnx_code=with_onnx.code,
         transformers_code=snippet_for(task, "transformers").code if has_transformers else None,

@@ -15,7 +15,7 @@ from lit_bert.export.answers import check_answers
 from lit_bert.export.card import model_card
 from lit_bert.export.graph import is_built_in
 from lit_bert.export.history import History
-from lit_bert.export.onnx_files import write_crf, write_onnx
+from lit_bert.export.onnx_files import INT8_FILE, write_crf, write_int8, write_onnx
 from lit_bert.export.snippets import runs_in_transformers
 from lit_bert.training.module import Task
 from lit_bert.training.saving import save_folder, stored_settings
@@ -32,19 +32,20 @@ class ExportSource:
     history: History
 
 
-def export(source: ExportSource, folder: Path, *, hf: bool, onnx: bool) -> None:
+def export(source: ExportSource, folder: Path, *, hf: bool, onnx: bool, int8: bool = False) -> None:
     target = folder.resolve()  # A symbolic link to the folder stays valid.
     for inside, what in ((source.path, "the model to export"), (Path.cwd(), "the current folder")):
         if inside.resolve().is_relative_to(target):
             raise UserError(f"--output: writing {folder} would replace {what}; name a new folder")
     refuse_to_replace(folder)
     with storage.reserving(folder), storage.replacing(target) as draft:
-        _write(source, draft, hf, onnx)
+        _write(source, draft, hf, onnx, int8)
         refuse_to_replace(folder)  # Minutes may have passed.
 
 
-def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
-    task, spec, facts = source.task, source.task.spec, None
+def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool, int8: bool) -> None:
+    task, spec = source.task, source.task.spec
+    facts = int8_facts = None
     if hf:
         save_folder(task, folder, without_details=task.private_details)
     else:
@@ -56,6 +57,12 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
         log.info("Tracing the model for ONNX.")
         facts = write_onnx(task, folder)
         log.info("ONNX Runtime agrees with the model to within %.1e.", facts.largest_difference)
+    if int8:
+        int8_facts = write_int8(task, folder)
+        log.info(
+            "%s has %s of that graph's size. On random tokens, its outputs are off by %s.",
+            *(INT8_FILE, f"{int8_facts.size:.0%}", f"{int8_facts.error:.1%}"),
+        )
     write_crf(task, folder)
     manifest = {
         "format_version": storage.FORMAT_VERSION,
@@ -65,10 +72,13 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool) -> None:
         "settings": stored_settings(task, task.private_details),
         "onnx": asdict(facts) if facts else None,
     }
+    if int8_facts:
+        manifest["int8"] = asdict(int8_facts)
     storage.write_json(folder / MANIFEST, manifest)  # The card's code reads it.
     has_code = is_built_in(task) and (onnx or runs_in_transformers(task))
     check = check_answers(task, folder, onnx) if has_code else None
-    (folder / "README.md").write_text(model_card(task, source.history, hf, facts, check), "utf-8")
+    card = model_card(task, source.history, hf, facts, int8_facts, check)
+    (folder / "README.md").write_text(card, "utf-8")
     digests = {name: _digest(folder / name) for name in _files_in(folder) if name != MANIFEST}
     storage.write_json(folder / MANIFEST, manifest | {"sha256": digests})
 

@@ -15,7 +15,7 @@ from lit_bert.training.module import Task
 
 log = logging.getLogger(__name__)
 
-GRAPH_FILE, CRF_FILE = "model.onnx", "crf.json"
+GRAPH_FILE, INT8_FILE, CRF_FILE = "model.onnx", "model_int8.onnx", "crf.json"
 _PACKAGES = ("onnx", "onnxscript", "onnxruntime")
 
 
@@ -25,6 +25,12 @@ class OnnxFacts:
     outputs: dict[str, list[int | str]]
     left_out: list[str]  # The task's parts that neither the graph nor the CRF's file holds.
     largest_difference: float
+
+
+@dataclass(frozen=True)
+class Int8Facts:
+    error: float  # See `int8_error`.
+    size: float  # As a fraction of the fp32 graph's.
 
 
 def missing_extra() -> str:
@@ -44,6 +50,17 @@ def write_onnx(task: Task[Any], folder: Path) -> OnnxFacts:
     outputs = f"the encoder's hidden states, without the head of {type(task).__name__}"
     log.warning("Warning: the graph gives %s, since %s.", outputs, reason)
     return facts
+
+
+def write_int8(task: Task[Any], folder: Path) -> Int8Facts:
+    """Derives the int8 graph from the one that `write_onnx` has written."""
+    from lit_bert.export.int8_graph import int8_error, write_int8_graph
+
+    exact, int8 = folder / GRAPH_FILE, folder / INT8_FILE
+    write_int8_graph(exact, int8)
+    with_weights = folder.glob(f"{GRAPH_FILE}*")  # Large weights have a file of their own.
+    size = int8.stat().st_size / sum(file.stat().st_size for file in with_weights)
+    return Int8Facts(int8_error(exact, int8, Graph(task, own_outputs)), size)
 
 
 def write_crf(task: Task[Any], folder: Path) -> None:

@@ -12,7 +12,9 @@ from tests.export.same_answers import CASES, check_same_answers, new_inputs, tra
 
 @pytest.mark.parametrize("name", CASES)
 def test_every_way_gives_the_same_answers(tmp_path, name):
-    check_same_answers(tmp_path, CASES[name], LANGUAGES)
+    # These have the other kinds of output. The export itself checks their int8 graphs.
+    options = ["--int8"] if name in ("pointer", "span", "lm") else []
+    check_same_answers(tmp_path, CASES[name], LANGUAGES, *options)
 
 
 def test_a_pipeline_on_the_model_folder_cuts_and_splits_a_text_as_we_do(tmp_path):

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import os
 from pathlib import Path
 from typing import get_args
 
@@ -22,6 +23,7 @@ def _parse(options: list[str]) -> argparse.Namespace:
     add("--ckpt_path", metavar="FILE", help="a checkpoint, or the run's `best` or `last`")
     add("-o", "--output", metavar="FOLDER", help="by default RUN/export")
     add("--format", choices=("hf", "onnx"), help="write only that; by default both")
+    add("--int8", action="store_true", help="also write the ONNX graph in int8")
     add("--task", metavar="NAME", help="a name or package.module:Class; by default the model's")
     add("--model.head", dest="head", metavar="CLASS", help="your tagging head, as module:Class")
     add(
@@ -73,6 +75,9 @@ def _own_name(model: str) -> str:
 def main(options: list[str]) -> None:
     given = _parse(options)
     name = _chosen_model(given.model, given.ckpt_path)
+    if given.int8 and given.format == "hf":
+        raise UserError("--int8 writes an ONNX graph, so it cannot go with --format hf")
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use.
     # Imported late, so that help comes at once.
     from lit_bert.cli.commands.export_source import open_source, with_long_texts
     from lit_bert.export.folder import export
@@ -80,7 +85,7 @@ def main(options: list[str]) -> None:
     from lit_bert.export.onnx_files import missing_extra
 
     missing = missing_extra()
-    if missing and given.format == "onnx":
+    if missing and (given.format == "onnx" or given.int8):
         raise UserError(missing)
     embedding = {key: x for key in _EMBED_OPTIONS if (x := getattr(given, key)) is not None}
     if given.head and ":" in given.head:
@@ -96,7 +101,8 @@ def main(options: list[str]) -> None:
     usual = run / folder_name if run else Path(f"{own_name}-{folder_name}")
     folder = Path(given.output).expanduser() if given.output else usual
 
-    export(source, folder, hf=given.format != "onnx", onnx=given.format != "hf" and not missing)
+    with_onnx = given.format != "hf" and not missing
+    export(source, folder, hf=given.format != "onnx", onnx=with_onnx, int8=given.int8)
     if missing and given.format is None:
         log.warning("Warning: only the Hugging Face folder was written. %s", missing)
     log.info("The export is in %s; its README.md shows how to use it.", folder)
