@@ -14,11 +14,14 @@ from benchmarks.crf import crf_speedups
 from benchmarks.deberta import deberta
 from benchmarks.embed_training import caching, embed_training
 from benchmarks.encoding import encoding
+from benchmarks.engines import engines
 from benchmarks.generation import generation
 from benchmarks.host import host_time
 from benchmarks.long_rows import long_rows
+from benchmarks.lora import lora
 from benchmarks.modern import modern_bert
 from benchmarks.prediction import prediction
+from benchmarks.serving import endurance, serving
 from benchmarks.settings import Settings, fast_dtypes
 from benchmarks.table import NAMES, Fraction, Result, Speedup
 from benchmarks.tagging import crf
@@ -36,10 +39,14 @@ PARTS = (
     "window",
     "modern",
     "deberta",
+    "lora",
     *EMBEDDERS,
     "predict",
+    "engines",
     "generate",
     "host",
+    "serve",
+    "endurance",
 )
 
 
@@ -51,7 +58,8 @@ def parse_options() -> argparse.Namespace:
         choices=PARTS,
         nargs="+",
         help="the parts to run; step is training at length 128, long is training at length 512, "
-        "window is attention at length 8,192, and modern is ModernBERT",
+        "window is attention at length 8,192, modern is ModernBERT, and engines is prediction "
+        "beside ONNX Runtime and OpenVINO",
     )
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument(
@@ -68,7 +76,10 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--compile", action="store_true", help="add the tuned baseline under torch.compile (slow)"
     )
-    parser.add_argument("--classifier", type=Path, help="a fine-tuned model's folder, for predict")
+    parser.add_argument(
+        "--classifier", type=Path, help="a fine-tuned model's folder, for predict and engines"
+    )
+    parser.add_argument("--texts", type=Path, help="a file of labelled texts for --classifier")
     parser.add_argument("--chart", type=Path, help="an SVG file to draw the speed-ups in")
     options = parser.parse_args()
     possible = GPU_PARTS if options.device == "cuda" else PARTS
@@ -79,6 +90,8 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"the parts for a GPU are {', '.join(GPU_PARTS)}")
     if options.rounds is not None and options.rounds < 1:
         parser.error("--rounds must be at least 1")
+    if options.texts and not (options.classifier and options.texts.is_file()):
+        parser.error("--texts takes a file, and needs --classifier")
     for folder in (options.classifier, options.chart and options.chart.parent):
         if folder and not folder.is_dir():
             parser.error(f"there is no folder {folder}")
@@ -107,6 +120,7 @@ def main() -> None:
         reuse_memory=options.reuse_memory,
         compile=options.compile,
         classifier=options.classifier,
+        texts=options.texts,
     )
     speedups = print_tables(measure(options.only, settings, dtypes))
     if options.chart:
@@ -140,13 +154,18 @@ def measure(
         yield from modern_bert(settings)
     if "deberta" in parts:
         yield from deberta(settings)
+    if "lora" in parts:
+        yield from lora(settings)
     if "embed_training" in parts:
         yield from embed_training(settings)
     if "caching" in parts:
         yield from caching(settings)
+    if "engines" in parts:  # With the allocator that a user of the library has.
+        yield from in_subprocess(engines, settings, reuse_memory=settings.reuse_memory)
     others = [("predict", prediction), ("generate", generation), ("crf", crf_speedups)]
     if settings.device == "cpu":
         others += [("encode", encoding), ("crf", crf), ("host", host_time)]
+        others += [("serve", serving), ("endurance", endurance)]
     for name, part in others:
         if name in parts:
             yield from in_subprocess(part, settings, reuse_memory=True)  # Baselines too.

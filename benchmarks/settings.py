@@ -36,6 +36,8 @@ _FILES = {
     "pretrain": ("pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "corpus.txt"),
     "classify": ("chnsenticorp/train.tsv", "reviews_train.tsv"),
     "predict": ("chnsenticorp/dev.tsv", "reviews_val.tsv"),
+    "short_texts": ("sst2/dev.tsv", "reviews_val.tsv"),
+    "short_training": ("sst2/train.tsv", "reviews_train.tsv"),
     "encode": ("stsb/dev.tsv", "reviews_val.tsv"),
     "sentence_pairs": ("stsb/train.tsv", "pairs_train.tsv"),
     "passages": ("squad1/dev-v1.1.json", "questions_train.jsonl"),
@@ -60,6 +62,7 @@ class Settings:
     reuse_memory: bool = False  # Whether stock transformers gets our allocator settings too.
     compile: bool = False
     classifier: Path | None = None
+    texts: Path | None = None  # Labelled texts for the classifier.
     bert: str = "google-bert/bert-base-chinese"
     embedder: str = "sentence-transformers/all-MiniLM-L6-v2"
     gpt2: str = "openai-community/gpt2"

@@ -3,7 +3,9 @@
 The timings of ops and of training steps run in tests/gpu_report.
 """
 
+import sys
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -12,7 +14,7 @@ import transformers
 from tokenizers.pre_tokenizers import ByteLevel
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks import chart, limit
+from benchmarks import chart, engines, limit
 from benchmarks.__main__ import print_tables
 from benchmarks.encoding import encoding
 from benchmarks.generation import generation
@@ -79,13 +81,32 @@ def test_a_part_in_its_own_process_gives_its_results_and_says_why_it_failed():
 
 
 def test_prediction(classify_run):
-    *rows, remark = prediction(replace(TINY, classifier=classify_run, rounds=1))
-    assert [row.baseline for row in rows] == [
-        "transformers",
-        "ONNX Runtime, fp32",
-        "ONNX Runtime, int8",
+    row, remark = prediction(replace(TINY, classifier=classify_run, rounds=1))
+    assert row.baseline == "transformers"
+    assert all("60 labels the same" in said for said in (row.notes, remark))
+
+
+def test_the_engines_give_our_labels_and_send_no_telemetry(classify_run, monkeypatch):
+    monkeypatch.setattr(engines, "SETTLING", 0)
+    monkeypatch.setattr(engines, "CALIBRATION_TEXTS", 8)
+    *rows, remark = engines.engines(replace(TINY, classifier=classify_run, rounds=1))
+    found = {(*row.work.split(", ")[1:], row.baseline): row.notes for row in rows}
+    for precision, peer in product(("fp32", "int8"), ("ONNX Runtime", "OpenVINO")):
+        assert "60 labels the same" in found["60 texts", precision, f"{peer}, {precision}"]
+        assert ("one text", precision, f"{peer}, {precision}") in found
+    assert [key[:2] for key, notes in found.items() if "the fastest peer" in notes] == [
+        ("60 texts", "int8"),
+        ("one text", "int8"),
     ]
-    assert all("60 labels the same" in said for said in (rows[0].notes, rows[1].notes, remark))
+    assert "60 labels the same" in remark
+    assert not sys.modules["openvino_telemetry"].Telemetry().consent
+
+
+def test_the_engines_texts_have_the_mean_length_of_all_and_little_padding():
+    lengths = np.random.default_rng(0).integers(5, 50, 872)
+    batches = np.sort(lengths[engines.like_the_whole(lengths)]).reshape(4, 32)
+    assert batches.mean() == pytest.approx(lengths.mean(), rel=0.03)
+    assert batches.sum() > 0.97 * 32 * batches.max(1).sum()
 
 
 def test_encoding(tmp_path):
