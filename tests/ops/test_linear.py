@@ -14,6 +14,8 @@ pytestmark = pytest.mark.cpu_only
 
 # Rows, inputs and outputs: a few rows, ragged tiles, several bands, several passes over k.
 SHAPES = [(1, 1, 1), (7, 259, 65), (16, 96, 201), (131, 33, 517), (2101, 6, 19), (18, 3301, 70)]
+# A short text, with an even and an odd number of vectors of rows.
+SHAPES += [(30, 41, 199), (37, 70, 205)]
 
 
 @pytest.fixture(autouse=True)
@@ -63,7 +65,9 @@ def test_every_layout_is_exact_on_integers(instruction_set, dtype, shape):
         assert total._base.isnan().sum() == total._base.numel() - total.numel()
 
 
-@pytest.mark.parametrize("shape", [(700, 300, 130), (130, 700, 900), (9, 300, 1000)])
+@pytest.mark.parametrize(
+    "shape", [(700, 300, 130), (130, 700, 900), (9, 300, 1000), (3, 300, 1000)]
+)
 def test_the_threads_change_no_bit(instruction_set, dtype, shape, threads):
     inputs, results = [x.to(dtype).requires_grad_() for x in operands(*shape)], []
     for count in (1, 2, 7):
