@@ -57,6 +57,6 @@ class Peer:
         parts = (order[start : start + size] for start in range(0, len(order), size))
         logits = np.concatenate(self.engine([padded([rows[i] for i in part]) for part in parts]))
         odds = np.exp(logits - logits.max(1, keepdims=True))
-        found = np.empty_like(odds)
+        found: NDArray[np.float32] = np.empty_like(odds)
         found[order] = odds / odds.sum(1, keepdims=True)
         return found

@@ -3,8 +3,11 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import torch
+
+Texts = TypeVar("Texts")
 
 # A pause, in seconds. Idle threads spin for a while, and would slow down the next contender.
 SETTLING = 0.2
@@ -35,9 +38,7 @@ def take_turns(
     return [list(times) for times in zip(*laps[warm_up:], strict=True)]
 
 
-def fastest(
-    ways: Mapping[str, Callable[[list[str]], object]], texts: list[str], pause: float = 0
-) -> str:
+def fastest(ways: Mapping[str, Callable[[Texts], object]], texts: Texts, pause: float = 0) -> str:
     """Return the name of the fastest way to process the texts."""
     if len(ways) == 1:
         return next(iter(ways))
