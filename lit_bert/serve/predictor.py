@@ -52,6 +52,7 @@ class Predictor:
         self.task = task
         self.options = options
         self.limits = limits
+        self._spec = task.complete_spec(task.spec)
         self._data = task.data_class()
         self._data.adopt_spec(task.spec)
         self._random = np.random.default_rng(0)  # Rows to predict draw nothing from it.
@@ -60,11 +61,11 @@ class Predictor:
 
     def encode(self, order: Order) -> EncodedOrder:
         """Each order is read alone, or one request's records would decide another's columns."""
-        task, options = self.task, {**self.options, **order.options}
+        task, spec, options = self.task, self._spec, {**self.options, **order.options}
         with _collected_warnings() as warnings:
             if options:
                 task = for_this_call(task, options.pop("max_length", None), options)
-            spec = task.complete_spec(task.spec)
+                spec = task.complete_spec(task.spec)
             loader = batches_of(task.data_class, order.inputs, spec, 1, options)
         rows, examples = loader.rows, loader.examples or ()
         # In some layouts a record holds many examples, as a passage holds its questions.

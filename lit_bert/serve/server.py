@@ -31,7 +31,7 @@ def make_app(gate: Gate) -> FastAPI:
     description = f"A model for the task `{gate.task.name}`. The limits are {limits}."
     app = FastAPI(title="lit-bert", version=__version__, description=description, redoc_url=None)
     for route in ROUTES:
-        _add_route(app, gate, route)
+        _describe(app, gate, route)
 
     @app.get("/health")
     async def health() -> dict[str, str]:
@@ -47,8 +47,8 @@ def make_app(gate: Gate) -> FastAPI:
     return app
 
 
-def _add_route(app: FastAPI, gate: Gate, route: type[RouteBody]) -> None:
-    """FastAPI would read a body of any size before any check. So it only describes this one."""
+def _describe(app: FastAPI, gate: Gate, route: type[RouteBody]) -> None:
+    """Puts a route on the OpenAPI page. `_with_model_routes` answers it."""
     schema = route.model_json_schema()
     responses: dict[int | str, dict[str, Any]] = {
         status.value: {"description": meaning} for status, (_, meaning) in ERRORS.items()
@@ -63,14 +63,22 @@ def _add_route(app: FastAPI, gate: Gate, route: type[RouteBody]) -> None:
         # This gives the page its field for the key, which the gate checks.
         dependencies=[Security(HTTPBearer(auto_error=False))] if gate.key else [],
         include_in_schema=route.obstacle(gate.task) is None,
-    )(_endpoint(gate, route))
+    )(lambda: None)
 
 
-def _endpoint(gate: Gate, route: type[RouteBody]) -> Callable[[Request], Awaitable[Response]]:
-    async def endpoint(request: Request) -> Response:
-        return await gate.handle(route, request)
+def _with_model_routes(app: FastAPI, gate: Gate) -> Callable[..., Awaitable[None]]:
+    """Requests to the model go straight to the gate.
 
-    return endpoint
+    FastAPI would read a body of any size before any check, and its layers take CPU from the model.
+    """
+    routes = {("POST", route.path): route for route in ROUTES}
+
+    async def dispatch(scope: dict[str, Any], receive: Any, send: Any) -> None:
+        route = routes.get((scope["method"], scope["path"]))
+        responder = await gate.handle(route, Request(scope, receive)) if route else app
+        await responder(scope, receive, send)
+
+    return dispatch
 
 
 def _json(**parts: Any) -> dict[str, Any]:
@@ -87,7 +95,7 @@ class ModelServer:
         self.url = f"http://{f'[{address}]' if ':' in address else address}:{self.port}"
         self.is_local = ipaddress.ip_address(address).is_loopback
         config = uvicorn.Config(
-            make_app(gate),
+            _with_model_routes(make_app(gate), gate),
             log_config=None,
             access_log=False,  # A path or a query string is a client's text too.
             http="h11",  # httptools would take headers of any size.

@@ -11,6 +11,8 @@ import os
 import runpy
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 from pathlib import Path
 
 import openpyxl
@@ -20,6 +22,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import lit_bert
+from lit_bert.cli.commands.serve import open_server
 from lit_bert.cli.main import main
 
 ROOT = Path(__file__).parents[2]
@@ -189,6 +192,27 @@ def test_sweep(tmp_path):
     command("sweep", "-c", "task/classify", *SMALL, *REVIEWS, *ON_CPU, *search)
     assert (tmp_path / "best.yaml").is_file()
     assert len(list(tmp_path.glob("trial-*/metrics.json"))) == 2
+
+
+def test_serve(pretrained):
+    server = open_server([str(pretrained), "--task=embed", "--port=0", *ON_CPU])
+    connection = HTTPConnection("127.0.0.1", server.port, timeout=60)
+
+    def answer(path, content=None):
+        connection.request("POST" if content else "GET", path, content and json.dumps(content))
+        return connection.getresponse().read().decode()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(server.run)
+        try:
+            (record,) = json.loads(answer("/predict", {"inputs": TEXTS[:1]}))["predictions"]
+            (entry,) = json.loads(answer("/v1/embeddings", {"input": TEXTS[0]}))["data"]
+            assert entry["embedding"] == record["vector"]
+            assert "lone surrogate" in answer("/predict", {"inputs": ["\ud83d"]})
+            assert "encoding_format" in answer("/openapi.json")
+            assert "lit_bert_tokens_total" in answer("/metrics")
+        finally:
+            server.stop()
 
 
 def test_tensorboard(tmp_path):
