@@ -20,6 +20,7 @@ from benchmarks.host import host_time
 from benchmarks.long_rows import long_rows
 from benchmarks.lora import lora
 from benchmarks.modern import modern_bert
+from benchmarks.pointer import gplinker
 from benchmarks.prediction import prediction
 from benchmarks.serving import endurance, serving
 from benchmarks.settings import Settings, fast_dtypes
@@ -44,6 +45,7 @@ PARTS = (
     "predict",
     "engines",
     "generate",
+    "pointer",
     "host",
     "serve",
     "endurance",
@@ -158,6 +160,8 @@ def measure(
         yield from lora(settings)
     if "embed_training" in parts:
         yield from embed_training(settings)
+    if "pointer" in parts:
+        yield from gplinker(settings)
     if "caching" in parts:
         yield from caching(settings)
     if "engines" in parts:  # With the allocator that a user of the library has.
