@@ -16,8 +16,9 @@ def format_score(value: float) -> str:
 
 
 def print_scores(scores: dict[str, float], tables: dict[str, ScoreTable]) -> None:
+    width = max([22, *(len(printable(name)) + 1 for name in scores)])
     for name, value in scores.items():
-        print(f"{printable(name):<22}{format_score(value)}")
+        print(f"{printable(name):<{width}}{format_score(value)}")
     for name, table in tables.items():
         if name == "confusion" and is_confusion(table):
             if len(table) >= _MAX_COLUMNS:

@@ -20,7 +20,7 @@ OP_TESTS = [f"tests/ops/test_{name}.py" for name in ("softmax", "rowwise", "line
 OP_TESTS += ["tests/ops/test_attention.py::test_everything_at_once_at_the_usual_head_sizes"]
 
 
-def built_sets(compiler, folder):
+def built_sets(compiler, folder, tests=OP_TESTS):
     """Builds a copy of the source and tests its kernels. Returns the sets that `info` lists."""
     source = copy_of_source(folder / "source")
     tools = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
@@ -29,7 +29,7 @@ def built_sets(compiler, folder):
         return run(sys.executable, *arguments, cwd=source, CXX=str(compiler), PATH=tools)
 
     assert "warning:" not in python("setup.py", "build_ext", "--inplace")
-    python("-m", "pytest", *OP_TESTS)
+    python("-m", "pytest", *tests)
     info = python("-m", "lit_bert", "info")
     listed = re.search(r"cpu kernels +native, \w+ \(available: (.+); built: (.+)\)", info)
     available, built = (names.split(", ") for names in listed.groups())
@@ -40,7 +40,7 @@ def built_sets(compiler, folder):
 def test_an_old_compiler_builds_correct_kernels(tmp_path):
     if not (compiler := os.environ.get("LIT_BERT_OLD_CXX") or shutil.which("g++-9")):
         pytest.skip("there is no g++-9 on the PATH; set LIT_BERT_OLD_CXX to an old compiler")
-    assert built_sets(compiler, tmp_path)[-3:] == ["avx512", "avx2", "portable"]
+    assert {"avx512", "avx2", "portable"} <= set(built_sets(compiler, tmp_path))
 
 
 def test_the_sets_whose_flags_are_rejected_are_left_out(tmp_path):
@@ -49,3 +49,10 @@ def test_the_sets_whose_flags_are_rejected_are_left_out(tmp_path):
     compiler.write_text('#!/bin/sh\ncase "$*" in *-mavx*) exit 1;; esac\nexec c++ "$@"\n')
     compiler.chmod(0o755)
     assert built_sets(compiler, tmp_path) == ["portable"]
+
+
+def test_the_vnni_kernels_on_stand_ins_for_their_instructions(tmp_path):
+    """In this build every set is available, and the int8 tests compare all that are."""
+    compiler = Path(__file__).with_name("stand_ins") / "compiler"
+    tests = ["tests/ops/test_int8.py", "tests/tasks/test_int8_encoders.py"]
+    assert {"avx_vnni", "avx512_vnni"} <= set(built_sets(compiler, tmp_path, tests))

@@ -26,6 +26,7 @@ SHORT = ("--model.generation.max_new_tokens", 3)
 # Each has its file, its options, its inputs, and the score that compares its answers.
 TASKS = {
     "tag": ("entities_val.txt", (), TEXTS, "answers_changed"),
+    "relate": ("relations_val.jsonl", (), TEXTS, "answers_changed"),
     "span": ("questions_val.jsonl", (), PAIRS, "answers_changed"),
     "seq2seq": ("titles_val.tsv", SHORT, TEXTS, "answers_changed"),
     "embed": ("faq_val.csv", (), TEXTS, "lowest_cosine_to_fp32"),
@@ -34,7 +35,9 @@ TASKS = {
 }
 
 
-def as_text(records):
+def as_text(name, records):
+    """A pointer's own products are in fp32, so the last bits of its scores may differ."""
+    records = _without_numbers(records) if name == "relate" else records
     return json.dumps(records, default=np.ndarray.tolist)
 
 
@@ -55,9 +58,17 @@ def test_each_task_scores_and_predicts(name, tmp_path):
         assert 0 < abs(int8["test/loss"] / fp32["test/loss"] - 1) < 0.02
 
     task = load(run, quantize="int8")
-    expected = as_text(task.predict(inputs))
+    expected = as_text(name, task.predict(inputs))
     for instruction_set in each_instruction_set():
-        assert as_text(task.predict(inputs, batch_size=1)) == expected, instruction_set
+        assert as_text(name, task.predict(inputs, batch_size=1)) == expected, instruction_set
+
+
+def test_masks_are_filled_as_in_fp32(pretrain_run):
+    int8, fp32 = (
+        load(pretrain_run, quantize=x).predict(["这家[MASK]店很好。"]) for x in ("int8", None)
+    )
+    assert int8 != fp32
+    assert int8[0]["text"] == fp32[0]["text"]
 
 
 def test_the_commands_and_python_agree(classify_run, tmp_path, capsys):
