@@ -36,6 +36,7 @@ NOT_FOR_PREDICTING = {
 TRAINING_FILES = {
     "classify": "reviews_val.tsv",
     "pretrain": "corpus_val.txt",
+    "relate": "relations_val.jsonl",
     "rerank": "faq_val.csv",
     "embed": "faq_val.csv",
     "segment": "words_val.txt",
