@@ -10,9 +10,7 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from lit_bert.errors import UserError
-from lit_bert.model.attention import Attend
 from lit_bert.model.convolution import Convolution
-from lit_bert.model.distances import DistanceRows
 from lit_bert.model.heads import OutputLayer, Transform
 from lit_bert.model.layers import AddNorm, Linear
 from lit_bert.model.lora import merge_adapters
@@ -65,19 +63,8 @@ class Int8Convolution(Convolution):
         return int8_linear(windows, self.int8)
 
 
-class Int8Block(Block):
+class Int8Block(_Exact, Block):
     """Computes all that follows attention in one call, unless a layer in it must be called."""
-
-    def forward(
-        self,
-        state: State,
-        attend: Attend,
-        at: Tensor | None,
-        seeds: Seeds,
-        distances: DistanceRows | None = None,
-    ) -> State:
-        with ExactKernels():
-            return super().forward(state, attend, at, seeds, distances)
 
     def after_attention(self, mixed: Tensor, residual: Tensor, seeds: Seeds) -> State:
         layers: dict[str, Any] = self._modules  # This is several times faster than an attribute.
