@@ -1,6 +1,7 @@
 """Tunes an embedder with lit_bert, and in sentence-transformers with the same settings."""
 
 import argparse
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -10,7 +11,6 @@ import lightning
 import sentence_transformers as peer
 from sentence_transformers.sentence_transformer import evaluation, losses
 
-from lit_bert.cli.environment import tune_allocator
 from lit_bert.cli.tables import print_table
 from lit_bert.data.search.search_set import SearchSet, search_set
 from lit_bert.tasks import Embed, EmbedData
@@ -98,9 +98,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--epochs", type=int, default=1)
     parser.add_argument("--seed", type=int, default=42)
-    print_table(list(compare(**vars(parser.parse_args(arguments)))))
+    rows = []
+    for row in compare(**vars(parser.parse_args(arguments))):
+        print(row, file=sys.stderr)  # Each takes minutes.
+        rows.append(row)
+    print_table(rows)
 
 
 if __name__ == "__main__":
-    tune_allocator()
     main()
