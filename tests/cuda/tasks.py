@@ -30,10 +30,11 @@ TASKS = {
     "seq2seq": (tasks.Seq2Seq, tasks.Seq2SeqData, SAMPLES / "titles_val.tsv", {}, {}),
     "rerank": (tasks.Rerank, tasks.RerankData, SAMPLES / "pairs_val.tsv", {}, {"loss": "listwise"}),
 }
-# These run no kernel that `regress` does not, but their losses copy indices from the host.
-EMBEDDERS = {
+# These run no kernel that those above do not, but their losses copy indices from the host.
+INDEXING = {
     "infonce": (tasks.Embed, tasks.EmbedData, SAMPLES / "faq_train.csv", {}, {"matryoshka": 8}),
     "cosent": (tasks.Embed, tasks.EmbedData, SAMPLES / "pairs_train.tsv", {}, {}),
+    "relate": (tasks.Relate, tasks.RelateData, SAMPLES / "relations_val.jsonl", {}, {}),
 }
 
 OBJECTIVES = {
@@ -44,7 +45,7 @@ OBJECTIVES = {
 
 def make_task(name, folder, **options):
     lightning.seed_everything(3, verbose=False)
-    task, data, file, shape, own = (TASKS | EMBEDDERS)[name]
+    task, data, file, shape, own = (TASKS | INDEXING)[name]
     if file is None:
         file = folder / "scores.tsv"
         file.write_text("text\tscore\n" + "".join(f"{t}\t{s}\n" for t, s in SCORES), "utf-8")

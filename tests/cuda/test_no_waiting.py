@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from lit_bert.cli.progress import RunProgress
 from lit_bert.ops import backend
 from tests.cuda.emulation import posing_as_gpu
-from tests.cuda.tasks import EMBEDDERS, TASKS, make_task
+from tests.cuda.tasks import INDEXING, TASKS, make_task
 from tests.helpers import trainer
 
 aten = torch.ops.aten
@@ -73,7 +73,7 @@ def waits(monkeypatch):
 
 
 @pytest.mark.parametrize("kernels", ["ours", "stock"])
-@pytest.mark.parametrize("name", TASKS | EMBEDDERS)
+@pytest.mark.parametrize("name", TASKS | INDEXING)
 def test_training_steps(tmp_path, monkeypatch, notices, waits, name, kernels):
     if kernels == "ours":
         monkeypatch.setattr(backend, "find_obstacle", lambda *_: "")

@@ -33,6 +33,7 @@ CASES = {
     "seq2seq": ("seq2seq", "-c", "variant/gpt2", "--model.generation.max_new_tokens", 5),
     "classify": ("classify", "-c", "head/mix", "--trainer.accumulate_grad_batches", 2),
     "tag": ("tag", "-c", "head/crf"),
+    "relate": ("relate", "--optimizer", "SGD"),
     "segment": ("segment", *DEEPER, "--model.freeze", 1, "--model.layers", 2),
     # The gradient of this head's bias is 0 but for rounding, which Adam would blow up to a step.
     "span": ("span", "--trainer.gradient_clip_algorithm", "value", "--optimizer", "SGD"),

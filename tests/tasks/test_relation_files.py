@@ -137,6 +137,7 @@ def test_tag_says_that_it_ignores_relations(tmp_path, caplog):
         ("北京大学", {"北京大学": [(0, 4)], "北京": [(0, 2)]}),
         ("2012年和12月", {"12": [(6, 8)]}),
         ("In New  York", {"new york": [(3, 12)], "Oslo": [], "": []}),
+        ("Zoe\u0308 left", {"Zo\u00eb": [(0, 4)]}),
         ("सीता और सीत", {"सीत": [(8, 11)]}),
     ],
 )

@@ -35,6 +35,7 @@ class GPLinker(Head):
     most_entities = 256
     most_triples = 512
     rotary_base = ROTARY_BASE  # For the card's code.
+    peak_lr: float | None = None
 
     def __init__(self, width: int, spec: Spec) -> None:
         super().__init__()
@@ -86,7 +87,8 @@ class GPLinker(Head):
         subjects = sum(entity.type == 0 for entity in entities)  # They come first.
         if subjects in (0, len(entities)):
             return []
-        _, firsts, lasts, own = (torch.tensor(x, device=vectors.device) for x in zip(*entities))  # noqa: B905
+        columns = zip(*entities, strict=True)
+        _, firsts, lasts, own = (torch.tensor(column, device=vectors.device) for column in columns)
         scores = torch.minimum(own[:subjects, None], own[subjects:])  # [subjects, objects]
         for pointer, units in ((self.start_links, firsts), (self.end_links, lasts)):
             # A link does not depend on positions, so only the units of entities are scored.
@@ -94,17 +96,15 @@ class GPLinker(Head):
             links = pointer(vectors[distinct][None])[0]
             scores = scores.minimum(links[:, at[:subjects]][:, :, at[subjects:]])
         is_found = scores > threshold
-        logits, order = scores[is_found].sort(descending=True, stable=True)
-        predicates, a, b = is_found.nonzero()[order[: self.most_triples]].T
+        best = scores[is_found].argsort(descending=True, stable=True)[: self.most_triples]
+        cells, logits = is_found.nonzero()[best].tolist(), scores[is_found][best].tolist()
         types = self._type_scores(vectors, firsts, lasts).tolist() if self.entity_types else []
         found = []
-        for predicate, i, j in zip(
-            *(x.tolist() for x in (predicates, a, b + subjects)), strict=True
-        ):
-            kinds = _best_types(self.type_pairs[predicate], types, i, j)
-            subject, target = ((entities[x].start, entities[x].end) for x in (i, j))
+        for predicate, i, j in cells:
+            kinds = _best_types(self.type_pairs[predicate], types, i, subjects + j)
+            subject, target = ((entities[x].start, entities[x].end) for x in (i, subjects + j))
             found.append(Placed(subject, predicate, target, kinds))
-        return list(zip(found, logits[: self.most_triples].tolist(), strict=True))
+        return list(zip(found, logits, strict=True))
 
     def _type_scores(self, vectors: Tensor, firsts: Tensor, lasts: Tensor) -> Tensor:
         """`[spans, types]`."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from unicodedata import normalize
 
 import regex
 
@@ -39,12 +40,13 @@ def _cuts_a_word(text: str, span: Span) -> bool:
 
 
 def _matches(text: str, string: str) -> list[Span]:
-    """A string that is not there as written may differ from the text in case and in spacing."""
+    """If a string is not there as written, its case, spacing and Unicode form may differ."""
     if not string:
         return []
     if string not in text:
-        loose = re.search(r"\s*".join(map(re.escape, "".join(string.split()))), text, re.IGNORECASE)
-        if not loose:
+        forms = ("".join(normalize(form, string).split()) for form in ("NFC", "NFD"))
+        pattern = "|".join(r"\s*".join(map(re.escape, each)) for each in forms)
+        if not (loose := re.search(pattern, text, re.IGNORECASE)):
             return []
         string = loose[0]
     spans, start = [], text.find(string)

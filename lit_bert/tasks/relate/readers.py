@@ -42,6 +42,8 @@ def read_related(file: TaggedFile) -> Iterator[Related]:
         return file.source.parsed(file.records(), lambda record, n: _from_strings(file, record, n))
     if any(file.key(record, ["relations"]) for record in file.first_records):
         return _from_tool(file, doccano.read)
+    if file.source.kind == "text" and not file.source.head().strip():
+        raise UserError(f"{file.source} is empty")
     raise UserError(
         f'{file.source} has no relations: expected records with a "spo_list" or a "triple_list", '
         "or an export with relations from doccano, Label Studio or brat"
