@@ -1,6 +1,8 @@
 """Times GPLinker's head against bert4torch's: its loss and backward pass, in fp32."""
 
+import ctypes
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -74,6 +76,8 @@ def _padded_cells(gold: Tensor, rows: int, types: int, length: int) -> Tensor:
 
 
 def added_memory(step: Step) -> int:
+    with suppress(AttributeError):  # Free memory that glibc has kept would hide part of the step's.
+        ctypes.CDLL(None).malloc_trim(0)
     forget_peak_memory()
     before = peak_memory()
     step()
