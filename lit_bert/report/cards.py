@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import Any, Literal
 
+from lit_bert.data.overlaps import in_layers
 from lit_bert.data.tokenization.chinese import is_chinese
 from lit_bert.data.tokenization.scripts import WORD
 from lit_bert.metrics.ranking import DEPTH
@@ -145,6 +146,12 @@ def _labels(mistake: Mistake) -> CardLines:
     return _comparison(mistake, line(gold, predicted, "missed"), line(predicted, gold, "wrong"))
 
 
+def _layers(marks: Sequence[Mark], start: int, end: int) -> list[list[Mark]]:
+    """The marks that overlap others go on further copies of their line."""
+    shown = (mark for mark in marks if mark.start < end and mark.end > start)
+    return in_layers(shown, lambda mark: (mark.start, mark.end))
+
+
 def _spans(mistake: Mistake) -> CardLines:
     """Show the text twice, because gold and predicted spans can overlap in any way."""
 
@@ -156,9 +163,10 @@ def _spans(mistake: Mistake) -> CardLines:
     text = mistake.texts[-1]
     excerpts = _wrong_lines(text, [*sides["Gold"], *sides["Model"]])
     lines = [
-        (name, _pieces(text, side, [excerpt]))
+        ("" if depth else name, _pieces(text, layer, [excerpt]))
         for excerpt in excerpts[:_MAX_EXCERPTS]
         for name, side in sides.items()
+        for depth, layer in enumerate(_layers(side, *excerpt))
     ]
     if more := excerpts[_MAX_EXCERPTS:]:
         lines.append(("", [Piece(f"and {len(more):,} more lines with errors", ["gap"])]))

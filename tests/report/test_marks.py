@@ -35,18 +35,16 @@ def test_many_classes_give_the_most_common_confusions_and_a_hundred_mistakes(tmp
     assert (tmp_path / "evaluations/val.json").stat().st_size < 100_000
 
 
-def test_nested_spans_lose_no_text(tmp_path):
-    sentence = "𠮷在北京大学读书"
-    scores = spans.entities([(sentence, [(2, 4, "LOC")], [(2, 6, "ORG"), (2, 4, "LOC")])])
-    (card,) = page_of(tmp_path, scores, sentence).cards()
-    assert (text(card["Gold"]), text(card["Model"])) == (
-        "𠮷在北京LOC大学ORG读书",
-        "𠮷在北京LOC大学读书",
-    )
-    assert (marked(card["Gold"], "missed"), marked(card["Model"], "wrong")) == (
-        ["北京", "大学"],
-        [],
-    )
+def test_spans_that_overlap_get_a_line_each_and_lose_no_text(tmp_path):
+    sentence, gold = "𠮷在北京大学读书", [(2, 6, "ORG"), (2, 4, "LOC"), (5, 7, "X")]
+    page = page_of(tmp_path, spans.entities([(sentence, [(2, 4, "LOC")], gold)]), sentence)
+    [lines] = [each for each in page.root.iter("dl") if each.findtext("dt") == "Gold"]
+    assert [text(name) for name in lines.iter("dt")] == ["Gold", "", "Model"]
+    assert [(text(x), marked(x, "missed"), marked(x, "right")) for x in lines.iter("dd")] == [
+        ("𠮷在北京大学ORG读书", ["北京大学"], []),
+        ("𠮷在北京LOC大学读X书", ["学读"], ["北京"]),
+        ("𠮷在北京LOC大学读书", [], ["北京"]),
+    ]
 
 
 def test_a_long_text_shows_only_the_lines_with_errors(tmp_path):

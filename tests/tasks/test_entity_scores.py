@@ -80,7 +80,7 @@ def test_scores_stay_exact_in_a_long_text_with_extreme_logits():
 @pytest.mark.parametrize("head", ["crf", "softmax", "pointer"])
 def test_a_threshold_drops_the_entities_under_it_and_their_tags(head):
     torch.manual_seed(0)
-    task = Tag(architecture=SHAPE, head=head)
+    task = Tag(architecture=SHAPE, head=head, threshold=1e-4)
     task.prepare(TagData(train=SAMPLES / "entities_val.txt", val_share=0))
     words = list("昨天我们在成都吃了火锅")
     [record] = task.predict([words])
@@ -98,7 +98,7 @@ def test_a_threshold_drops_the_entities_under_it_and_their_tags(head):
 
 
 @pytest.mark.parametrize(
-    ("head", "threshold"), [("crf", 0.3), ("softmax", None), ("pointer", None)]
+    ("head", "threshold"), [("crf", 0.3), ("softmax", None), ("pointer", 0.001)]
 )
 def test_the_cards_code_gives_the_same_entities_and_scores(tmp_path, head, threshold):
     torch.manual_seed(0)

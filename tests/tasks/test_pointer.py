@@ -159,6 +159,16 @@ def test_inspect_repeats_a_row_for_the_spans_that_overlap(tmp_path, capsys):
     ]
 
 
+@pytest.mark.parametrize("head", ["pointer", "efficient_pointer"])
+def test_a_new_head_takes_every_span_for_unlikely(head):
+    task = Tag(architecture=SHAPE, head=head)
+    task.prepare(TagData(train=VAL, val_share=0))
+    [record] = task.predict(["去南京大学"], threshold=1e-6)
+    logits = torch.tensor([each["score"] for each in record["entities"]]).logit()
+    assert len(logits) == 8 * 5
+    assert logits.tolist() == pytest.approx([-6] * len(logits), abs=2)
+
+
 def test_a_bf16_model_learns_and_predicts():
     task, data = Tag(architecture=SHAPE, head="efficient_pointer"), TagData(train=VAL, val_share=0)
     task.prepare(data)
@@ -166,7 +176,7 @@ def test_a_bf16_model_learns_and_predicts():
     batch = next(iter(data.train_dataloader()))
     task.losses(task(batch), batch)["loss"].total.backward()
     assert all(x.grad.isfinite().all() for x in task.parameters())
-    assert task.predict(["去南京大学"], threshold=0.01)[0]["entities"]
+    assert task.predict(["去南京大学"], threshold=1e-4)[0]["entities"]
 
 
 def test_segmentation_refuses_a_pointer():

@@ -18,7 +18,7 @@ TEXT = "".join((SAMPLES / "corpus.txt").read_text("utf-8").split())[:900]
     [
         (Tag, {"head": "crf"}, "entities_train.txt", TEXT),
         (Tag, {"head": "softmax"}, "entities_train.txt", TEXT),
-        (Tag, {"head": "pointer"}, "entities_train.txt", TEXT),
+        (Tag, {"head": "pointer", "threshold": 0.9}, "entities_train.txt", TEXT),
         (Segment, {}, "words_train.txt", TEXT),
         (SpanQA, {"unanswerable": True, "null_bias": -99}, "questions_train.jsonl", ("哪里", TEXT)),
     ],

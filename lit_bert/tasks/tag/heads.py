@@ -27,6 +27,7 @@ from lit_bert.training.terms import Term
 
 RunSection = Callable[[Row], tuple[Tensor, Batch]]  # Gives the task's outputs, and their batch.
 CRF_LR = 1e-2  # At the encoder's learning rate, the transitions would barely move.
+_FIRST_LOGIT = -6.0  # Of each span, under a new pointer.
 
 
 class EntityHead(Head, ABC):
@@ -173,7 +174,7 @@ class PointerHead(EntityHead):
     default_threshold = 0.5
     is_efficient: ClassVar[bool] = False
     rotary_base: ClassVar[float] = ROTARY_BASE
-    most_per_unit: ClassVar[int] = 8  # Entities. An untrained model accepts half of all spans.
+    most_per_unit: ClassVar[int] = 8  # Entities. A very low threshold lets all spans through.
 
     def __init__(self, width: int, spec: Spec) -> None:
         super().__init__(width, spec)
@@ -182,6 +183,18 @@ class PointerHead(EntityHead):
             raise UserError("the model has no entity types for a pointer to find; run fit first")
         std = spec.architecture.init_std
         self.pointer = GlobalPointer(width, len(self.types), std, efficient=self.is_efficient)
+        self._start_as_if_entities_were_rare()
+
+    @torch.no_grad()
+    def _start_as_if_entities_were_rare(self) -> None:
+        """Nearly every span is no entity, and a new head would spend many steps on learning that.
+
+        The last pair of a query's or a key's values barely turns with the position. So opposite
+        biases there lower the logits of all spans alike.
+        """
+        size = self.pointer.head_size
+        bias = math.sqrt(-_FIRST_LOGIT * math.sqrt(size))
+        self.pointer.query_key.bias.view(-1, 2, size)[:, :, -2] = torch.tensor([bias, -bias])
 
     def forward(self, vectors: Tensor) -> Tensor:
         return vectors
