@@ -257,6 +257,13 @@ class EfficientPointerHead(PointerHead):
     name = "efficient_pointer"
     is_efficient = True
 
+    def __init__(self, width: int, spec: Spec) -> None:
+        super().__init__(width, spec)
+        assert self.pointer.type_bias is not None
+        # Types differ only through this second layer. With small weights they would learn slowly.
+        weights = torch.nn.init.normal_(self.pointer.type_bias.weight, std=0.2).detach()
+        weights.view(len(weights), 2, -1)[:, :, -2] = 0  # These inputs have the large biases.
+
 
 def _sigmoid(logit: float) -> float:
     return 1 / (1 + math.exp(-logit))
