@@ -34,7 +34,7 @@ class LoraOptions:
         check_range("--model.lora_alpha", alpha, above=0)
         known = get_args(LoraTarget)
         given = known if targets is None else [targets] if isinstance(targets, str) else targets
-        for target in given or [given]:
+        for target in given or [str(given)]:
             check_choice("--model.lora_targets", target, known)
         return cls(rank, float(alpha or DEFAULT_ALPHA), [x for x in known if x in given])
 

@@ -65,7 +65,7 @@ class BaseModel:
         checksum = 0
         for name in filter(self.freezes, sorted(weights)):
             rounded = weights[name].detach().to("cpu", torch.bfloat16).reshape(-1)
-            checksum = zlib.crc32(rounded.view(torch.int16).numpy(), checksum)
+            checksum = zlib.crc32(rounded.view(torch.int16).numpy().data, checksum)
         return checksum
 
 
