@@ -44,27 +44,32 @@ def steps(
     mask = torch.ones(rows, length, dtype=torch.int64).index_fill(1, torch.tensor(0), 0)
     allowed, their_loss = mask.bool().flatten(), SparseMultilabelCategoricalCrossentropy(True)
 
+    def with_gradients(losses: list[Tensor], head: torch.nn.Module) -> list[Tensor]:
+        loss = torch.stack(losses).sum()
+        return [loss, *torch.autograd.grad(loss, [hidden, *head.parameters()])]
+
     def our_step() -> list[Tensor]:
-        loss = sum(
+        losses = [
             layer.loss(hidden.flatten(0, 1), [length] * rows, gold, allowed, allowed)  # type: ignore[operator]
             for layer, gold in zip(ours, our_gold, strict=True)
-        )
-        return [loss, *torch.autograd.grad(loss, [hidden, *ours.parameters()])]
+        ]
+        return with_gradients(losses, ours)
 
     def their_step() -> list[Tensor]:
-        loss = sum(
+        losses = [
             their_loss(layer(hidden, mask).flatten(2), cells).sum()
             for layer, cells in zip(theirs, their_gold, strict=True)
-        )
-        return [loss, *torch.autograd.grad(loss, [hidden, *theirs.parameters()])]
+        ]
+        return with_gradients(losses, theirs)
 
     return our_step, their_step
 
 
 def _random_gold(rows: int, types: int, length: int) -> Tensor:
     row = torch.arange(rows).repeat_interleave(_TRIPLES)
+    kind = torch.randint(types, row.shape)
     start, end = torch.randint(1, length, (2, len(row))).sort(0).values
-    gold: Tensor = torch.stack([row, torch.randint(types, row.shape), start, end], 1).unique(dim=0)
+    gold: Tensor = torch.unique(torch.stack([row, kind, start, end], 1), dim=0)
     return gold
 
 

@@ -133,6 +133,13 @@ def test_bf16_stays_close_to_fp32(backend, efficient):
         assert 0 < (exact - rounded).norm() < 0.03 * exact.norm()
 
 
+def test_a_retained_graph_gives_the_same_gradients_again(backend):
+    layer, hidden = new_layer()
+    loss = layer.loss(hidden[REAL], LENGTHS, torch.tensor(SPANS)) / 3
+    leaves = [hidden, *layer.parameters()]
+    assert_close(*(torch.autograd.grad(loss, leaves, retain_graph=keep) for keep in (True, False)))
+
+
 @pytest.mark.parametrize(
     ("pair", "message"),
     [([0, 5, 0, 0], "types must be in"), ([1, 0, 0, 1], "no row"), ([4, 0, 0, 0], "no row")],

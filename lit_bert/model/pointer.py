@@ -166,7 +166,7 @@ class GlobalPointer(nn.Module):
         self, projected: Tensor, table: Tensor | None, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Make the ops' `qk` and `bias` from the columns of `query_key` for some of the types."""
-        qk = projected.unflatten(1, (-1, 2, self.head_size))
+        qk = torch.unflatten(projected, 1, (-1, 2, self.head_size))
         if table is not None:
             qk = reference.rotate(qk.transpose(1, 2), table, True, True).transpose(1, 2)
         if self.type_bias is None:

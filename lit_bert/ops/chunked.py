@@ -53,4 +53,7 @@ class _BackpropagatedEarly(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad_total: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *(grad * grad_total for grad in ctx.saved_tensors)
+        # The gradients are as large as the weights, so copy them only if backward may run again.
+        is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
+        scale = Tensor.mul if is_kept else Tensor.mul_
+        return None, None, *(scale(grad, grad_total) for grad in ctx.saved_tensors)
