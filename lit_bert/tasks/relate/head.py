@@ -92,7 +92,7 @@ class GPLinker(Head):
         scores = torch.minimum(own[:subjects, None], own[subjects:])  # [subjects, objects]
         for pointer, units in ((self.start_links, firsts), (self.end_links, lasts)):
             # A link does not depend on positions, so only the units of entities are scored.
-            distinct, at = units.unique(return_inverse=True)
+            distinct, at = torch.unique(units, return_inverse=True)
             links = pointer(vectors[distinct][None])[0]
             scores = scores.minimum(links[:, at[:subjects]][:, :, at[subjects:]])
         is_found = scores > threshold
