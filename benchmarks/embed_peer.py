@@ -41,7 +41,8 @@ def our_scores(task: Embed, test: Path) -> dict[str, float]:
 
 def peer_scores(model: peer.SentenceTransformer, search: SearchSet) -> dict[str, float]:
     relevant = dict(zip(search.queries, map(set, search.relevant), strict=True))
-    queries, corpus = ({text: text for text in each} for each in (relevant, search.documents))
+    queries: dict[str, Any] = {text: text for text in relevant}
+    corpus: dict[str, Any] = {text: text for text in search.documents}
     found = evaluation.InformationRetrievalEvaluator(queries, corpus, relevant)(model)
     return {ours: 100 * found[theirs] for ours, theirs in PEER_NAMES.items()}
 

@@ -24,7 +24,7 @@ def chunked_loss(
     differentiate = torch.is_grad_enabled() and any(x.requires_grad for x in inputs)
     if differentiate and size < len(weight) and autocast(hidden[:0]).dtype != torch.float16:
         return _BackpropagatedEarly.apply(loss_of, size, *inputs)  # type: ignore[no-any-return,no-untyped-call]
-    chunks = enumerate(zip(weight.split(size), bias.split(size), strict=True))
+    chunks = enumerate(zip(torch.split(weight, size), torch.split(bias, size), strict=True))
     return torch.stack([loss_of(linear(hidden, *chunk), i * size) for i, chunk in chunks]).sum()
 
 

@@ -48,7 +48,7 @@ def _rotate(x: Tensor) -> Tensor:
     width = x.shape[1]
     parts = rotated_together(width) // CHUNK
     for distance in (1, 2, 4, 8, *(width // parts * n for n in (1, 2, 4, 8) if n < parts)):
-        a, b = x.unflatten(1, (-1, 2, distance)).unbind(2)
+        a, b = torch.unflatten(x, 1, (-1, 2, distance)).unbind(2)
         x = torch.stack([a + b, a - b], 2).flatten(1)
     return x
 
@@ -61,7 +61,7 @@ def _add_halves(x: Tensor) -> Tensor:
 def quantize(x: Tensor, factors: Tensor, is_weight: bool) -> tuple[Tensor, Tensor]:
     """Returns the integers, still as fp32, and the step of each row."""
     x = _rotate(padded(x, RUN) * factors)
-    groups = x.unflatten(1, (-1, GROUP))
+    groups = torch.unflatten(x, 1, (-1, GROUP))
     peak = x.abs().amax(1)
     if is_weight:
         peak = peak.maximum(_add_halves(groups).abs().amax((1, 2)))
@@ -76,19 +76,19 @@ def quantize(x: Tensor, factors: Tensor, is_weight: bool) -> tuple[Tensor, Tenso
 def quantize_weights(weight: Tensor, factors: Tensor) -> tuple[Tensor, Tensor]:
     """Returns int32 words of shape `[outputs, runs, RUN / 4]`, and the step of each output."""
     values, steps = quantize(weight, factors, is_weight=True)
-    by_word = values.to(torch.int8).unflatten(1, (-1, 4, RUN // 4)).mT.contiguous()
+    by_word = torch.unflatten(values.to(torch.int8), 1, (-1, 4, RUN // 4)).mT.contiguous()
     return by_word.view(torch.int32)[..., 0], steps
 
 
 def pack(words: Tensor) -> Tensor:
     """Arranges the words in panels, each run after the sums of its two groups."""
     words = F.pad(words, (0, 0, 0, 0, 0, -len(words) % PADDED_OUTPUTS))
-    columns = words.view(torch.int8).unflatten(2, (-1, 4)).to(torch.int16)
+    columns = torch.unflatten(words.view(torch.int8), 2, (-1, 4)).to(torch.int16)
     while columns.shape[2] > 1:
-        columns = _add_halves(columns.flatten(2)).unflatten(2, (-1, 4))
+        columns = torch.unflatten(_add_halves(columns.flatten(2)), 2, (-1, 4))
     sums = (columns[..., ::2] + columns[..., 1::2]).contiguous().view(torch.int32)[..., 0]
     lines = torch.cat([sums, words], 2)
-    return lines.unflatten(0, (-1, PANEL)).permute(0, 2, 3, 1).flatten()
+    return torch.unflatten(lines, 0, (-1, PANEL)).permute(0, 2, 3, 1).flatten()
 
 
 def unpack(weight: Int8Weight) -> Tensor:

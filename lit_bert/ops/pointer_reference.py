@@ -103,8 +103,10 @@ def _blocks(
     squares = max(1, BLOCK_SCORES // max(1, max_len**2))
     rows = max(1, min(squares, len(tokens)))
     types = squares // rows
-    for i, (some_qk, some_bias) in enumerate(zip(qk.split(rows), bias.split(rows), strict=True)):
-        biases = some_bias.split(types, 2)
-        heads = [some_qk] * len(biases) if qk.shape[2] == 1 else some_qk.split(types, 2)
+    for i, (some_qk, some_bias) in enumerate(
+        zip(torch.split(qk, rows), torch.split(bias, rows), strict=True)
+    ):
+        biases = torch.split(some_bias, types, 2)
+        heads = [some_qk] * len(biases) if qk.shape[2] == 1 else torch.split(some_qk, types, 2)
         for j, block in enumerate(zip(heads, biases, strict=True)):
             yield i * rows, j * types, *block

@@ -123,7 +123,7 @@ class Batcher:
                 continue
             if job.future.done() or not (encoded := job.encoded or self._encode(job)):
                 continue
-            taken = []
+            taken: list[EncodedInput] = []
             for each in encoded.inputs[len(job.records) :]:
                 if size == self.batch_size or (size and tokens + each.tokens > self.batch_tokens):
                     return [*parts, JobPart(job, encoded, taken)] if taken else parts

@@ -124,8 +124,9 @@ class Gate:
     async def _predict(self, order: Order, request: Request) -> Outcome:
         outcome = asyncio.wrap_future(self.batcher.submit(order))
         leaving = asyncio.ensure_future(request.receive())  # After the body, only that can come.
+        either: list[asyncio.Future[Any]] = [outcome, leaving]
         try:
-            await asyncio.wait([outcome, leaving], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         finally:
             leaving.cancel()
             outcome.cancel()

@@ -157,7 +157,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         super().__init__()
         given = dict(zip(SPLITS, (train, val, test, predict), strict=True))
         # A checkpoint names its data files, but does not hold data.
-        held = [name for name, x in {**given, "unlabelled": unlabelled}.items() if in_memory(x)]
+        held = [name for name, x in [*given.items(), ("unlabelled", unlabelled)] if in_memory(x)]
         self.save_hyperparameters(ignore=held, logger=False)
         check_range("--data.batch_size", batch_size, at_least=1)
         check_range("--data.batch_tokens", batch_tokens, at_least=1)

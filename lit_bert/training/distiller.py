@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -144,7 +144,7 @@ class Distiller:
         if hasattr(student, "state_maps"):
             delattr(student, "state_maps")
         if self.maps is not None:
-            student.state_maps = self.maps.to(student.device, student.dtype)
+            student.state_maps = self.maps.to(student.device, cast(torch.dtype, student.dtype))
 
     def _make_maps(self, student: "Task[Any]") -> None:
         """Maps that fit stay, because an optimizer may already have them."""
@@ -195,7 +195,8 @@ class Distiller:
                 "token; set --model.distillation.hidden_weight 0"
             )
         paired = [theirs[layer] for layer in layers]
-        return outputs, taught, student.state_maps([*ours.values()], paired, batch.token_counts)
+        maps = student.get_submodule("state_maps")
+        return outputs, taught, maps([*ours.values()], paired, batch.token_counts)
 
     def loss(self, student: "Task[Any]", batch: Batch) -> Tensor:
         """This batch's part of the loss of the global batch."""
@@ -236,7 +237,7 @@ class Distiller:
         if stored.get("teacher") != self.digest:
             log.warning("Warning: the checkpoint did not learn from the weights of %s.", self.name)
         if ours is not None and saved is not None:
-            ours.detach().copy_(saved)
+            cast(Tensor, ours).detach().copy_(saved)
 
 
 def _open(name: str, student_class: "type[Task[Any]]") -> "Task[Any]":
@@ -274,5 +275,8 @@ def _cut_alike(one: Tokenizer, other: Tokenizer, texts: list[str]) -> bool:
     if one.backend.get_vocab() != other.backend.get_vocab():
         return False
     word = one.ordinary_ids[:1]
-    ours, theirs = ([*x.join(word), *x.join(word, word), *x.encode(texts)] for x in (one, other))
-    return all(map(np.array_equal, ours, theirs))
+
+    def arrays(tokenizer: Tokenizer) -> list[Any]:
+        return [*tokenizer.join(word), *tokenizer.join(word, word), *tokenizer.encode(texts)]
+
+    return all(map(np.array_equal, arrays(one), arrays(other)))

@@ -1,5 +1,7 @@
 """The int8 kernels. They run only on the CPU, and have no gradients."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -34,8 +36,8 @@ def int8_linear(
 
 
 @int8_linear.register_fake
-def _(x: Tensor, *weight: Tensor | int) -> Tensor:
-    return x.new_empty(x.shape[0], weight[-1])  # type: ignore[call-overload, no-any-return]
+def _(x: Tensor, *weight: Any) -> Tensor:
+    return x.new_empty(x.shape[0], weight[-1])
 
 
 def after_attention(

@@ -18,7 +18,7 @@ def _inputs(qk: Tensor, bias: Tensor, cu_seqlens: Tensor, *band: int) -> tuple[o
 def _sorted_cells(gold: Tensor, cu_seqlens: Tensor, tokens: int) -> Tensor:
     row, kind, start, end = gold.T
     first = cu_seqlens[row]
-    return ((kind * tokens + first + start) * tokens + first + end).sort().values
+    return torch.sort((kind * tokens + first + start) * tokens + first + end).values
 
 
 def _allocate_terms(bias: Tensor, cu_seqlens: Tensor) -> Tensor:

@@ -114,14 +114,13 @@ class EmbedDistiller(Distiller):
 
         def logits(vectors: Tensor, block: slice) -> Tensor:
             queries, documents = comparisons.split(vectors)
-            scores = (queries[block] / student.temperature) @ documents.T
+            scores: Tensor = (queries[block] / student.temperature) @ documents.T
             numbers = torch.arange(len(documents), device=scores.device)
             return scores.masked_fill(hidden[block, None] == numbers, _NEVER)
 
         def of_block(both: tuple[Tensor, Tensor], block: slice) -> Tensor:
-            return divergence(
-                *(logits(x, block) for x in both), temperature=self.options.temperature
-            )
+            own, taught = (logits(x, block) for x in both)
+            return divergence(own, taught, self.options.temperature)
 
         blocks = blocks_of(len(comparisons))
         run = partial(recomputed, of_block) if len(blocks) > 1 else of_block
