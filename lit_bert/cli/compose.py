@@ -23,6 +23,9 @@ from lit_bert.terminal import printable_json
 
 CONFIGS = shipped("configs")
 
+# For each of these `--model.*` options, what the releases did that lacked it.
+EARLIER_DEFAULTS = {"head_init": "bert", "unread_layers": "keep"}
+
 _OPTIMIZER_KEYS = ("optimizer", "lr_scheduler")
 
 
@@ -122,10 +125,9 @@ class Composition:
         return [*configs, f"--task={self.task}", *checkpoint, *self.typed]
 
     def _defaults_of_its_release(self, config: dict[str, Any]) -> list[str]:
-        """A run's config lists every option. One from before `head_init` must train as it did."""
-        is_earlier = "head_init" not in (config.get("model") or {})
-        has_option = "head_init" in accepted_options(self.required_task())
-        return ["--model.head_init=bert"] if is_earlier and has_option else []
+        """A run's config lists every option. One from before an option must train as it did."""
+        lacking = accepted_options(self.required_task()) - set(config.get("model") or {})
+        return [f"--model.{name}={x}" for name, x in EARLIER_DEFAULTS.items() if name in lacking]
 
 
 def _class_paths(config: Any) -> Iterator[str]:

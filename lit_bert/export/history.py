@@ -27,7 +27,7 @@ _OPTIONS: dict[str, object] = {
     **dict.fromkeys(("model.dropout", "model.class_weights", "model.patience")),
     **dict.fromkeys(("model.schedule", "optimizer.class_path", "lr_scheduler.class_path")),
     **dict.fromkeys(("model.lora", "model.lora_alpha", "model.lora_targets")),
-    **{"model.head_init": "scaled", "model.keep_layers": None},
+    **{"model.head_init": "scaled", "model.keep_layers": None, "model.unread_layers": "drop"},
     **{"model.layer_decay": 1, "model.freeze": 0, "model.label_smoothing": 0},
     **{"trainer.max_epochs": None, "trainer.max_steps": -1, "trainer.accumulate_grad_batches": 1},
 }

@@ -48,6 +48,13 @@ class KeptLayers:
                 1 + whole.global_every,
             )
 
+    def renumbered(self, notes: dict[str, Any]) -> dict[str, Any]:
+        """A folder's notes. A head that names the last layer by its number reads the new last."""
+        options = notes.get("options", {})
+        if len(self.numbers) == self.whole.layers or options.get("layers") != [self.whole.layers]:
+            return notes
+        return notes | {"options": options | {"layers": [-1]}}
+
     def source_of(self, name: str) -> str:
         """What the whole encoder calls one of the smaller encoder's tensors."""
         _, part, *rest = name.split(".")

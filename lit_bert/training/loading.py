@@ -102,7 +102,8 @@ def _completed(task: "Task[Any]", spec: Spec) -> Spec:
 
 def _cut_to_the_head(task: "Task[Any]", spec: Spec) -> Spec:
     """A user's `forward` may read layers that `--model.layers` does not name."""
-    return spec if is_overridden(type(task), "forward") else without_unread_layers(spec)
+    cuts = task.drops_unread_layers and not is_overridden(type(task), "forward")
+    return without_unread_layers(spec) if cuts else spec
 
 
 def _note_if_not_portable(spec: Spec) -> None:
@@ -126,6 +127,7 @@ def load_pretrained(
         check_stored_class(type(task), folder.notes, source)
         _warn_of_other_options(task, folder.notes.get("prediction", {}), source)
     kept = KeptLayers(folder.architecture, task.layers_to_keep)
+    folder = replace(folder, notes=kept.renumbered(folder.notes))
     architecture = task.adapt(kept.architecture)
     trained_length = folder.notes["max_length"] if is_own else None
     if not (folder.notes or training):

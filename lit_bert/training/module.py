@@ -97,6 +97,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         dropout: float | None = None,
         layers: int | list[int] | Literal["mix"] | None = None,
         keep_layers: int | list[int] | None = None,
+        unread_layers: Literal["drop", "keep"] = "drop",
         teacher: str | Path | None = None,
         distillation: Distillation = Distillation(),
         head_init: Literal["scaled", "bert"] = "scaled",
@@ -129,6 +130,8 @@ class Task(LightningModule, ABC, Generic[Example]):
                 of all. 0 is the embeddings. The default, -1, is the last layer.
             keep_layers: Keeps only these layers of the pretrained model: a list of their numbers
                 from 1, or how many to keep at even steps.
+            unread_layers: Whether a new run drops the layers above the highest that the head
+                reads. That layer is then the last, so a pooler or a final LayerNorm follows it.
             teacher: A trained model whose outputs and hidden states this one learns, in classify,
                 tag, segment and embed. With no `pretrained` or `architecture`, this one starts
                 from it.
@@ -163,6 +166,7 @@ class Task(LightningModule, ABC, Generic[Example]):
             check_range("--model.checkpoint_minutes", checkpoint_minutes, at_least=0)
         if isinstance(layers, str) and layers != "mix":
             raise UserError(f"--model.layers takes numbers or mix, not {layers!r}")
+        check_choice("--model.unread_layers", unread_layers, ("drop", "keep"))
         check_choice("--model.head_init", head_init, ("scaled", "bert"))
         check_range("--model.lr", lr, at_least=0)
         if quantize is not None:
@@ -177,6 +181,7 @@ class Task(LightningModule, ABC, Generic[Example]):
         self.pretrained = str(name) if name else None
         self.architecture = as_group(Architecture, architecture)
         self.layers_to_keep = keep_layers
+        self.drops_unread_layers = unread_layers == "drop"
         self.distiller = new_distiller(self, teacher, as_group(Distillation, distillation))
         self.scales_new_head = head_init == "scaled"
         self.lr = lr  # Lightning's learning rate finder sets it.

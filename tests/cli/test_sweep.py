@@ -104,11 +104,18 @@ def test_a_sweep_from_before_head_init_goes_on_with_the_heads_that_it_had(tmp_pa
     sweep(tmp_path, *options, "--trials", 1)
     study = optuna.load_study(study_name="sweep", storage=f"sqlite:///{tmp_path}/sweep.db")
     settings = study.user_attrs["settings"]
-    del settings["model.head_init"]
+    del settings["model.head_init"], settings["model.unread_layers"]
     study.set_user_attr("settings", settings)
     for trials in (2, 3):
         sweep(tmp_path, *options, "--trials", trials)
-    assert ["--model.head_init=bert" in each for each in fits.commands] == [False, True, True]
+    for option in ("--model.head_init=bert", "--model.unread_layers=keep"):
+        assert [option in each for each in fits.commands] == [False, True, True]
+
+
+def test_the_default_grid_has_higher_rates_for_lora(tmp_path, fits, classify_run):
+    lora = ("--model.pretrained", classify_run, "--model.lora", 2)
+    table = sweep(tmp_path, *lora, "--data.batch_size", 4, "--trainer.max_steps", 1, "--trials", 1)
+    assert table[0]["model.lr"] in ("5e-4", "3e-4", "2e-4")
 
 
 def test_part_of_a_grid_repeats_no_point_and_a_trial_killed_twice_has_failed(tmp_path, fits):

@@ -1,7 +1,6 @@
 """`--model.keep_layers`, and that layers which no head reads are not saved."""
 
 from dataclasses import replace
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,9 +9,16 @@ import transformers
 
 from lit_bert import load
 from lit_bert.errors import UserError
-from lit_bert.tasks import Classify, ClassifyData, Embed
-from lit_bert.training import loading
-from tests.distillation.models import TEACHER, batch_for, fit, reviews, untrained, without_labels
+from lit_bert.tasks import Classify, ClassifyData, Embed, Tag
+from tests.distillation.models import (
+    ENTITIES,
+    TEACHER,
+    batch_for,
+    fit,
+    reviews,
+    untrained,
+    without_labels,
+)
 from tests.helpers import trainer
 
 VAL = reviews("val")
@@ -45,8 +51,7 @@ def test_a_cut_classifier_opens_in_transformers_and_takes_its_options_again(tmp_
 
 def test_a_run_that_kept_its_unread_layers_opens_whole(tmp_path, whole):
     """Earlier releases wrote such runs. Their classifier has no pooler."""
-    with mock.patch.object(loading, "without_unread_layers", lambda spec: spec):
-        trained = fit(Classify(pretrained=whole, layers=-3), tmp_path, train=VAL)
+    trained = fit(Classify(pretrained=whole, layers=-3, unread_layers="keep"), tmp_path, train=VAL)
     last = tmp_path / "checkpoints/last.ckpt"
     further, resumed = Classify(pretrained=tmp_path), Classify(pretrained=whole, layers=-3, lr=0)
     further.prepare(ClassifyData(train=VAL))
@@ -85,6 +90,15 @@ def test_the_kept_layers_compute_what_they_do_in_transformers(tmp_path, shape):
     rows = batch_for(task, without_labels(VAL[:1])).packed
     expected = theirs(rows.ids[None], use_cache=False).last_hidden_state[0]
     torch.testing.assert_close(task.encoder(rows), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(("kind", "train"), [(Classify, VAL), (Tag, ENTITIES)])
+def test_a_cut_model_can_lose_more_layers_and_keeps_its_head(tmp_path, kind, train):
+    cut = load(untrained(tmp_path / "cut", kind, train, layers=3))
+    smaller = kind(pretrained=tmp_path / "cut", keep_layers=2)
+    smaller.prepare(kind.data_class(train=train))
+    assert smaller.features.layers == [2]
+    torch.testing.assert_close(smaller.head.state_dict(), cut.head.state_dict())
 
 
 def test_a_count_keeps_layers_at_even_steps_and_mistakes_are_refused(whole, messages):

@@ -1,9 +1,12 @@
 """Seeded training, with dropout on, still takes the steps that it took in earlier commits."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import yaml
 
+from lit_bert import load
 from lit_bert.data.tokenization.alignment import truncate
 from lit_bert.data.tokenization.settings import AS_IN_BERT
 from tests.released import observe
@@ -45,6 +48,15 @@ def test_a_stored_config_trains_the_same_run(expected, name, tmp_path, monkeypat
     assert_matches(observe.layout(tmp_path), observe.layout(f"runs/{name}"), tolerance=1e-12)
     predictions = observe.predictions(tmp_path, RUNS[name].inputs)
     assert_same_predictions(predictions, expected["runs"][name]["best"])
+
+
+def test_a_stored_config_that_reads_a_lower_layer_gains_no_pooler(tmp_path):
+    config = yaml.safe_load(Path("runs/regression/config.yaml").read_text(encoding="utf-8"))
+    config["model"] |= {"layers": 1, "pooling": "cls"}
+    (tmp_path / "stored.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
+    observe.fit(tmp_path / "run", "-c", tmp_path / "stored.yaml", "--trainer.max_steps", 1)
+    task = load(tmp_path / "run")
+    assert len(task.encoder.blocks) == 2 and task.head.pooler is None
 
 
 @pytest.mark.parametrize("commit", [FORMAT_1])

@@ -23,7 +23,7 @@ from optuna import distributions
 from optuna.trial import FrozenTrial, TrialState
 
 from lit_bert.archives import is_damaged
-from lit_bert.cli.compose import Composition, take_options
+from lit_bert.cli.compose import EARLIER_DEFAULTS, Composition, take_options
 from lit_bert.cli.failures import TRY_AGAIN, as_trial
 from lit_bert.cli.tables import print_table
 from lit_bert.config.groups import check_range
@@ -44,6 +44,7 @@ from lit_bert.training.module import Task
 log = logging.getLogger(__name__)
 
 BERT_GRID = ("data.batch_size=[16,32]", "model.lr=[5e-5,3e-5,2e-5]", "trainer.max_epochs=[2,3,4]")
+LORA_GRID = (BERT_GRID[0], "model.lr=[5e-4,3e-4,2e-4]", BERT_GRID[2])  # Adapters need these rates.
 _MAY_CHANGE = ("search", "trials", "trainer.default_root_dir", "format_version")  # On resuming.
 _DEFAULT_TRIALS = 20
 _ASKS_PER_TRIAL = 5
@@ -52,10 +53,10 @@ _KILLED = -9  # The return code after SIGKILL, which the system sends when memor
 SearchSpace = dict[str, distributions.BaseDistribution]
 
 
-def read_space(searches: list[str], typed: list[str]) -> SearchSpace:
+def read_space(searches: list[str], typed: list[str], has_lora: bool = False) -> SearchSpace:
     """Parse `--search`. The default is BERT's grid, without the options that the user typed."""
     fixed = {word[2:].split("=")[0].replace("max_steps", "max_epochs") for word in typed}
-    space = dict(map(_read_search, searches or BERT_GRID))
+    space = dict(map(_read_search, searches or (LORA_GRID if has_lora else BERT_GRID)))
     space = {name: values for name, values in space.items() if searches or name not in fixed}
     if not space:
         raise UserError("your options fix every value of the default grid; give --search")
@@ -134,10 +135,11 @@ class Sweep:
         plan = {"format_version": FORMAT_VERSION, "settings": self.settings, "space": space}
         stored: dict[str, Any] = plan | study.user_attrs
         check_format(stored["format_version"], database)
-        if "model.head_init" in self.settings.keys() - stored["settings"].keys():
-            # The sweep began before this option, and its trials must stay comparable.
-            self.arguments = [*self.arguments, "--model.head_init=bert"]
-            del self.settings["model.head_init"]
+        for name, value in EARLIER_DEFAULTS.items():
+            if f"model.{name}" in self.settings.keys() - stored["settings"].keys():
+                # The sweep began before this option, and its trials must stay comparable.
+                self.arguments = [*self.arguments, f"--model.{name}={value}"]
+                del self.settings[f"model.{name}"]
         shared = stored["settings"].keys() & self.settings.keys()
         changed = sorted(key for key in shared if stored["settings"][key] != self.settings[key])
         if changed or stored["space"] != space:
@@ -280,7 +282,7 @@ def start_sweep(
     if not data.has_validation:
         raise UserError("sweep needs --data.val, to compare its trials on")
     check_range("--trials", config.trials, at_least=1)
-    space = read_space(config.search, composition.typed)
+    space = read_space(config.search, composition.typed, task.lora_options is not None)
     arguments = take_options(composition.arguments(), "--search", "--trials")[1]
     for name, values in space.items():
         for value in extremes(values):
