@@ -2,6 +2,7 @@
 
 import csv
 import json
+from functools import partial
 from itertools import product
 
 import pytest
@@ -171,8 +172,12 @@ def test_it_learns_and_predicts_with_offsets_and_types(run, tmp_path):
     low, high = sorted(x["score"] for x in records[0]["relations"])
     (stricter,) = load(run, threshold=(low + high) / 2).predict(texts[:1])
     assert [x["score"] for x in stricter["relations"]] == [pytest.approx(high)]
-    with pytest.raises(UserError, match="threshold must be above 0 and below 1"):
-        load(run, threshold=1)
+    task = load(run)
+    assert task.predict(texts[:1], threshold=(low + high) / 2) == [stricter]
+    assert task.predict(texts) == records
+    for call in (partial(load, run), partial(task.predict, texts)):
+        with pytest.raises(UserError, match="threshold must be above 0 and below 1"):
+            call(threshold=1)
 
     (tmp_path / "in.txt").write_text("\n".join(texts), "utf-8")
     files = "--data.predict", tmp_path / "in.txt", "--output", tmp_path / "out.csv"

@@ -112,6 +112,10 @@ class Relate(Task[Related]):
         predicate, score = self.labels[triple.predicate], 1 / (1 + math.exp(-logit))
         return {"subject": subject, "predicate": predicate, "object": target, "score": score}
 
+    def take_call_options(self, options: dict[str, Any]) -> None:
+        self.threshold = options.pop("threshold", self.threshold)
+        check_range("threshold", self.threshold, above=0, below=1)
+
     def score(self, records: Sequence[Prediction], examples: Sequence[Related]) -> Scores:
         return metrics.triples(records, examples)
 
