@@ -41,6 +41,10 @@ def is_label_studio(record: Record) -> bool:
     return not record.keys().isdisjoint(_ANNOTATION_FIELDS) or record.keys() <= _IMPORT_FIELDS
 
 
+def is_flat(record: Record) -> bool:
+    return not isinstance(_unwrapped(record).get("data"), dict)
+
+
 def task_data(record: Record) -> Record:
     record = _unwrapped(record)
     if isinstance(data := record.get("data"), dict):

@@ -208,3 +208,14 @@ def test_a_span_that_does_not_fit_its_tokens_is_refused(tmp_path, span):
     file = write(tmp_path / "in.jsonl", [{"tokens": ["The", "gene"], "entities": [span]}])
     with pytest.raises(UserError, match=r"line 1.*does not select.*--data.ends"):
         TagData(train=file).examples("train")
+
+
+@pytest.mark.parametrize(
+    ("options", "wanted"),
+    [({}, "Al met"), ({"layout": "word_spans"}, "Al met"), ({"text_column": "text"}, "Al")],
+)
+def test_offsets_beside_both_a_text_and_tokens_are_in_doubt(caplog, options, wanted):
+    record = {"text": "Al met Bo", "tokens": ["Al", "met", "Bo"], "entities": [[0, 2, "X"]]}
+    [example] = TagData(train=[record], **options).load("train")
+    assert [example.text[start:end] for start, end, _ in example.spans] == [wanted]
+    assert ("has both a text and tokens" in caplog.text) == (not options)

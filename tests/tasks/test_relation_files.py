@@ -101,6 +101,15 @@ def test_labelling_tools(tmp_path):
     [
         (doccano([(1, 7, "left")]), "row 1: the relation 'left' names '7', which is no entity's"),
         (doccano([(1, 2, None)]), "row 1: a relation needs a type and the ids of two entities"),
+        (doccano() | {"relations": '[{"from_id": 1, "to'}, "row 1: a relation needs a type"),
+        (
+            doccano() | {"entities": [x | {"id": 1} for x in doccano()["entities"]]},
+            "row 1: the relation 'left' names '1', the id of several entities",
+        ),
+        (
+            {"text": "Ida", "annotator": 1, "label": [{"start": 0, "end": 3, "labels": ["PER"]}]},
+            "is Label Studio's JSON-MIN or CSV export",
+        ),
         ({"text": TEXT, "triple_list": [["Ida", "left"]]}, "row 1: expected a .spo_list"),
         ({"text": TEXT, "spo_list": [{"subject": "Ida", "predicate": "x"}]}, "row 1: expected"),
         ({"text": TEXT, "entities": [[2, 5, "PER"]]}, "has no relations: expected"),
@@ -109,6 +118,18 @@ def test_labelling_tools(tmp_path):
 def test_bad_records_are_named(record, message):
     with pytest.raises(UserError, match=message):
         read([record], offsets="utf16")
+
+
+def test_imported_triples_do_not_hide_annotations_in_silence(caplog):
+    assert read([doccano(()) | {"spo_list": []}]) == [[]] and not caplog.text
+    assert read([doccano() | {"spo_list": []}]) == [[]]
+    assert 'has a list of triples and also "relations"' in caplog.text
+
+
+def test_a_region_with_two_labels_has_the_first_as_its_type():
+    task = label_studio(("Ida Berg", "Oslo", "right", ["left"]))
+    task["annotations"][0]["result"][0]["value"]["labels"].append("ACTOR")
+    assert read([task]) == [WANTED[:1]]
 
 
 def test_tag_says_that_it_ignores_relations(tmp_path, caplog):
@@ -123,6 +144,10 @@ def test_tag_says_that_it_ignores_relations(tmp_path, caplog):
     triples = {"text": TEXT, "spo_list": [["Ida", "left", "Oslo"]]}
     assert warns(folder) and warns([doccano()]) and warns([doccano(()) | triples])
     assert warns([label_studio(("Oslo", "Lima", "bi"))])
+    tokens = {"tokens": ["Ida", "left", "Oslo"], "relations": [{"head": 0, "tail": 1, "type": "x"}]}
+    spans = {"entities": [[0, 1, "PER"], [2, 3, "LOC"]]}
+    assert warns([tokens | spans]) and warns([tokens | {"tags": ["B-PER", "O", "B-LOC"]}])
+    assert not warns([tokens | spans | {"relations": []}])
     assert not (warns([doccano(())]) or warns([label_studio()]) or warns(brat(tmp_path)))
     with pytest.raises(UserError, match="has relations and no entities; task/relate learns them"):
         TagData(train=[triples]).load("train")
@@ -133,6 +158,10 @@ def test_tag_says_that_it_ignores_relations(tmp_path, caplog):
     [
         ("Romeo saw Rome, and left Rome.", {"Rome": [(10, 14), (25, 29)]}),
         ("A Berliner", {"Berlin": [(2, 8)]}),
+        ("Hannah met Ann", {"ann": [(11, 14)]}),
+        ("Because US law", {"Us": [(8, 10)]}),
+        ("BERLINER or Berliner", {"Berlin": [(12, 18)], "berlin": [(0, 6)]}),
+        ("An apple from Apple", {"Apple": [(14, 19)]}),
         ("北京大学在北京", {"北京大学": [(0, 4)], "北京": [(5, 7)]}),
         ("北京大学", {"北京大学": [(0, 4)], "北京": [(0, 2)]}),
         ("2012年和12月", {"12": [(6, 8)]}),

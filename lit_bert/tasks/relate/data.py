@@ -73,9 +73,7 @@ class RelateData(TaskData[Related]):
         examples = self.examples("train")
         triples = [triple for example in examples for triple in example.triples or ()]
         if not triples:
-            raise UserError(
-                "--data.train has no relations. Label Studio exports them only in its full JSON"
-            )
+            raise UserError("--data.train has no relations")
         predicates = sorted({triple.predicate for triple in triples})
         pairs: dict[str, set[tuple[str, str]]] = {predicate: set() for predicate in predicates}
         for triple in triples:

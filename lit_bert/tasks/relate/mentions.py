@@ -40,15 +40,21 @@ def _cuts_a_word(text: str, span: Span) -> bool:
 
 
 def _matches(text: str, string: str) -> list[Span]:
-    """If a string is not there as written, its case, spacing and Unicode form may differ."""
+    """If a string is not there whole as written, its case, spacing and Unicode form may differ."""
     if not string:
         return []
-    if string not in text:
-        forms = ("".join(normalize(form, string).split()) for form in ("NFC", "NFD"))
-        pattern = "|".join(r"\s*".join(map(re.escape, each)) for each in forms)
-        if not (loose := re.search(pattern, text, re.IGNORECASE)):
-            return []
-        string = loose[0]
+    exact = _occurrences(text, string)
+    if not all(_cuts_a_word(text, span) for span in exact):
+        return exact
+    forms = ("".join(normalize(form, string).split()) for form in ("NFC", "NFD"))
+    pattern = "|".join(r"\s*".join(map(re.escape, each)) for each in forms)
+    loose = [match.span() for match in re.finditer(pattern, text, re.IGNORECASE)]
+    whole = [span for span in loose if not _cuts_a_word(text, span)]
+    best = whole or exact or loose
+    return _occurrences(text, text[slice(*best[0])]) if best else []
+
+
+def _occurrences(text: str, string: str) -> list[Span]:
     spans, start = [], text.find(string)
     while start >= 0:
         spans.append((start, start + len(string)))

@@ -3,6 +3,7 @@
 The tools' files are parsed by the readers of `tag`, which also find how their offsets count.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unicodedata import normalize
@@ -10,6 +11,7 @@ from unicodedata import normalize
 from lit_bert.data.io.columns import TEXT_NAMES
 from lit_bert.data.io.records import Record, first_field
 from lit_bert.data.io.source import BadRow, Source
+from lit_bert.data.label_studio import is_flat
 from lit_bert.errors import UserError
 from lit_bert.tasks.relate.example import Entity, Related, Triple
 from lit_bert.tasks.relate.mentions import find_mentions
@@ -34,11 +36,21 @@ def read_related(file: TaggedFile) -> Iterator[Related]:
     if brat.fits(file):
         return _from_tool(file, brat.read)
     if label_studio.fits(file):
+        if file.labelled and all(map(is_flat, file.first_records)):
+            raise UserError(
+                f"{file.source} is Label Studio's JSON-MIN or CSV export, whose relations are not "
+                "read; export its full JSON"
+            )
         return _from_tool(file, label_studio.read)
     if not file.labelled:
         has_fields = file.source.has_records and file.source.options.format != "lines"
         return _from_tool(file, doccano.read if has_fields else raw_text.read)
     if file.has_triples:
+        if any(file.field(record, ["relations"]) for record in file.first_records):
+            file.source.warn(
+                f'{file.source} has a list of triples and also "relations". Only the list is read; '
+                'remove it if the "relations" are your annotations.'
+            )
         return file.source.parsed(file.records(), lambda record, n: _from_strings(file, record, n))
     if any(file.key(record, ["relations"]) for record in file.first_records):
         return _from_tool(file, doccano.read)
@@ -130,12 +142,11 @@ def _linked(document: Document, locator: SpanLocator, source: Source) -> Related
     """Return None if the document is skipped."""
     if (parts := locator.parts(document)) is None:
         return None
-    entities: dict[str, Entity] = {}
+    entities = defaultdict[str | None, list[Entity]](list)  # By their ids.
     for mention, own in zip(document.mentions, parts, strict=True):
         start, end = own[0][0], own[-1][1]
         entity = Entity(document.text[start:end], ((start, end),), _name(mention.kind))
-        if name := _name(mention.id):
-            entities.setdefault(name, entity)
+        entities[_name(mention.id)].append(entity)
         if len(own) > 1:
             source.warn(f"{source}: a discontinuous span is read with the text between its parts.")
     triples = []
@@ -148,7 +159,7 @@ def _linked(document: Document, locator: SpanLocator, source: Source) -> Related
     return Related(document.text, list(dict.fromkeys(triples)), True, document.where)
 
 
-def _triple(link: Link, entities: dict[str, Entity]) -> Triple:
+def _triple(link: Link, entities: dict[str | None, list[Entity]]) -> Triple:
     subject, predicate, target = map(_name, (link.subject, link.predicate, link.object))
     if not (subject and predicate and target):
         raise BadRow(
@@ -158,4 +169,7 @@ def _triple(link: Link, entities: dict[str, Entity]) -> Triple:
     for name in (subject, target):
         if name not in entities:
             raise BadRow(f"the relation {predicate!r} names {name!r}, which is no entity's id")
-    return Triple(entities[subject], predicate, entities[target])
+        # Label Studio's region with several labels is several entities at one place.
+        if len({entity.spans for entity in entities[name]}) > 1:
+            raise BadRow(f"the relation {predicate!r} names {name!r}, the id of several entities")
+    return Triple(entities[subject][0], predicate, entities[target][0])

@@ -18,14 +18,15 @@ def examples_of(
 ) -> Iterator[Tagged]:
     """Labelled input is read twice: first to find its tag scheme, and how it counts offsets."""
     source, unit, ends = file.source, file.options.offsets, file.options.ends
-    tags, evidence = set[str](), OffsetEvidence(source, unit, ends)
+    tags, evidence, has_links = set[str](), OffsetEvidence(source, unit, ends), False
     for each in read(file) if file.labelled else ():
         if isinstance(each, Sentence):
             tags.update(each.tags or ())
         elif isinstance(each, Document):
             evidence.add(each)
-            if each.links or (source.has_records and file.has_triples):
-                source.warn(f"{source} has relations, which are ignored; task/relate learns them.")
+            has_links = has_links or bool(each.links)
+    if has_links or (file.labelled and source.has_records and file.has_relations):
+        source.warn(f"{source} has relations, which are ignored; task/relate learns them.")
     tagging, locator = Tagging.of(tags), SpanLocator(source, evidence.counting(), unit, ends)
     # A model that was trained with decomposed types keeps them.
     composes = all(is_normalized("NFC", tag) for tag in file.options.known_tags)

@@ -169,6 +169,12 @@ class TaggedFile:
         return any(isinstance(self.field(x, TRIPLE_NAMES), list) for x in self.first_records)
 
     @property
+    def has_relations(self) -> bool:
+        """In any layout's fields, also those that `relate` cannot read."""
+        names = (*TRIPLE_NAMES, "relations", "relationmentions")
+        return any(_are_spans(self.field(x, [name])) for x in self.first_records for name in names)
+
+    @property
     def has_only_a_header(self) -> bool:
         if self.source.has_records or sum(bool(cells) for _, cells in self.first_rows) != 1:
             return False

@@ -91,8 +91,10 @@ def document(
 
 
 def _links(items: Any) -> list[Link]:
-    """Return the relations, in doccano's form."""
-    objects = (x if isinstance(x, dict) else {} for x in items) if isinstance(items, list) else ()
+    """Return the relations, in doccano's form. Any other form gives a link with nothing in it."""
+    if not isinstance(items, list):
+        return [Link()] if items else []
+    objects = (x if isinstance(x, dict) else {} for x in items)
     return [Link(x.get("from_id"), x.get("type"), x.get("to_id")) for x in objects]
 
 

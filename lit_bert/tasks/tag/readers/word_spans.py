@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lit_bert.data.io.columns import TEXT_NAMES
 from lit_bert.data.io.records import Record
 from lit_bert.data.io.source import BadRow
 from lit_bert.data.offsets import Mention
@@ -35,6 +36,12 @@ def read(file: TaggedFile) -> Iterator[Annotated]:
         if not file.labelled:
             return bare
         mentions = mentions_in(_spans(file, record), "")
+        if any(x.text is None for x in mentions) and _may_count_characters(file, record, words):
+            file.source.warn(
+                f"{file.source} has both a text and tokens, and its offsets are read as counting "
+                "tokens. Give --data.layout word_spans if they do, or else name the text's field "
+                "with --data.text_column."
+            )
         spans = set[Chunk]()
         for mention in mentions:
             first, after = _words_of(mention, words, file)
@@ -52,6 +59,12 @@ def _words(file: TaggedFile, record: Record) -> Any:
 
 def _spans(file: TaggedFile, record: Record) -> Any:
     return file.field(record, _SPAN_NAMES, file.tag_column)
+
+
+def _may_count_characters(file: TaggedFile, record: Record, words: list[str]) -> bool:
+    text, options = file.field(record, TEXT_NAMES), file.options
+    is_chosen = options.layout or options.text_column
+    return not is_chosen and isinstance(text, str) and list(text) != words
 
 
 def _words_of(mention: Mention, words: list[str], file: TaggedFile) -> Span:
