@@ -187,6 +187,18 @@ def test_it_learns_and_predicts_with_offsets_and_types(run, tmp_path):
     assert cells == [record["relations"] for record in records]
 
 
+def test_an_export_takes_a_threshold_that_was_chosen_after_training(run, tmp_path, capsys):
+    texts = ["远山酒店推出了火锅和饺子。"]
+    low, high = sorted(x["score"] for x in load(run).predict(texts)[0]["relations"])
+    for threshold, count in ((0.5, 2), ((low + high) / 2, 1)):
+        export(run, "--format", "hf", "--model.threshold", threshold, "--output", tmp_path / "out")
+        assert len(load(tmp_path / "out").predict(texts)[0]["relations"]) == count
+        assert ("## Scores" in (tmp_path / "out/README.md").read_text("utf-8")) == (count == 2)
+    with pytest.raises(SystemExit):
+        export(run, "--model.threshold", 0)
+    assert "threshold must be above 0 and below 1" in capsys.readouterr().err
+
+
 def test_a_text_in_sections_gets_the_same_triples(run, monkeypatch):
     task, long = load(run), "".join(x["text"] for x in json_lines(VAL))
     (whole,) = task.predict([long], max_length=20)

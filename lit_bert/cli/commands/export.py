@@ -37,6 +37,13 @@ def _parse(options: list[str]) -> argparse.Namespace:
         add(f"--model.{name}", dest=name, metavar="TEXT", help="for `embed`")
     add("--model.layers", dest="layers", metavar="LIST", type=layers, help="for `embed`: [-2,-1]")
     add(
+        "--model.threshold",
+        dest="threshold",
+        metavar="SCORE",
+        type=float,
+        help="for `tag`, `relate` and multi-label `classify`; by default the model's",
+    )
+    add(
         "--data.long_texts",
         dest="long_texts",
         choices=get_args(LongTexts),
@@ -79,7 +86,7 @@ def main(options: list[str]) -> None:
         raise UserError("--int8 writes an ONNX graph, so it cannot go with --format hf")
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime would report its use.
     # Imported late, so that help comes at once.
-    from lit_bert.cli.commands.export_source import open_source, with_long_texts
+    from lit_bert.cli.commands.export_source import open_source, with_long_texts, with_threshold
     from lit_bert.export.folder import export
     from lit_bert.export.history import run_of
     from lit_bert.export.onnx_files import missing_extra
@@ -93,6 +100,8 @@ def main(options: list[str]) -> None:
     source = open_source(name, given.task, **embedding)
     if given.long_texts:
         source = with_long_texts(source, given.long_texts)
+    if given.threshold is not None:
+        source = with_threshold(source, given.threshold)
 
     # Exports of different kinds get different folders, or one would replace the other.
     other_task = given.task if ":" not in (given.task or "") else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from lit_bert.classes import accepted_options
+from lit_bert.config.groups import check_range
 from lit_bert.data.tokenization.long_texts import LongTexts
 from lit_bert.errors import UserError
 from lit_bert.export.folder import ExportSource
@@ -48,11 +49,26 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
 
 
 def with_long_texts(source: ExportSource, long_texts: LongTexts) -> ExportSource:
-    """The run's scores were measured with its own setting, so with another the card has none."""
     task = source.task
     if "long_texts" not in accepted_options(task.data_class):
         raise UserError(f"task {task.name} has no --data.long_texts")
     if long_texts == task.spec.long_texts:
         return source
     task.built_spec = replace(task.spec, long_texts=long_texts)
+    return _without_scores(source)
+
+
+def with_threshold(source: ExportSource, threshold: float) -> ExportSource:
+    task: Any = source.task
+    if "threshold" not in task.prediction_options():
+        raise UserError(f"task {task.name} has no --model.threshold")
+    check_range("--model.threshold", threshold, above=0, below=1)
+    if threshold == task.threshold:
+        return source
+    task.threshold = threshold
+    return _without_scores(source)
+
+
+def _without_scores(source: ExportSource) -> ExportSource:
+    """The run's scores were measured with its own settings, so with others the card has none."""
     return replace(source, history=replace(source.history, scores={}, run_scores={}))
