@@ -21,6 +21,16 @@ inline void store_sums(Floats sums, Floats start, Floats c) {
   }
 }
 
+// The rounding error of one running sum grows with its length, so long rows take several passes.
+template <int Rows, int Vectors>
+void multiply_in_passes(const Floats& a, const Floats& b, const Floats& tile) {
+  constexpr int64_t kPass = 384;
+  for (int64_t k = 0; k == 0 || k < a.cols; k += kPass) {
+    multiply_tile<FloatEngine, float, Rows, Vectors>(a.col_block(k, kPass), b.row_block(k, kPass),
+                                                     k ? tile : Floats{}, tile);
+  }
+}
+
 // A tile has `Outputs` rows of `b_t`, and `Vectors` vectors of the rows of `a`.
 template <int Outputs, int Vectors>
 void multiply_transposed(Floats a, Floats b_t, Floats start, Floats out) {
@@ -43,9 +53,9 @@ void multiply_transposed(Floats a, Floats b_t, Floats start, Floats out) {
       const Floats weights = b_t.row_block(first, cols), sums = by_output.shaped(weights.rows, m);
       for (int64_t j = 0; j < weights.rows; j += Outputs) {
         for (int64_t i = 0; i < m; i += kPanel) {
-          multiply_tile<FloatEngine, float, Outputs, Vectors>(weights.row_block(j, Outputs),
-                                                              panel(i).shaped(k, kPanel), {},
-                                                              sums.block(j, i, Outputs, kPanel));
+          multiply_in_passes<Outputs, Vectors>(weights.row_block(j, Outputs),
+                                               panel(i).shaped(k, kPanel),
+                                               sums.block(j, i, Outputs, kPanel));
         }
       }
       store_sums(transpose(sums, by_row), start.block(0, first, a.rows, cols),
