@@ -135,10 +135,10 @@ class Sweep:
         plan = {"format_version": FORMAT_VERSION, "settings": self.settings, "space": space}
         stored: dict[str, Any] = plan | study.user_attrs
         check_format(stored["format_version"], database)
-        for name, value in EARLIER_DEFAULTS.items():
+        for name, default in EARLIER_DEFAULTS.items():
             if f"model.{name}" in self.settings.keys() - stored["settings"].keys():
                 # The sweep began before this option, and its trials must stay comparable.
-                self.arguments = [*self.arguments, f"--model.{name}={value}"]
+                self.arguments = [*self.arguments, f"--model.{name}={default}"]
                 del self.settings[f"model.{name}"]
         shared = stored["settings"].keys() & self.settings.keys()
         changed = sorted(key for key in shared if stored["settings"][key] != self.settings[key])

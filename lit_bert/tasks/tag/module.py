@@ -86,7 +86,8 @@ class Tag(Task[Tagged]):
 
         Args:
             head: `crf`, `softmax`, `pointer`, `efficient_pointer`, or a class of your own as
-                package.module:Class. By default a trained tagger's own, and otherwise `crf`.
+                package.module:Class. By default `crf`, or that of a trained tagger which has the
+                same types.
             crf: True is the head `crf`, and false the head `softmax`.
             crf_lr: The peak learning rate of the CRF's transitions.
             threshold: An entity is predicted from this score up. By default 0.5 for the pointers,
