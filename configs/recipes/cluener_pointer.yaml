@@ -6,4 +6,4 @@ model:
 data:
   batch_size: 16
 trainer:
-  max_epochs: 3
+  max_epochs: 2
