@@ -24,7 +24,7 @@ Stored = TypeVar("Stored")
 FORMAT_VERSION = 2
 # Only of a model that an earlier release could open, but would silently use wrongly: one with
 # `--data.long_texts`, RoFormer's word tokenizer, a window, scores by distance or a convolution,
-# any embedder, and a checkpoint with LoRA's adapters.
+# any embedder or encoder that is not a transformer, and a checkpoint with LoRA's adapters.
 NEWEST_FORMAT = 3
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2

@@ -34,6 +34,7 @@ MASKED_VARIANTS = (
     "unilm",
     "mass",
 )
+BASELINES = ("skipgram", "glove", "elmo")
 VARIANTS = dict.fromkeys(MASKED_VARIANTS, "pretrain") | dict.fromkeys(
     ("gpt", "gpt2", "gpt2_ml", "bert_lm"), "lm"
 )
@@ -44,7 +45,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def task_for(config):
     """A task that a built-in config suits."""
     group, name = config.split("/")
-    if group in ("masking", "pairs"):
+    if group in ("masking", "pairs") or name in ("electra", *BASELINES):
         return "pretrain"
     tags = group == "head" and name in ("crf", "softmax", "pointer", "efficient_pointer")
     return "tag" if tags else VARIANTS.get(name, "classify")

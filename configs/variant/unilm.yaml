@@ -1,4 +1,4 @@
-# UniLM: each batch mixes bidirectional, left-to-right and sequence-to-sequence masks equally.
+# UniLM: each batch mixes bidirectional, one-way and sequence-to-sequence masks equally.
 pretraining:
   objective: unilm
   pairs: nsp

@@ -127,7 +127,12 @@ class Composition:
     def _defaults_of_its_release(self, config: dict[str, Any]) -> list[str]:
         """A run's config lists every option. One from before an option must train as it did."""
         lacking = accepted_options(self.required_task()) - set(config.get("model") or {})
-        return [f"--model.{name}={x}" for name, x in EARLIER_DEFAULTS.items() if name in lacking]
+        earlier = [f"--model.{name}={x}" for name, x in EARLIER_DEFAULTS.items() if name in lacking]
+        if (pretraining := config.get("pretraining")) and "validation" not in pretraining:
+            earlier.append("--pretraining.validation=own")
+            if pretraining.get("objective") == "unilm":
+                earlier.append("--pretraining.mix.right_to_left=0")
+        return earlier
 
 
 def _class_paths(config: Any) -> Iterator[str]:

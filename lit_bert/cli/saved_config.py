@@ -19,7 +19,7 @@ _HEADER = "# Written by lit-bert fit.\n"
 # These options cannot change, because the weights or the order of the rows depend on them.
 _FIXED = (
     *("model.pretrained", "model.revision", "model.architecture", "model.keep_layers"),
-    *("pretraining.pairs", "pretraining.objective"),
+    *("pretraining.pairs", "pretraining.objective", "pretraining.detection", "pretraining.context"),
     *("data.tokenizer", "data.lowercase", "data.vocab_size", "data.new_tokenizer"),
     *("data.add_tokens", "data.problem"),
 )

@@ -1,7 +1,9 @@
 """The `pretraining:` group of options."""
 
-from dataclasses import astuple, dataclass, field
-from typing import Literal
+from dataclasses import astuple, dataclass, field, replace
+from operator import attrgetter
+from types import SimpleNamespace
+from typing import Literal, Self
 
 from lit_bert.config.groups import check_choices, check_range, check_shares
 from lit_bert.config.optimizer import Optimization
@@ -99,14 +101,82 @@ class Mix:
         left_to_right: The weight of the mask in which a token sees only the tokens before it.
         seq2seq: The weight of the mask that is bidirectional in the first text and left-to-right
             in the second.
+        right_to_left: The weight of the mask in which a token sees only the tokens after it. By
+            default it takes half of the weight of `left_to_right`, as in the paper.
     """
 
     bidirectional: float = 1.0
     left_to_right: float = 1.0
     seq2seq: float = 1.0
+    right_to_left: float | None = None
 
     def __post_init__(self) -> None:
-        check_shares(astuple(self), "pretraining.mix")
+        check_shares(self.weights(), "pretraining.mix")
+
+    def weights(self) -> tuple[float, float, float, float]:
+        if self.right_to_left is None:
+            return self.bidirectional, self.left_to_right / 2, self.seq2seq, self.left_to_right / 2
+        return self.bidirectional, self.left_to_right, self.seq2seq, self.right_to_left
+
+
+@dataclass(frozen=True)
+class Detection:
+    """ELECTRA's replaced-token detection.
+
+    Args:
+        generator_size: The generator's width, as a fraction of the model's. By default a quarter,
+            or a third from a hidden size of 768.
+        weight: The weight of the discriminator's loss. The generator's is 1.
+    """
+
+    generator_size: float | None = None
+    weight: float = 50.0
+
+    def __post_init__(self) -> None:
+        check_range("detection.generator_size", self.generator_size, above=0, at_most=1)
+        check_range("detection.weight", self.weight, above=0)
+
+
+@dataclass(frozen=True)
+class Context:
+    """The neighbours that skip-gram and GloVe learn a token's vector from.
+
+    Args:
+        window: The number of tokens on each side. Nearer ones count for more.
+        negatives: In skip-gram, the number of random tokens for each true neighbour.
+        subsampling: Skip-gram drops some of each token that makes up more of the text than about
+            this fraction. 0 drops none.
+        full_count: In GloVe, a pair that is counted less often than this has a lower weight.
+    """
+
+    window: int = 5
+    negatives: int = 5
+    subsampling: float = 1e-3
+    full_count: float = 100.0
+
+    def __post_init__(self) -> None:
+        check_range("context.window", self.window, at_least=1)
+        check_range("context.negatives", self.negatives, at_least=1)
+        check_range("context.subsampling", self.subsampling, at_least=0, below=1)
+        check_range("context.full_count", self.full_count, above=0)
+
+
+ObjectiveName = Literal["mlm", "unilm", "mass", "electra", "skipgram", "glove", "elmo"]
+
+_MASKED = ("mlm", "unilm", "mass", "electra")
+# The objectives on which each of these options has an effect.
+_OBJECTIVES_OF = {
+    "masking": _MASKED,
+    "mix": ("unilm",),
+    "detection": ("electra",),
+    "context.window": ("skipgram", "glove"),
+    "context.negatives": ("skipgram",),
+    "context.subsampling": ("skipgram",),
+    "context.full_count": ("glove",),
+}
+_DEFAULT_GROUPS = SimpleNamespace(
+    masking=Masking(), mix=Mix(), detection=Detection(), context=Context()
+)
 
 
 @dataclass(frozen=True)
@@ -117,29 +187,43 @@ class Pretraining:
         masking: Which tokens the model has to predict.
         pairs: Adds next-sentence (nsp) or sentence-order (sop) prediction to the loss.
         objective: `mlm` predicts masked tokens. `unilm` does so under a mix of attention masks.
-            `mass` generates one masked span.
+            `mass` generates one masked span. `electra` detects replaced tokens. `skipgram` and
+            `glove` train static vectors, and `elmo` a two-way LSTM language model.
         mix: How often objective `unilm` uses each kind of attention mask.
         packing: `windows` cuts each document to length. `sentences` keeps sentences whole, and
             for `mlm` without pairs it fills a sequence from several documents.
         max_length: Tokens per sequence, up to the model's limit. `--data.max_length` overrides it.
         optimizer: The optimizer's settings.
+        detection: The settings of objective `electra`.
+        context: The settings of objectives `skipgram` and `glove`.
+        validation: How validation and test rows are masked. With `standard`, losses of different
+            variants compare: 15% of single tokens, seen from both sides. `own` is as in training.
     """
 
     masking: Masking = field(default_factory=Masking)
     pairs: Literal["sop", "nsp", "none"] = "nsp"
-    objective: Literal["mlm", "unilm", "mass"] = "mlm"
+    objective: ObjectiveName = "mlm"
     mix: Mix = field(default_factory=Mix)
     packing: Literal["windows", "sentences"] = "windows"
     max_length: int | None = None
     optimizer: Optimization = field(default_factory=Optimization)
+    detection: Detection = field(default_factory=Detection)
+    context: Context = field(default_factory=Context)
+    validation: Literal["standard", "own"] = "standard"
 
     def __post_init__(self) -> None:
         check_choices(self, "pretraining")
         check_range("pretraining.max_length", self.max_length, at_least=3)
-        if self.objective != "unilm" and self.mix != Mix():
-            raise UserError(f"pretraining.mix is for objective unilm, not {self.objective}")
-        if self.pairs != "none" and (self.objective == "mass" or not self.mix.bidirectional):
-            cause = "objective mass" if self.objective == "mass" else "mix.bidirectional 0"
+        for name, objectives in _OBJECTIVES_OF.items():
+            read = attrgetter(name)
+            if self.objective not in objectives and read(self) != read(_DEFAULT_GROUPS):
+                raise UserError(
+                    f"pretraining.{name} is for objective {' or '.join(objectives)}, not "
+                    f"{self.objective}"
+                )
+        takes_pairs = self.objective in ("mlm", "unilm")
+        if self.pairs != "none" and not (takes_pairs and self.mix.bidirectional):
+            cause = "mix.bidirectional 0" if takes_pairs else f"objective {self.objective}"
             raise UserError(
                 f"pretraining.pairs {self.pairs} needs bidirectional pairs of texts, and with "
                 f"pretraining.{cause} there are none; set --pretraining.pairs none"
@@ -149,3 +233,11 @@ class Pretraining:
                 "pretraining.objective mass masks one long span, so it cannot use masking.unit "
                 "ngram; choose token, word or entity"
             )
+
+    def for_validation(self) -> Self:
+        """A model that never learns to fill in a mask from both sides keeps its own rows."""
+        is_comparable = self.objective in ("mlm", "unilm", "electra") and self.mix.bidirectional
+        if self.validation == "own" or not is_comparable:
+            return self
+        mix = Mix(left_to_right=0, seq2seq=0) if self.objective == "unilm" else self.mix
+        return replace(self, masking=Masking(), mix=mix)

@@ -1,7 +1,7 @@
 """Rows, which are sequences of token ids with their targets, and unpadded batches of them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -27,6 +27,9 @@ class Row:
     sources: NDArray[np.int64] | None = None  # Which token of a longer text each token is.
     more: Sequence["Row"] = ()  # The example's further windows, which must be in the same batch.
     prompt_length: int = field(default=0, kw_only=True)  # An embedder pools only the later tokens.
+    right_to_left: bool = field(default=False, kw_only=True)  # It needs a prefix of 0.
+    # [targets, width]: the numbers that an objective needs for each target, such as random draws.
+    target_values: NDArray[np.float64] | None = field(default=None, kw_only=True)
     # For `inspect`:
     unmasked: Ids | None = None
     marks: NDArray[np.uint8] | None = None  # Of each target; see `Unit`.
@@ -80,6 +83,7 @@ class Batch:
     origin: Origin | None = None  # Training batches have none.
     # A copy of `packed.cu_seqlens` that stays on the host.
     host_bounds: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
+    target_values: NDArray[np.float64] | None = None  # Those of the rows. They stay on the host.
 
     @property
     def has_windows(self) -> bool:
@@ -122,14 +126,14 @@ class Batch:
 def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
     """An empty batch is valid, because a rank with no rows must still take the step."""
     windows = [[first, *first.more] for first in examples]
-    rows = [row for each in windows for row in each]
+    rows = [_in_reading_order(row) for each in windows for row in each]
     lengths = [len(row.ids) for row in rows]
     starts = np.cumsum([0, *lengths])
     targets = _concatenate(row.targets for row in rows)
     packed = Packed(
         ids=_concatenate(row.ids for row in rows),
         segments=_concatenate(row.segments for row in rows),
-        positions=_concatenate(map(np.arange, lengths)),
+        positions=_concatenate(map(_positions, rows)),
         cu_seqlens=torch.from_numpy(starts).int(),
         max_len=max(lengths, default=0),
     )
@@ -138,6 +142,7 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
         packed.prefix = torch.tensor(prefixes, dtype=torch.int32)
     if any(row.prompt_length for row in rows):
         packed.prompt_lengths = torch.tensor([row.prompt_length for row in rows])
+    target_values = [row.target_values for row in rows if row.target_values is not None]
     labelled = sum(row.label != IGNORE for row in examples)
     return Batch(
         packed=packed,
@@ -156,7 +161,22 @@ def collate(examples: Sequence[Row], indices: Sequence[int]) -> Batch:
         host_labels=[row.label for row in examples],
         row_counts=[len(each) for each in windows],
         host_bounds=starts,
+        target_values=np.concatenate(target_values) if target_values else None,
     )
+
+
+def _in_reading_order(row: Row) -> Row:
+    """Attention looks back along a batch, so a right-to-left row lies in it reversed."""
+    if not row.right_to_left:
+        return row
+    places = len(row.ids) - 1 - row.target_positions[::-1]
+    ids, segments, targets = row.ids[::-1], row.segments[::-1], row.targets[::-1]
+    return replace(row, ids=ids, segments=segments, target_positions=places, targets=targets)
+
+
+def _positions(row: Row) -> NDArray[np.int64]:
+    """A token keeps its position in the text, wherever it lies in the batch."""
+    return np.arange(len(row.ids))[:: -1 if row.right_to_left else 1]
 
 
 def batch_of(rows: Packed, target_positions: Tensor) -> Batch:

@@ -20,6 +20,12 @@ from lit_bert.hub.config import choose_family
 from lit_bert.training.module import Task
 
 
+def has_word_vectors(task: Task[Any]) -> bool:
+    """Whether an export has text files of them. They could not spell byte-level BPE's tokens."""
+    is_static = task.spec.architecture.encoder == "static"
+    return is_static and task.predicts_vectors and task.spec.tokenizer.is_wordpiece
+
+
 def model_card(
     task: Task[Any],
     history: History,
@@ -40,6 +46,7 @@ def model_card(
         {"task": task, "spec": task.spec, "tokenizer": tokenizer, "history": history},
         version=__version__,
         has_weights=has_weights,
+        has_word_vectors=has_word_vectors(task),
         onnx=onnx,
         int8=int8,
         check=check,
@@ -69,7 +76,7 @@ def _front_matter(metadata: dict[str, Any]) -> str:
 def _facts(task: Task[Any]) -> dict[str, Any]:
     spec, shape = task.spec, task.spec.architecture
     facts = {
-        "Type": choose_family(shape).model_type,
+        "Type": choose_family(shape).model_type if shape.is_transformer else shape.encoder,
         "Layers, width, heads": f"{shape.layers}, {shape.hidden_size}, {shape.heads}",
         "Parameters": sum(parameter.numel() for parameter in task.parameters()),
         "Vocabulary": spec.vocab_size,

@@ -12,11 +12,12 @@ from lit_bert.data.io.files import read_json_object
 from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.errors import UserError
 from lit_bert.export.answers import check_answers
-from lit_bert.export.card import model_card
+from lit_bert.export.card import has_word_vectors, model_card
 from lit_bert.export.graph import is_built_in
 from lit_bert.export.history import History
 from lit_bert.export.onnx_files import INT8_FILE, write_crf, write_int8, write_onnx
 from lit_bert.export.snippets import runs_in_transformers
+from lit_bert.hub.word_vectors import write_word_vectors
 from lit_bert.training.module import Task
 from lit_bert.training.saving import save_folder, stored_settings
 
@@ -64,6 +65,8 @@ def _write(source: ExportSource, folder: Path, hf: bool, onnx: bool, int8: bool)
             *(INT8_FILE, f"{int8_facts.size:.0%}", f"{int8_facts.error:.1%}"),
         )
     write_crf(task, folder)
+    if hf and has_word_vectors(task):
+        write_word_vectors(folder, spec.tokenizer, task.encoder.embeddings.tokens.detach())
     manifest = {
         "format_version": storage.FORMAT_VERSION,
         "task": task.name,

@@ -95,7 +95,7 @@ def auto_class(task: Task[Any]) -> str | None:
         return None
     is_same = is_built_in(task) and not task.writes_second_text
     has_head = is_same and family.hub_class(task.hub_use()) != family.hub_class("base")
-    return _AUTO_CLASSES[task.hub_use()] if has_head else "AutoModel"
+    return _AUTO_CLASSES.get(task.hub_use(), "AutoModel") if has_head else "AutoModel"
 
 
 def runs_in_transformers(task: Task[Any]) -> bool:

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +22,7 @@ _LONGEST = 512  # An LM's logits for a longer row would take gigabytes.
 def write_graph(graph: Graph, path: Path) -> set[str]:
     """Returns the names of the task's parameters that the graph reads."""
     inputs = tuple(map(torch.from_numpy, Probe.draw(graph, 7, 4, 2).inputs().values()))
-    with _plain_ops(), quiet(), torch.no_grad():
+    with _plain_ops(), _with_lstms(), quiet(), torch.no_grad():
         try:
             names = list(graph(*inputs))
             # Strict, or each `len(tensor)` would become a constant.
@@ -62,6 +62,13 @@ def _plain_ops() -> Iterator[None]:
         yield
     finally:
         os.environ["LIT_BERT_BACKEND"] = before
+
+
+def _with_lstms() -> AbstractContextManager[None]:
+    """Lets the tracer read an LSTM's weights, which ours hands to ONNX's own op."""
+    torch.compiler.allow_in_graph(torch.onnx.ops.symbolic)  # type: ignore[no-untyped-call]
+    allowing: AbstractContextManager[None] = torch._dynamo.config.patch(allow_rnn=True)
+    return allowing
 
 
 class Mismatch(UserError):

@@ -47,6 +47,8 @@ def family_named(model_type: object, subject: str) -> Family:
 
 def choose_family(architecture: Architecture) -> Family:
     """Choose a family whose config can represent the architecture, preferring its model_type."""
+    if not architecture.is_transformer:
+        return OWN
     preferred = family_named(architecture.model_type, "architecture.model_type is")
     for family in (preferred, *FAMILIES.values()):
         try:

@@ -14,7 +14,7 @@ from lit_bert.data.tokenization.config import read_max_length
 from lit_bert.data.tokenization.files import save_tokenizer
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.hub.config import choose_family, find_family, read_architecture, write_architecture
-from lit_bert.hub.families import TASK_CLASSES, Family
+from lit_bert.hub.families import OWN, TASK_CLASSES, Family
 from lit_bert.hub.locate import find_config, locate_model
 from lit_bert.hub.modules import (
     MODULES_FILE,
@@ -24,6 +24,7 @@ from lit_bert.hub.modules import (
 )
 from lit_bert.hub.pairing import describe_tokenizer, special_ids
 from lit_bert.hub.weights import WEIGHT_FILES, WeightMap, read_weights
+from lit_bert.hub.word_vectors import read_word_vectors
 from lit_bert.model.architecture import Architecture
 from lit_bert.storage import FORMAT_VERSION, check_format, replacing, write_json
 
@@ -41,9 +42,12 @@ class ModelFolder:
     notes: dict[str, Any]  # lit_bert's own settings. Empty if another library wrote the folder.
     problem_type: str | None
     weights: dict[str, Tensor]
+    words: Tokenizer | None = None  # A file of vectors has no other files, and this tokenizer.
 
     @classmethod
     def open(cls, name: str) -> Self:
+        if (file := Path(name).expanduser()).is_file():
+            return cls._of_word_vectors(file)
         root = locate_model(name)
         path = root / encoder_subfolder(root)
         config = read_json_object(find_config(path, name))
@@ -73,6 +77,24 @@ class ModelFolder:
             notes=notes,
             problem_type=config.get("problem_type"),
             weights=weights,
+        )
+
+    @classmethod
+    def _of_word_vectors(cls, file: Path) -> Self:
+        tokenizer, table = read_word_vectors(file)
+        return cls(
+            path=file,
+            root=file,
+            config={},
+            family=OWN,
+            architecture=Architecture(encoder="static", hidden_size=table.shape[1]),
+            vocab_size=len(table),
+            hub_class=OWN.hub_class("base"),
+            labels=(),
+            notes={},
+            problem_type=None,
+            weights={"encoder.embeddings.tokens": table},
+            words=tokenizer,
         )
 
     @property

@@ -1,7 +1,7 @@
 """The settings that distinguish one model of the BERT family from another."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, Self, get_args
 
 from lit_bert.config.groups import check_choice, check_choices, check_range
@@ -10,6 +10,19 @@ from lit_bert.ops.functional import Activation
 
 HeadDropout = Literal["classifier_dropout", "tagger_dropout", "span_dropout"]
 HEAD_DROPOUTS = get_args(HeadDropout)
+
+# The settings that apply to an encoder that is not a transformer, and what it has in place of some.
+_OF_ANY_ENCODER = (
+    *("encoder", "layers", "hidden_size", "init_std"),
+    *("hidden_dropout", "embedding_dropout", *HEAD_DROPOUTS),
+)
+_WITHOUT_TRANSFORMER = {
+    "heads": 1,
+    "segments": 0,
+    "position_embeddings": False,
+    "embedding_norm": False,
+    "classifier_pooling": "mean",
+}
 
 
 @dataclass(frozen=True)
@@ -90,6 +103,8 @@ class Architecture:
             to the first layer's output, or 0 for none.
         convolution_activation: The activation of that convolution.
         pooler_dropout: The dropout probability before the pooler.
+        encoder: A `transformer`, `static` vectors with no layers, or ELMo's two-way `lstm`. Of the
+            other settings, the last two have only the depth, the width and the dropout.
     """
 
     layers: int = 12
@@ -146,12 +161,17 @@ class Architecture:
     convolution: int = 0
     convolution_activation: Literal["tanh", Activation] = "tanh"
     pooler_dropout: float = 0.0
+    encoder: Literal["transformer", "static", "lstm"] = "transformer"
 
     def __post_init__(self) -> None:
         check_choices(self, "architecture")
+        if not self.is_transformer:
+            self._drop_transformer_settings()
+        if self.encoder != "static":
+            check_range("architecture.layers", self.layers, above=0)
         activations = (*get_args(Activation), None)
         check_choice("architecture.transform_activation", self.transform_activation, activations)
-        sizes = ("layers", "hidden_size", "heads", "ffn_size", "positions", "embedding_size")
+        sizes = ("hidden_size", "heads", "ffn_size", "positions", "embedding_size")
         scales = ("norm_eps", "init_std", "rotary_base", "local_rotary_base", "rotary_stretch")
         for name in (*sizes, *scales, "layer_groups", "window", "global_every", "max_distance"):
             check_range(f"architecture.{name}", getattr(self, name), above=0)
@@ -174,6 +194,18 @@ class Architecture:
         self._check_positions()
         if self.convolution:
             self._check_convolution()
+
+    def _drop_transformer_settings(self) -> None:
+        """A size's file sets them, and it may come before or after the variant's."""
+        unused = {x.name: x.default for x in fields(self) if x.name not in _OF_ANY_ENCODER}
+        depth = {"layers": 0} if self.encoder == "static" else {}
+        for name, value in (unused | _WITHOUT_TRANSFORMER | depth).items():
+            object.__setattr__(self, name, value)
+        if self.encoder == "lstm" and self.hidden_size % 2:
+            raise UserError(
+                "each direction of the LSTM has half of architecture.hidden_size, so it must be "
+                f"even, not {self.hidden_size}"
+            )
 
     def _check_positions(self) -> None:
         kinds = [name for name in ("rotary", "position_scores") if getattr(self, name) != "none"]
@@ -206,6 +238,15 @@ class Architecture:
                 "this model's convolution (architecture.convolution) shows each token the next "
                 "one, so it cannot read from left to right"
             )
+
+    @property
+    def is_transformer(self) -> bool:
+        return self.encoder == "transformer"
+
+    @property
+    def usual_layers(self) -> list[int] | Literal["mix"]:
+        """The layers that a new head reads, unless the user chooses."""
+        return "mix" if self.encoder == "lstm" else [-1]
 
     @property
     def head_size(self) -> int:

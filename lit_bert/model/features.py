@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from lit_bert.errors import UserError
 from lit_bert.model.architecture import Architecture
+from lit_bert.model.encoder import Encoder
 from lit_bert.model.overflow import refuse_overflow
 from lit_bert.model.padded import Padded
-from lit_bert.model.transformer import Transformer
 from lit_bert.packed import Packed
 
 Pooling = Literal["cls", "mean", "max", "last"]
@@ -23,6 +23,18 @@ def check_pooling(pooling: str, architecture: Architecture) -> None:
             "--model.pooling cls reads the first token, which in a left-to-right model has seen "
             "nothing; choose last or mean"
         )
+    if pooling in ("cls", "last") and architecture.encoder == "static":
+        raise UserError(
+            f"the pooling {pooling} reads one token, and a static vector knows nothing of the "
+            "others; choose mean or max"
+        )
+
+
+def usual_pooling(architecture: Architecture) -> Pooling:
+    """In a transformer, that of the token that has seen the whole row."""
+    if not architecture.is_transformer:
+        return "mean"
+    return "last" if architecture.causal else "cls"
 
 
 class Features(nn.Module):
@@ -47,7 +59,7 @@ class Features(nn.Module):
     def is_last_layer(self) -> bool:
         return self.layers == [self.depth]
 
-    def forward(self, encoder: Transformer, rows: Packed, at: Tensor | None = None) -> Tensor:
+    def forward(self, encoder: Encoder, rows: Packed, at: Tensor | None = None) -> Tensor:
         """Layers above the highest chosen one are not computed."""
         if self.is_last_layer:
             last: Tensor = encoder(rows, at)
@@ -65,7 +77,7 @@ class Features(nn.Module):
         weights = self.scale.float() * self.mix.float().softmax(0)
         return (stacked * weights[:, None, None]).sum(0).to(chosen[-1].dtype)
 
-    def pooled(self, encoder: Transformer, rows: Packed, pooling: Pooling) -> Tensor:
+    def pooled(self, encoder: Encoder, rows: Packed, pooling: Pooling) -> Tensor:
         """The mean and the maximum include special tokens too."""
         if pooling == "cls" or pooling == "last":
             vectors: Tensor = self(encoder, rows, rows.starts if pooling == "cls" else rows.ends)

@@ -116,15 +116,18 @@ class Embeddings(nn.Module):
             std, has_bias = architecture.init_std, not self.projects_first
             self.projection = Linear(width, architecture.hidden_size, std, has_bias)
 
-    def forward(self, rows: Packed) -> Tensor:
+    def look_up(self, rows: Packed) -> Tensor:
+        """The sum of each token's entries in the tables."""
         x = F.embedding(rows.ids, self.tokens)
         if self.segments is not None:
             # A model with one segment reads both texts of a pair as that segment.
             x = x + F.embedding(rows.segments.clamp(max=len(self.segments) - 1), self.segments)
         if self.positions is not None:
             x = x + F.embedding(rows.positions + self.position_offset, self.positions)
-        if self.task_types is not None:
-            x = x + self.task_types[0]
+        return x if self.task_types is None else x + self.task_types[0]
+
+    def forward(self, rows: Packed) -> Tensor:
+        x = self.look_up(rows)
         if self.projection and self.projects_first:
             x = self.projection(x)
         x = self.dropout(self.norm(x)[0] if self.norm else x)

@@ -11,10 +11,11 @@ from torch.compiler import is_compiling
 
 from lit_bert.errors import UserError
 from lit_bert.model.convolution import Convolution
+from lit_bert.model.encoder import Encoder
 from lit_bert.model.heads import OutputLayer, Transform
 from lit_bert.model.layers import AddNorm, Linear
 from lit_bert.model.lora import merge_adapters
-from lit_bert.model.transformer import Block, Seeds, State, Transformer
+from lit_bert.model.transformer import Block, Seeds, State
 from lit_bert.ops.backend import use_kernels
 from lit_bert.ops.devices import ExactKernels
 from lit_bert.ops.int8 import int8_linear, quantize_linear
@@ -95,7 +96,7 @@ _INT8_FORMS: dict[type, type[nn.Module]] = {
 }
 
 
-def quantize(model: nn.Module, encoder: Transformer) -> None:
+def quantize(model: nn.Module, encoder: Encoder) -> None:
     """Changes the class of our own layers, so that they keep their hooks. Others stay in fp32.
 
     The encoder drops its fp32 weights. A head's are few, and its code may read them.

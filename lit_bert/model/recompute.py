@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 
@@ -22,7 +23,7 @@ class _SameDrawsOnMps:
         torch.mps.set_rng_state(self.current)
 
 
-def recomputed(block: Callable[..., Any], state: tuple[torch.Tensor, ...], *others: Any) -> Any:
+def recomputed(block: Callable[..., Any], state: tuple[Tensor, ...] | Tensor, *others: Any) -> Any:
     """Calls the block without storing its activations. The backward pass calls it again."""
     contexts = (lambda: (nullcontext(), _SameDrawsOnMps())) if state[0].is_mps else noop_context_fn
     return checkpoint(block, state, *others, use_reentrant=False, context_fn=contexts)

@@ -13,8 +13,8 @@ from lit_bert.model.attention import Attend, attention_by_layer
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.convolution import Convolution
 from lit_bert.model.distances import DistanceRows, Distances
+from lit_bert.model.encoder import Encoder
 from lit_bert.model.layers import AddNorm, Embeddings, Linear, activated, with_bias_apart
-from lit_bert.model.overflow import refuse_overflow
 from lit_bert.model.recompute import recomputed
 from lit_bert.ops.reference import draw_seeds
 from lit_bert.packed import Packed
@@ -99,30 +99,20 @@ class Block(nn.Module):
         return with_bias_apart(self.ffn_out, inner)
 
 
-class Transformer(nn.Module):
+class Transformer(Encoder):
     def __init__(self, architecture: Architecture, vocab_size: int) -> None:
-        super().__init__()
-        self.architecture = architecture
+        super().__init__(architecture)
         self.embeddings = Embeddings(architecture, vocab_size)
         has_first_norm = architecture.block_order == "pre" and architecture.first_norm
         self.first_norm = AddNorm(architecture) if has_first_norm else None
         self.blocks = nn.ModuleList(Block(architecture) for _ in range(architecture.blocks))
         self.distances = Distances(architecture) if architecture.position_scores != "none" else None
         self.convolution = Convolution(architecture) if architecture.convolution else None
-        self.checkpoint_activations = False
-        self.is_quantized = False
 
-    def forward(
-        self, rows: Packed, at: Tensor | None = None, cache: KeyValueCache | None = None
-    ) -> Tensor:
-        """The last hidden states, `[T, H]`.
-
-        Given `at`, rising token indices, it returns only theirs, which saves most of a block.
-        Given a cache, the rows go on from the tokens that it holds.
-        """
-        for hidden in self.hidden_states(rows, at, cache):  # noqa: B007 (a list would keep all)
-            pass
-        return refuse_overflow(hidden)
+    def parts_of_first_layer(self) -> list[nn.Module]:
+        """The higher layers read the table of distances too."""
+        parts = (self.first_norm, self.distances, self.convolution)
+        return [part for part in parts if part is not None]
 
     def hidden_states(
         self,

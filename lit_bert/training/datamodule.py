@@ -41,7 +41,7 @@ from lit_bert.training.layer_choice import UNCUT_DEPTH
 from lit_bert.training.prediction_inputs import Input, stream_of
 from lit_bert.training.saving import own_options
 from lit_bert.training.spec import Schema, Spec
-from lit_bert.training.tokenizers import TokenizerOptions
+from lit_bert.training.tokenizers import KIND_NAMES, TokenizerOptions
 
 log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
         vocab_size: int = 30000,
         encoding: str | None = None,
         workers: int = 0,
-        new_tokenizer: Literal["wordpiece", "bpe"] = "wordpiece",
+        new_tokenizer: Literal["wordpiece", "bpe", "words"] = "wordpiece",
         add_tokens: str | Path | list[str | int] | None = None,
         *,
         batch_tokens: int | None = None,
@@ -135,7 +135,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             vocab_size: The largest size of a newly trained tokenizer.
             encoding: The encoding of the files. By default it is detected.
             workers: The number of processes that build batches. 0 uses the main process.
-            new_tokenizer: The kind of tokenizer to train: WordPiece or byte-level BPE.
+            new_tokenizer: The kind of tokenizer to train: WordPiece, byte-level BPE or whole words.
             add_tokens: Words to add as single tokens: a list, or a file with one word per line.
             batch_tokens: The average number of tokens per device. In training it replaces
                 `batch_size`.
@@ -451,7 +451,7 @@ class TaskData(LightningDataModule, ABC, Generic[Example]):
             log.info("The new model has its teacher's tokenizer (--data.tokenizer overrides this).")
             return self.teacher_spec.tokenizer
         tokenizer = self.learn_tokenizer(self.examples("train"))
-        kind = "byte-level BPE" if self.tokenizer_options.new_kind == "bpe" else "WordPiece"
+        kind = KIND_NAMES[self.tokenizer_options.new_kind]
         log.info("Trained a %s tokenizer of %s tokens.", kind, f"{tokenizer.size:,}")
         return tokenizer
 

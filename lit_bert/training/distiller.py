@@ -149,7 +149,10 @@ class Distiller:
     def _make_maps(self, student: "Task[Any]") -> None:
         """Maps that fit stay, because an optimizer may already have them."""
         ours, theirs = (each.spec.architecture.hidden_size for each in (student, self.teacher))
-        has_layers = _depth(student) and _depth(self.teacher)
+        has_layers = all(
+            each.spec.architecture.is_transformer and _depth(each)
+            for each in (student, self.teacher)
+        )
         if not (self.shares_rows and self.options.hidden_weight and has_layers):
             self.maps = None
         elif self.maps is None or self.maps.weight.shape != (_depth(student), theirs, ours):
@@ -215,7 +218,7 @@ class Distiller:
         parts = {name: (term, self.options.label_weight) for name, term in on_labels.items()}
         parts["soft targets"] = soft, self.options.soft_weight
         parts["hidden states"] = hidden, self.options.hidden_weight
-        return {name: replace(x, total=x.total * weight) for name, (x, weight) in parts.items()}
+        return {name: replace(x, weight=x.weight * weight) for name, (x, weight) in parts.items()}
 
     # Resuming
 

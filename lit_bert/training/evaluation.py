@@ -31,13 +31,14 @@ class RunningEvaluation:
 
     totals: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     counts: Counter[str] = field(default_factory=Counter)
-    loss_names: list[str] = field(default_factory=list)
+    loss_weights: dict[str, float] = field(default_factory=dict)
     examples: int = 0
     outcomes: list[tuple[int, Any]] = field(default_factory=list)  # With their examples' indices.
 
     def add(self, batch: Batch, terms: dict[str, Term], outcomes: list[Any]) -> None:
         counts = {"rows": int((batch.labels != IGNORE).sum()), "targets": len(batch.targets)}
-        self.loss_names = [name for name, term in terms.items() if term.in_loss]
+        counts["tokens"] = len(batch.packed.ids)
+        self.loss_weights = {name: term.weight for name, term in terms.items() if term.in_loss}
         self.examples += len(batch.indices)
         is_one_each = len(outcomes) == len(batch.indices)
         indices = batch.indices if is_one_each else batch.indices[:1] * len(outcomes)
@@ -118,7 +119,7 @@ def _means(ranks: Sequence[RunningEvaluation]) -> dict[str, float]:
     means = {name: total / max(counts[name], 1) for name, total in totals.items()}
     if not means:  # A loss that depends on the batch would not be a score.
         return {}
-    loss = sum(means[name] for name in ranks[0].loss_names)
+    loss = sum(means[name] * weight for name, weight in ranks[0].loss_weights.items())
     return {"loss": loss} | {name: mean for name, mean in means.items() if name != "loss"}
 
 

@@ -9,8 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from lit_bert.model.encoder import Encoder
 from lit_bert.model.layers import initialized
-from lit_bert.model.transformer import State, Transformer
+from lit_bert.model.transformer import State
 from lit_bert.ops.linear import linear
 from lit_bert.transfer import to_device
 
@@ -38,7 +39,7 @@ class LayerStates:
 
 @contextmanager
 def recording(
-    encoder: Transformer, depth: int, layers: Collection[int]
+    encoder: Encoder, depth: int, layers: Collection[int]
 ) -> Iterator[dict[int, LayerStates]]:
     """The outputs of these layers, numbered from 1, in passes through the lowest `depth`.
 

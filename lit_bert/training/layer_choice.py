@@ -34,7 +34,8 @@ class KeptLayers:
 
     def __init__(self, whole: Architecture, choice: int | Sequence[int] | None) -> None:
         self.whole = whole
-        self.numbers = _numbers(whole.layers if choice is None else choice, whole.layers)
+        every = list(range(1, whole.layers + 1))
+        self.numbers = every if choice is None else _numbers(choice, whole.layers)
         self.architecture = _with_depth(whole, len(self.numbers))
         if len(self.numbers) == whole.layers:
             return
@@ -88,7 +89,7 @@ def without_unread_layers(spec: Spec) -> Spec:
     whole = spec.architecture
     read = Features(whole, spec.head.get("layers", [-1])).layers
     depth = max(*read, 1)
-    if depth == whole.layers or not _can_lose_layers(whole):
+    if depth >= whole.layers or not _can_lose_layers(whole):
         return spec
     log.info("The model has the lowest %s of %s layers, as it reads no more.", depth, whole.layers)
     details = {**spec.details, UNCUT_DEPTH: whole.layers}

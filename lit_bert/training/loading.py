@@ -1,7 +1,7 @@
 """How a task gets its spec and its layers: new, from a pretrained model, or from a checkpoint."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +16,14 @@ from lit_bert.hub.config import choose_family
 from lit_bert.hub.families import OWN
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.lightning_internals import running_trainer
+from lit_bert.model.architecture import Architecture
+from lit_bert.model.encoder import Encoder
 from lit_bert.model.features import Features
 from lit_bert.model.heads import Head, LMHead
 from lit_bert.model.layers import Linear
 from lit_bert.model.lora import merge_on_loading
+from lit_bert.model.lstm import TwoWayLSTM
+from lit_bert.model.static import StaticVectors
 from lit_bert.model.transformer import Transformer
 from lit_bert.runs.checkpoint import our_part
 from lit_bert.training import lora
@@ -44,7 +48,15 @@ WHOLE_HEAD = "*"  # Among the layers not to load, it stands for all but the enco
 DISTILLATION = "distillation"  # A student's checkpoint has what `Distiller` stores under this key.
 
 # The tensors with an entry for each token.
-_BY_TOKEN = ("encoder.embeddings.tokens", "mlm.bias", "mlm.table")
+_BY_TOKEN = (
+    *("encoder.embeddings.tokens", "mlm.bias", "mlm.table", "generator.mlm.bias"),
+    *("output_tokens.table", "output_tokens.bias", "output_tokens.input_bias"),
+)
+_ENCODERS: dict[str, Callable[[Architecture, int], Encoder]] = {
+    "transformer": Transformer,
+    "static": StaticVectors,
+    "lstm": TwoWayLSTM,
+}
 
 
 def prepare(task: "Task[Any]", data: TaskData[Any], stage: str, dry_run: bool = False) -> None:
@@ -92,6 +104,8 @@ def prepare_model(
     task.built_spec = task.complete_spec(for_this_run)
     if training:
         lora.add_adapters(task)
+    if training and task.spec.paired and task.spec.architecture.encoder == "static":
+        log.warning("Warning: static vectors cannot relate the two texts of a pair to each other.")
 
 
 def _completed(task: "Task[Any]", spec: Spec) -> Spec:
@@ -107,7 +121,7 @@ def _cut_to_the_head(task: "Task[Any]", spec: Spec) -> Spec:
 
 
 def _note_if_not_portable(spec: Spec) -> None:
-    if choose_family(spec.architecture) is OWN:
+    if spec.architecture.is_transformer and choose_family(spec.architecture) is OWN:
         log.info("transformers has no model with this mix of features, so only lit_bert opens it.")
 
 
@@ -327,7 +341,7 @@ def build_layers(task: "Task[Any]", spec: Spec, empty_encoder: bool = False) -> 
     task.built_spec = spec
     try:
         with torch.device("meta" if empty_encoder else "cpu"):
-            task.encoder = Transformer(spec.architecture, spec.vocab_size)
+            task.encoder = _ENCODERS[spec.architecture.encoder](spec.architecture, spec.vocab_size)
         task.encoder.register_load_state_dict_pre_hook(merge_on_loading)  # type: ignore[no-untyped-call]
         task.features = Features(spec.architecture, spec.head.get("layers", [-1]))
         before, taken = _layers_of(task), set(dir(task)) - from_init.keys()
@@ -367,31 +381,27 @@ def _refuse_names(layers: dict[str, Any], taken: set[str]) -> None:
             raise UserError(f"lit_bert uses the name self.{name}; give that layer another")
 
 
-def frozen_parts(encoder: Transformer, freeze: Freeze) -> list[nn.Module]:
+def frozen_parts(encoder: Encoder, freeze: Freeze) -> list[nn.Module]:
     """The embeddings and the lowest `freeze` layers."""
     layers, blocks = encoder.architecture.layers, len(encoder.blocks)
-    count = layers if freeze is True or freeze == "all" else int(freeze)
+    if freeze is True or freeze == "all":
+        return [encoder.embeddings, *encoder.parts_of_first_layer(), *encoder.blocks]
+    count = int(freeze)
     if not 0 <= count <= layers:
         raise UserError(f"--model.freeze takes all or 0 to {layers} layers, not {freeze}")
     if 0 < count < layers and (count - 1) * blocks // layers == count * blocks // layers:
         raise UserError(f"--model.freeze {freeze} splits layers that share weights; choose all")
-    lowest = [encoder.embeddings, *_parts_of_first_layer(encoder)]
+    lowest = [encoder.embeddings, *encoder.parts_of_first_layer()]
     return [*lowest, *encoder.blocks[: -(-count * blocks // layers)]] if count else []
 
 
-def _parts_of_first_layer(encoder: Transformer) -> list[nn.Module]:
-    """Those that lie outside its block. The higher layers read the table of distances too."""
-    parts = (encoder.first_norm, encoder.distances, encoder.convolution)
-    return [part for part in parts if part is not None]
-
-
-def unread_parts(encoder: Transformer, top: int) -> Iterator[nn.Module]:
+def unread_parts(encoder: Encoder, top: int) -> Iterator[nn.Module]:
     """The parts that cannot learn if no layer above `top` is read. DDP would wait for them."""
     layers, blocks = encoder.architecture.layers, len(encoder.blocks)
     used = [encoder.blocks[layer * blocks // layers] for layer in range(top)]
     yield from (block for block in encoder.blocks if block not in used)
     if top == 0:
-        yield from _parts_of_first_layer(encoder)
+        yield from encoder.parts_of_first_layer()
     # In GPT-2's order the LayerNorm after a layer feeds only the next.
     is_pre = encoder.architecture.block_order == "pre"
     if is_pre and 0 < top < layers and used.count(used[-1]) == 1:

@@ -99,6 +99,8 @@ def add_adapters(task: "Task[Any]") -> None:
     options, base = task.lora_options, task.lora_base
     if not (options and base) or adapted_layers(task):
         return
+    if not task.spec.architecture.is_transformer:
+        raise UserError("--model.lora adapts a transformer's layers, and this model has none")
     targets = (getattr(block, name) for block in task.encoder.blocks for name in options.targets)
     layers = [x for x in targets if any(weight.requires_grad for weight in x.parameters())]
     if not layers:

@@ -25,10 +25,10 @@ from lit_bert.hub.modules import StatedInputs
 from lit_bert.lightning_internals import restricted_classmethod
 from lit_bert.metrics.scores import Scores
 from lit_bert.model.architecture import Architecture, HeadDropout
-from lit_bert.model.features import Features, Pooling
+from lit_bert.model.encoder import Encoder
+from lit_bert.model.features import Features, Pooling, check_pooling, usual_pooling
 from lit_bert.model.heads import OutputLayer, Transform
 from lit_bert.model.padded import Padded
-from lit_bert.model.transformer import Transformer
 from lit_bert.runs.best import Monitor, read_monitor
 from lit_bert.runs.checkpoint import KEY, check_checkpoint, plain, read_checkpoint
 from lit_bert.training import loading, optim, prediction, saving
@@ -78,7 +78,7 @@ class Task(LightningModule, ABC, Generic[Example]):
     private_details: ClassVar[Sequence[str]] = ()  # They quote the data, so exports omit them.
     card_template: ClassVar[str] = "export/templates/card.md.jinja"
 
-    encoder: Transformer
+    encoder: Encoder
     features: Features
 
     def __init_subclass__(cls) -> None:
@@ -122,12 +122,13 @@ class Task(LightningModule, ABC, Generic[Example]):
         """The model and its optimizer.
 
         Args:
-            pretrained: The model to start from: a hub name, a model folder or an earlier run.
+            pretrained: The model to start from: a hub name, a model folder, an earlier run, or a
+                text file of word vectors.
             revision: The branch, tag or commit of a model on the hub, as in `NAME@REVISION`.
             architecture: The shape of a new model. `-c size/...` and `-c variant/...` set it.
             dropout: Replaces every dropout rate of the model.
             layers: The layers that the head reads: one, a list to concatenate, or a learned `mix`
-                of all. 0 is the embeddings. The default, -1, is the last layer.
+                of all. 0 is the embeddings. By default -1, the last layer, or for ELMo `mix`.
             keep_layers: Keeps only these layers of the pretrained model: a list of their numbers
                 from 1, or how many to keep at even steps.
             unread_layers: Whether a new run drops the layers above the highest that the head
@@ -256,9 +257,12 @@ class Task(LightningModule, ABC, Generic[Example]):
     def row_vectors(
         self, batch: Batch, pooling: Pooling | None = None, *, dropout: bool = True
     ) -> Tensor:
-        """`[rows, width]`. The default pooling takes the token that has seen the whole row."""
-        pooling = pooling or ("last" if self.spec.architecture.causal else "cls")
+        """`[rows, width]`. The default pooling is one that depends on the whole row."""
+        architecture = self.spec.architecture
+        pooling = pooling or usual_pooling(architecture)
         check_choice("pooling", pooling, get_args(Pooling))
+        if not architecture.is_transformer:
+            check_pooling(pooling, architecture)
         vectors = self.features.pooled(self.encoder, batch.packed, pooling)
         return self.drop(vectors) if dropout else vectors
 
@@ -304,7 +308,7 @@ class Task(LightningModule, ABC, Generic[Example]):
 
     def complete_spec(self, spec: Spec) -> Spec:
         """Fills in the defaults that are still open, and refuses a spec that cannot work."""
-        return spec.with_head_defaults(layers=[-1])
+        return spec.with_head_defaults(layers=spec.architecture.usual_layers)
 
     def scale_new_head(self, data: TaskData[Example]) -> None:
         """Sets the head's first weights. Any that the pretrained model has then replace them."""
@@ -339,6 +343,11 @@ class Task(LightningModule, ABC, Generic[Example]):
         """The outputs of an exported graph, each with an entry for every token or row."""
         outputs = self(batch)
         return dict(outputs) if isinstance(outputs, Mapping) else {"logits": outputs}
+
+    @property
+    def can_predict(self) -> bool:
+        """If not, the model is only an encoder, and is exported as an embedder."""
+        return True
 
     @property
     def writes_second_text(self) -> bool:

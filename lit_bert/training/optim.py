@@ -47,7 +47,7 @@ def peak_lr(task: "Task[Any]") -> float:
         return LR_FACTOR * task.base_lr * 768 / task.spec.architecture.hidden_size
     # A student takes the higher rate, as in TextBrewer: its teacher keeps it from overfitting.
     base = task.base_lr if task.pretrained and not task.distiller else task.scratch_lr
-    lr = base * 768 / task.spec.architecture.hidden_size
+    lr = task.encoder.usual_lr or base * 768 / task.spec.architecture.hidden_size
     if not task.pretrained and settings.scratch_lr is not None:
         lr = settings.scratch_lr
     return min(lr * _LAMB_FACTOR, 0.01) if settings.name == "lamb" else lr

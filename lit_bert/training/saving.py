@@ -100,7 +100,7 @@ def _format_version(task: "Task[Any]") -> int:
     is_new = spec.long_texts != "start" or spec.tokenizer.settings.uses_jieba
     shape = spec.architecture
     has_new_layers = shape.position_scores != "none" or shape.convolution or shape.window
-    return NEWEST_FORMAT if is_new or has_new_layers else FORMAT_VERSION
+    return NEWEST_FORMAT if is_new or has_new_layers or not shape.is_transformer else FORMAT_VERSION
 
 
 def add_to_checkpoint(task: "Task[Any]", checkpoint: dict[str, Any]) -> None:

@@ -20,11 +20,16 @@ class Term:
     """A sum over one batch. It is divided by the global batch's count of what `per` names."""
 
     total: Tensor
-    per: Literal["rows", "targets"]  # Only the rows with a label are counted.
+    per: Literal["rows", "targets", "tokens"]  # Only the rows with a label are counted.
     in_loss: bool = True
+    weight: float = 1.0  # In the loss. The term itself is reported without it.
 
     def __post_init__(self) -> None:
-        check_choice("a Term's per", self.per, ("rows", "targets"))
+        check_choice("a Term's per", self.per, ("rows", "targets", "tokens"))
+
+    @property
+    def weighted(self) -> Tensor:
+        return self.total if self.weight == 1 else self.total * self.weight
 
 
 def checked_terms(terms: dict[str, Term]) -> dict[str, Term]:
@@ -35,9 +40,9 @@ def checked_terms(terms: dict[str, Term]) -> dict[str, Term]:
 
 def weighted_loss(terms: dict[str, Term], batch: Batch) -> Tensor:
     """This batch's part of the loss of the global batch."""
-    rows, targets, *_ = sum_over_ranks(batch.step_counts).clamp(min=1)
-    counts = {"rows": rows, "targets": targets}
-    parts = [term.total / counts[term.per] for term in terms.values() if term.in_loss]
+    rows, targets, tokens, _ = sum_over_ranks(batch.step_counts).clamp(min=1)
+    counts = {"rows": rows, "targets": targets, "tokens": tokens}
+    parts = [term.weighted / counts[term.per] for term in terms.values() if term.in_loss]
     loss = torch.stack(parts).sum()
     return loss if batch.indices else loss * 0  # A batch with no examples holds a dummy row.
 

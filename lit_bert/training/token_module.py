@@ -11,6 +11,7 @@ from lit_bert.config.groups import check_range
 from lit_bert.data.batch import Batch, batch_of
 from lit_bert.data.tokenization.spelling import Spelling
 from lit_bert.data.tokenization.tokenizer import Ids
+from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.model.cache import KeyValueCache
 from lit_bert.model.generation import Decoder, Generation, Search
@@ -27,6 +28,16 @@ def token_mask(ids: Ids, size: int, device: torch.device) -> Tensor:
     mask = torch.zeros(size, dtype=torch.bool, device=device)
     mask[torch.from_numpy(ids).long()] = True
     return mask
+
+
+def token_terms(
+    head: LMHead, table: Tensor, hidden: Tensor, targets: Tensor, smoothing: float
+) -> dict[str, Term]:
+    loss, accuracy = head.loss_and_accuracy(hidden, table, targets, smoothing)
+    return {
+        "loss": Term(loss * len(targets), per="targets"),
+        "accuracy": Term(accuracy * len(targets), per="targets", in_loss=False),
+    }
 
 
 class TokenTask(Task[Example]):
@@ -50,6 +61,11 @@ class TokenTask(Task[Example]):
         return spec, set()
 
     def build(self) -> None:
+        if not self.spec.architecture.is_transformer:
+            raise UserError(
+                f"task {self.name} needs a transformer; the variants skipgram, glove and elmo are "
+                "trained with -c task/pretrain, and they generate no text"
+            )
         self.mlm = LMHead(self.spec.architecture, self.spec.vocab_size)
 
     @property
@@ -80,12 +96,8 @@ class TokenTask(Task[Example]):
     def token_terms(self, hidden: Tensor, targets: Tensor, prefix: str = "") -> dict[str, Term]:
         """The fused cross-entropy, and the accuracy."""
         smoothing = self.label_smoothing if self.training else 0.0
-        table = self.encoder.embeddings.tokens
-        loss, accuracy = self.mlm.loss_and_accuracy(hidden, table, targets, smoothing)
-        return {
-            f"{prefix}loss": Term(loss * len(targets), per="targets"),
-            f"{prefix}accuracy": Term(accuracy * len(targets), per="targets", in_loss=False),
-        }
+        terms = token_terms(self.mlm, self.encoder.embeddings.tokens, hidden, targets, smoothing)
+        return {prefix + name: term for name, term in terms.items()}
 
     def generate(
         self, prompts: Batch, options: Generation, segment: int, prompt_repeats: bool

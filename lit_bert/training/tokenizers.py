@@ -20,6 +20,8 @@ from lit_bert.hub.pairing import find_mismatch
 
 log = logging.getLogger(__name__)
 
+KIND_NAMES = {"wordpiece": "WordPiece", "bpe": "byte-level BPE", "words": "whole-word"}
+
 
 def _may_belong(tokenizer: Tokenizer, folder: ModelFolder, source: str) -> bool:
     """Whether a folder's own tokenizer may be the right one, despite the evidence against it."""
@@ -37,11 +39,11 @@ class TokenizerOptions:
     name: str | Path | None
     lowercase: bool | None
     vocab_size: int
-    new_kind: Literal["wordpiece", "bpe"]
+    new_kind: Literal["wordpiece", "bpe", "words"]
     added_words: str | Path | list[str | int] | None
 
     def __post_init__(self) -> None:
-        check_choice("--data.new_tokenizer", self.new_kind, ("wordpiece", "bpe"))
+        check_choice("--data.new_tokenizer", self.new_kind, tuple(KIND_NAMES))
 
     def named(self) -> Tokenizer:
         return read_tokenizer(locate_tokenizer(str(self.name)), self.lowercase)
@@ -49,6 +51,10 @@ class TokenizerOptions:
     def of_pretrained(
         self, folder: ModelFolder, source: str, training: bool, stated: StatedInputs | None = None
     ) -> Tokenizer:
+        if folder.words is not None:
+            if self.name or self.lowercase is not None:
+                raise UserError(f"the words of {source} decide --data.tokenizer and .lowercase")
+            return folder.words
         path, subject = folder.path, f"the tokenizer in {source}"
         own = find_tokenizer_file(folder.path)
         if self.name and (own is None or is_sentencepiece(own)):  # We do not read every such model.
@@ -84,7 +90,8 @@ class TokenizerOptions:
     def train_on(self, texts: list[str]) -> Tokenizer:
         if self.new_kind == "bpe":
             return vocabulary.train_bpe(texts, self.vocab_size, bool(self.lowercase))
-        return vocabulary.train_tokenizer(texts, self.vocab_size, self.lowercase is not False)
+        train = vocabulary.train_words if self.new_kind == "words" else vocabulary.train_tokenizer
+        return train(texts, self.vocab_size, self.lowercase is not False)
 
     def add_tokens_to(self, tokenizer: Tokenizer) -> tuple[Tokenizer, dict[int, list[int]]]:
         """The larger tokenizer, and the pieces that each new token was made of before."""

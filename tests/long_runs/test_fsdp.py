@@ -27,6 +27,8 @@ CLIP = 0.05
 CASES = {
     "adamw": ("pretrain", "--model.lr", 1e-4),
     "lamb": ("pretrain", *LAMB, "--model.lr", 1e-3),
+    "electra": ("pretrain", "-c", "variant/electra", "--optimizer", "SGD"),
+    "elmo": ("pretrain", "-c", "variant/elmo", "--optimizer", "SGD", *RECOMPUTING),
     "albert": ("classify", "-c", "variant/albert", *RECOMPUTING),
     "deberta": ("tag", "-c", "variant/deberta", "--model.architecture.convolution=3", *RECOMPUTING),
     "lm": ("lm", "-c", "variant/gpt2_ml", *RECOMPUTING),

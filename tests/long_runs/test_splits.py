@@ -10,7 +10,7 @@ import pytest
 import torch
 from lightning.pytorch.loops import _TrainingEpochLoop
 
-from tests.helpers import SAMPLES, SMALL, json_lines, metrics
+from tests.helpers import BASELINES, SAMPLES, SMALL, json_lines, metrics
 from tests.long_runs import sabotage
 from tests.long_runs.processes import fit_command, run
 from tests.tasks.test_training import fit, make
@@ -71,6 +71,27 @@ def assert_same_records(ours, theirs):
             assert_same_records(*pair)
     else:
         assert ours == pytest.approx(theirs, abs=1e-5)
+
+
+def test_objectives_that_draw_samples_are_the_same_on_two_ranks(tmp_path, subtests):
+    file, variants = odd_file(tmp_path, "pretrain"), ("electra", *BASELINES)
+
+    def command(variant, ranks):
+        return (
+            *("fit", "-c", "task/pretrain", "-c", f"variant/{variant}", *SMALL, RECORDER),
+            *("--data.train", file, "--data.val", file, "--data.batch_size", 8 // ranks),
+            *("--data.max_length", 64, "--model.dropout", 0, "--trainer.max_steps", 2),
+            *("--optimizer", "SGD", "--trainer.default_root_dir", tmp_path / f"{variant}{ranks}"),
+        )
+
+    for ranks in (1, 2):
+        assert run(*(command(variant, ranks) for variant in variants), ranks=ranks) == [0] * ranks
+    for variant in variants:
+        with subtests.test(variant):
+            one, two = tmp_path / f"{variant}1", tmp_path / f"{variant}2"
+            grads = [torch.load(folder / "grads.pt") for folder in (two, one)]
+            torch.testing.assert_close(*grads, rtol=1e-4, atol=1e-5)
+            assert metrics(two) == pytest.approx(metrics(one), rel=1e-5)
 
 
 @pytest.mark.parametrize("task", FILES)

@@ -71,6 +71,8 @@ def test_typed_options_give_the_same_curve(expected, name, tmp_path):
     # The release trained on [UNK] for each character of the targets that the vocabulary lacked.
     as_released = ["--data.add_characters", "false"] if name == "seq2seq" else []
     as_released += ["--model.head_init", "bert"]
+    if name == "pretrain":
+        as_released += ["--pretraining.mix.right_to_left=0", "--pretraining.validation=own"]
     observe.fit(tmp_path, *CURVES[name].arguments, *as_released)
     stored = dict(expected["curves"][name])
     assert_matches(observe.layout(tmp_path), stored.pop("layout"), tolerance=1e-12)

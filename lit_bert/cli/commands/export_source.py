@@ -27,12 +27,16 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
         raise UserError(f"--model.{next(iter(options))} can be chosen only with --task embed")
     if path.is_file() or path.suffix == ".ckpt":
         task = load_as(path, given, **options)
+        if not task.can_predict:
+            raise UserError(f"{name} can be exported only as an embedder; give its run instead")
         return ExportSource(task, path, History.of(task, path))
     if (last := path / "checkpoints/last.ckpt").is_file() and not (path / "model").is_dir():
         raise UserError(f"{name} has no model/ yet; to export it as it stands, give {last}")
     folder = ModelFolder.open(name)
     if folder.notes and not options and (given is None or given.name == folder.notes["task"]):
         task = load_as(folder.root, given)
+        if not task.can_predict:
+            return open_source(name, "embed")
         history = History.of(task, folder.path)
     else:
         if given is None and is_reranker(folder):  # A regression model has the same layers.

@@ -96,6 +96,8 @@ def _label(row: Row, names: Names) -> Any:
 def _mask_name(row: Row) -> str | None:
     if row.prefix is None or row.prefix == len(row.ids):
         return None
+    if row.right_to_left:
+        return "right-to-left"
     return "seq2seq" if row.prefix else "left-to-right"
 
 
@@ -112,6 +114,8 @@ def _record(row: Row, tokenizer: Tokenizer, names: Names, marked: Marked) -> dic
         record["spans"] = marked
     if row.prefix is not None:
         record["prefix"] = row.prefix
+    if row.right_to_left:
+        record["right_to_left"] = True
     if row.marks is not None:
         record["units"] = [[start, end, kind.name.lower()] for start, end, kind in _units(row)]
     return record
@@ -170,7 +174,7 @@ class RowStatistics:
             self.labels[str(_label(row, self.names))] += 1
         elif not self.names:
             self.labels.update(name for _, _, name in marked or () if name)
-        if row.marks is not None:
+        if row.marks is not None and len(row.targets) < len(row.ids):  # GloVe hides nothing.
             shown = row.ids[row.target_positions]
             masked, kept = int((shown == self.mask_id).sum()), int((shown == row.targets).sum())
             self.fates.update(masked=masked, random=len(shown) - masked - kept, kept=kept)

@@ -23,6 +23,7 @@ from lit_bert.data.objectives.masking import Unit
 from lit_bert.data.splits import SplitInputs
 from lit_bert.data.statistics import Statistics
 from lit_bert.data.tokenization.sentences import Span
+from lit_bert.data.tokenization.settings import TokenizerSettings
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.data.tokenization.tokens import Int64Array, bounds_of, code_points, in_batches
 from lit_bert.errors import UserError
@@ -229,10 +230,12 @@ def cache_tokenizer(
 
     def write(writer: EntryWriter) -> None:
         log.info("Training a tokenizer on a sample of the text.")
-        writer.notes["tokenizer"] = train(documents.sample()).to_json()
+        tokenizer = train(documents.sample())
+        writer.notes.update(tokenizer=tokenizer.to_json(), uses_jieba=tokenizer.settings.uses_jieba)
 
     entry = cache.entry("tokenizer", [documents.cache_key(), options, version("tokenizers")], write)
-    return Tokenizer.from_json(entry.notes["tokenizer"])
+    settings = TokenizerSettings(uses_jieba=entry.notes.get("uses_jieba", False))
+    return Tokenizer.from_json(entry.notes["tokenizer"], settings)
 
 
 class CorpusStatistics(Statistics):

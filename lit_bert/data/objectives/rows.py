@@ -1,7 +1,5 @@
 """The rows of each objective. Windows are fixed, so epochs are equally long; masks are random."""
 
-from dataclasses import astuple
-
 import numpy as np
 
 from lit_bert.config.pretraining import Pretraining
@@ -25,7 +23,8 @@ class PretrainingRows:
         pairs.check_corpus(corpus, objective.pairs)
         self.corpus, self.tokenizer, self.objective = corpus, tokenizer, objective
         self.masker = Masker(objective.masking, tokenizer)
-        self.texts = 1 if (objective.objective, objective.pairs) == ("mlm", "none") else 2
+        has_second_text = objective.pairs != "none" or objective.objective in ("unilm", "mass")
+        self.texts = 1 + has_second_text
         self.room = tokenizer.room(max_length, self.texts)
         # Half sentences at a window's ends would reveal the order of its two parts.
         self.whole_sentences = objective.packing == "sentences" or objective.pairs == "sop"
@@ -72,10 +71,10 @@ class PretrainingRows:
 
 
 class UniLMRows(PretrainingRows):
-    """Masked LM under three attention masks. Only bidirectional rows have a pair label."""
+    """Masked LM under four attention masks. Only bidirectional rows have a pair label."""
 
     def draw(self, index: int, random: np.random.Generator) -> Row:
-        weights = np.cumsum(astuple(self.objective.mix))
+        weights = np.cumsum(self.objective.mix.weights())
         kind = np.searchsorted(weights, random.random() * weights[-1], side="right")
         if kind == 0:
             return super().draw(index, random)
@@ -84,7 +83,33 @@ class UniLMRows(PretrainingRows):
         spans = [(start, cut), (cut, end)] if cut < end else [(start, end)]
         row, candidates, marks = self._join(spans)
         row.prefix = int(candidates[cut - start]) if cut < end else 0
+        row.right_to_left = bool(kind == 3)
         return self.masker(row, candidates, marks, random)
+
+
+class ElectraRows(PretrainingRows):
+    """Each target has a uniform draw, with which the generator samples its replacement."""
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        row = super().draw(index, random)
+        row.target_values = random.random((len(row.targets), 1))
+        return row
+
+
+class TwoWayRows(PretrainingRows):
+    """ELMo's rows. Nothing is hidden, and each token is predicted from either side."""
+
+    def _cut_windows(self) -> WindowSpans:
+        ids, _, text = self.tokenizer.join(self.tokenizer.ordinary_ids[:1])
+        if not 0 < text[0] < len(ids) - 1:
+            raise UserError("ELMo needs a tokenizer with a token before and after each text")
+        return super()._cut_windows()
+
+    def draw(self, index: int, random: np.random.Generator) -> Row:
+        start, end = self.windows[index].tolist()
+        row, text, _ = self._join([(start, end)])
+        row.target_positions, row.targets = text, row.ids[text]
+        return row
 
 
 class MassRows(PretrainingRows):
@@ -148,6 +173,3 @@ class LMRows:
         text = self.corpus.tokens[first:last][max(0, start - len(self.opener)) :][: self.max_length]
         ids = np.concatenate([self.opener[start:], text, self.closer])[: self.max_length]
         return Row(ids, np.zeros_like(ids), IGNORE, np.arange(1, len(ids)), ids[1:], 1, prefix=0)
-
-
-OBJECTIVES = {"mlm": PretrainingRows, "unilm": UniLMRows, "mass": MassRows}

@@ -23,6 +23,10 @@ def _segmenter() -> Any:
     return rjieba.Jieba()
 
 
+def jieba_words(text: str) -> list[str]:
+    return [word for word in _segmenter().cut(text, hmm=False) if word.strip()]
+
+
 class _WordSplitter:
     def __init__(self, vocabulary: frozenset[str]) -> None:
         self.vocabulary = vocabulary

@@ -1,13 +1,16 @@
 """Trains a new tokenizer, or makes a modified copy of one."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 import tokenizers
 from tokenizers import decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from lit_bert.data.tokenization.chinese import is_spaced
+from lit_bert.data.tokenization.chinese import HAN_CHARACTER, is_chinese, is_spaced
+from lit_bert.data.tokenization.roformer import jieba_words
 from lit_bert.data.tokenization.scripts import has_accents
+from lit_bert.data.tokenization.settings import TokenizerSettings
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 
 _SPECIAL_TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
@@ -78,6 +81,44 @@ def train_tokenizer(texts: Sequence[str], vocab_size: int, lowercase: bool) -> T
     # sorted order makes every rank, and every rerun, arrive at the same vocabulary.
     characters = sorted(train(0, _SPECIAL_TOKENS).keys() - set(_SPECIAL_TOKENS))
     return Tokenizer(make(train(vocab_size, _SPECIAL_TOKENS + characters)))
+
+
+def train_words(texts: Sequence[str], vocab_size: int, lowercase: bool) -> Tokenizer:
+    """A tokenizer of the most frequent whole words. A rare Chinese word becomes its characters."""
+    backend = _whole_words([], lowercase)
+    splits_with_jieba, counts = is_chinese(texts), Counter[str]()
+    for text in map(backend.normalizer.normalize_str, texts):
+        if splits_with_jieba:
+            counts.update(jieba_words(text))
+        else:
+            counts.update(word for word, _ in backend.pre_tokenizer.pre_tokenize_str(text))
+    characters = sorted(set(HAN_CHARACTER.findall("".join(counts))))
+    frequent = (word for word, count in counts.most_common() if count > 1)
+    words = list(dict.fromkeys([*characters, *frequent]))
+    room = max(len(characters), vocab_size - len(_SPECIAL_TOKENS))
+    return _splitting_words(words[:room], lowercase, splits_with_jieba)
+
+
+def of_words(words: Sequence[str]) -> Tokenizer:
+    """The tokenizer of a list of words, with the casing and the word boundaries that they show."""
+    has_words = any(HAN_CHARACTER.match(word) and len(word) > 1 for word in words)
+    lowercase = all(word == word.lower() for word in words if word not in _SPECIAL_TOKENS)
+    return _splitting_words(words, lowercase, has_words and is_chinese(words))
+
+
+def _splitting_words(words: Sequence[str], lowercase: bool, uses_jieba: bool) -> Tokenizer:
+    backend = _whole_words(words, lowercase)
+    backend.normalizer.handle_chinese_chars = not uses_jieba
+    backend.normalizer.strip_accents = lowercase and not has_accents(words)
+    return Tokenizer(backend, TokenizerSettings(uses_jieba=uses_jieba))
+
+
+def _whole_words(words: Sequence[str], lowercase: bool) -> tokenizers.Tokenizer:
+    """With no `##` pieces, WordPiece finds a word whole or not at all."""
+    tokens = dict.fromkeys([*_SPECIAL_TOKENS, *words])
+    backend = wordpiece({token: index for index, token in enumerate(tokens)}, lowercase)
+    backend.normalizer.handle_chinese_chars = backend.normalizer.strip_accents = False
+    return backend
 
 
 def wordpiece(vocabulary: dict[str, int], lowercase: bool) -> tokenizers.Tokenizer:

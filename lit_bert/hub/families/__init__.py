@@ -20,7 +20,18 @@ from lit_bert.hub.families.gpt import GPT, GPT2, GPT2_ML
 from lit_bert.hub.families.rotary import GTE, MODERNBERT, NOMIC_BERT, ROFORMER
 from lit_bert.model.architecture import Architecture
 
-__all__ = ["ALBERT", "BERT", "FAMILIES", "GPT2_ML", "GTE", "NEZHA", "OWN", "TASK_CLASSES", "Family"]
+__all__ = [
+    "ALBERT",
+    "BERT",
+    "ELECTRA",
+    "FAMILIES",
+    "GPT2_ML",
+    "GTE",
+    "NEZHA",
+    "OWN",
+    "TASK_CLASSES",
+    "Family",
+]
 
 # This type saves architectures that no other type can represent, under our own names.
 OWN = Family(

@@ -143,7 +143,7 @@ def read_projection(config: Values, fields: Values) -> Values:
 ELECTRA = replace(
     BERT,
     model_type="electra",
-    classes=classes_of("Electra", lm="ForCausalLM"),  # Its ForPreTraining is the discriminator.
+    classes=classes_of("Electra", lm="ForCausalLM", discriminator="ForPreTraining"),
     keys={**BERT_KEYS, "embedding_size": "embedding_size"},
     implied={
         "hidden_size": 256,
@@ -161,6 +161,8 @@ ELECTRA = replace(
         "mlm.norm": "generator_predictions.LayerNorm",
         "mlm.bias": "generator_lm_head.bias",
         "mlm.table": "generator_lm_head.weight",
+        "discriminator.dense": "discriminator_predictions.dense",
+        "discriminator.output": "discriminator_predictions.dense_prediction",
     },
     task_heads=ROBERTA.task_heads,
 )

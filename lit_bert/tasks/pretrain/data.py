@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -21,18 +21,30 @@ from lit_bert.data.corpus.processes import default_processes
 from lit_bert.data.corpus.units import UnitFinder
 from lit_bert.data.holdout import choose_unlabelled
 from lit_bert.data.io.source import Source
+from lit_bert.data.objectives.contexts import GloveRows, SkipGramRows
 from lit_bert.data.objectives.masking import Unit
 from lit_bert.data.objectives.pairs import LABELS
-from lit_bert.data.objectives.rows import OBJECTIVES, LMRows, PretrainingRows
+from lit_bert.data.objectives.rows import (
+    ElectraRows,
+    LMRows,
+    MassRows,
+    PretrainingRows,
+    TwoWayRows,
+    UniLMRows,
+)
 from lit_bert.data.resuming import Groups
 from lit_bert.data.splits import SPLITS, Split
 from lit_bert.data.statistics import Statistics
 from lit_bert.data.tokenization.lexicon import read_terms
 from lit_bert.data.tokenization.tokenizer import Tokenizer
 from lit_bert.errors import UserError
+from lit_bert.hub.config import choose_family
+from lit_bert.hub.families import ELECTRA
+from lit_bert.model.architecture import Architecture
+from lit_bert.tasks.pretrain.details import PretrainDetails, pairs_of
 from lit_bert.tasks.pretrain.fill_mask import prompt_row
 from lit_bert.training.datamodule import Division, TaskData
-from lit_bert.training.spec import Details, Schema, Spec
+from lit_bert.training.spec import Schema, Spec
 
 log = logging.getLogger(__name__)
 
@@ -152,7 +164,7 @@ class CorpusData(TaskData[Document]):
         rows, examples, training = self.rows(split), self.examples(split), self.trained_on(split)
         if not any(isinstance(each, CachedDocuments) for each in (examples, training)):
             return super().statistics(split)
-        assert isinstance(rows, PretrainingRows | LMRows)
+        assert isinstance(rows, PretrainingRows | LMRows | SkipGramRows | GloveRows)
         tokenizer, skipped = self.spec.tokenizer, self.splits[split].skipped
         trained_on = None if training is None else fingerprints(training)
         return CorpusStatistics(rows.corpus, tokenizer, skipped, fingerprints(examples), trained_on)
@@ -163,15 +175,27 @@ def log_size(split: Split, corpus: Corpus, rows: Rows) -> None:
     log.info("--data.%s: %s documents, %s tokens, %s rows.", split, *(f"{n:,}" for n in counts))
 
 
-@dataclass(frozen=True)
-class PretrainDetails(Details):
-    pairs: Any = "nsp"
-    objective: Any = "mlm"
-    rate: float | None = None  # The masking rate.
+_ROWS: dict[str, Callable[[Corpus, Tokenizer, int, Pretraining], Rows]] = {
+    "mlm": PretrainingRows,
+    "unilm": UniLMRows,
+    "mass": MassRows,
+    "electra": ElectraRows,
+    "skipgram": SkipGramRows,
+    "glove": GloveRows,
+    "elmo": TwoWayRows,
+}
 
 
-def pairs_of(schema: Schema) -> Any:
-    return PretrainDetails.of(schema).pairs if schema.paired else "none"
+def _in_directions_of(architecture: Architecture, options: Pretraining) -> Pretraining:
+    """A right-to-left row lies reversed in its batch, where relative positions would be wrong."""
+    mix = options.mix
+    is_relative = architecture.relative_positions or architecture.position_scores != "none"
+    if not (is_relative and options.objective == "unilm" and mix.weights()[-1]):
+        return options
+    if mix.right_to_left:
+        raise UserError("pretraining.mix.right_to_left needs absolute or rotary positions")
+    log.info("With relative positions, all one-way rows run from left to right.")
+    return replace(options, mix=replace(mix, right_to_left=0))
 
 
 class PretrainData(CorpusData):
@@ -190,30 +214,57 @@ class PretrainData(CorpusData):
 
     def schema_without_training(self) -> Schema:
         pairs, objective = self.pretraining.pairs, self.pretraining.objective
-        details = {"pairs": pairs, "objective": objective, "rate": self.pretraining.masking.rate}
+        rate = self.pretraining.masking.rate
+        details: dict[str, Any] = {"pairs": pairs, "objective": objective, "rate": rate}
+        if objective == "electra":
+            details["detection"] = asdict(self.pretraining.detection)
+        if objective in ("skipgram", "glove"):
+            details["context"] = asdict(self.pretraining.context)
         return Schema(paired=pairs != "none", details=details)
 
     def label_names(self) -> Sequence[str]:
         return LABELS.get(pairs_of(self.schema), ())
 
+    def new_spec(self, architecture: Architecture) -> Spec:
+        """ELECTRA's heads have GELU. Another type's must not, or it could not be saved as that."""
+        with_gelu = replace(architecture, pooler_activation="gelu", transform_activation="gelu")
+        is_electra = self.pretraining.objective == "electra" and choose_family(with_gelu) is ELECTRA
+        return super().new_spec(with_gelu if is_electra else architecture)
+
     def make_rows(self, examples: Sequence[Document], spec: Spec, split: Split) -> Rows:
-        # The model decides the pairs and the objective, because its heads were made for them.
-        trained = PretrainDetails.of(spec)
-        pairs, objective = pairs_of(spec), trained.objective
         if split == "predict":
+            objective = PretrainDetails.of(spec).objective
             return FixedRows(prompt_row(text, spec, objective == "mass") for (text,) in examples)
-        options = replace(self.pretraining, pairs=pairs, objective=objective)
-        if objective != self.pretraining.objective and trained.rate is not None:
-            masking = replace(options.masking, rate=trained.rate)
-            options = replace(options, masking=masking)
-        if objective != self.pretraining.objective or pairs not in ("none", self.pretraining.pairs):
-            log.info("Using the model's own objective: %s, with pairs %s.", objective, pairs)
-        finder = None if options.masking.unit == "token" else UnitFinder(options.masking)
+        own = self._options_for(spec)
+        options = own if split == "train" else own.for_validation()
+        # Also where the units do not count, the finder removes the spaces of a segmented text.
+        finder = None if own.masking.unit == "token" else UnitFinder(own.masking)
         corpus = self.corpus_of(examples, spec.tokenizer, finder)
-        self._check_units(corpus, split)
-        rows = OBJECTIVES[objective](corpus, spec.tokenizer, spec.max_length, options)
+        if options.masking.unit == own.masking.unit:
+            self._check_units(corpus, split)
+        else:
+            corpus.marks = np.full(len(corpus.tokens), Unit.TOKEN, np.uint8)
+        options = _in_directions_of(spec.architecture, options)
+        rows = _ROWS[options.objective](corpus, spec.tokenizer, spec.max_length, options)
         log_size(split, corpus, rows)
         return rows
+
+    def _options_for(self, spec: Spec) -> Pretraining:
+        """The model decides the pairs and the objective, because its heads were made for them."""
+        trained, given = PretrainDetails.of(spec), self.pretraining
+        pairs, objective = pairs_of(spec), trained.objective
+        if objective != given.objective or pairs not in ("none", given.pairs):
+            log.info("Using the model's own objective: %s, with pairs %s.", objective, pairs)
+        masking = given.masking
+        if objective != given.objective and trained.rate is not None:
+            masking = replace(masking, rate=trained.rate)
+        context = trained.context_options
+        return replace(given, pairs=pairs, objective=objective, masking=masking, context=context)
+
+    def validation_digest(self) -> str:
+        """Losses under other masks do not compare, so a resumed run forgets its best one."""
+        digest, own = super().validation_digest(), self.pretraining
+        return digest if own.for_validation() == own else f"{digest} standard"
 
     def _check_units(self, corpus: Corpus, split: Split) -> None:
         masking = self.pretraining.masking

@@ -25,6 +25,11 @@ def split_at_blanks(prompt: str, tokenizer: Tokenizer) -> list[str]:
 
 def prompt_row(prompt: str, spec: Spec, generating: bool) -> Row:
     """If `generating`, the row stops where the second text, which fills the blanks, would start."""
+    if not spec.architecture.is_transformer:
+        raise UserError(
+            "skip-gram, GloVe and ELMo fill in no masks; for their vectors, give the run to "
+            "-c task/embed as --model.pretrained"
+        )
     tokenizer = spec.tokenizer
     *befores, after = split_at_blanks(prompt, tokenizer)
     # In byte-level BPE the space before a word is part of it, and so of what is masked.

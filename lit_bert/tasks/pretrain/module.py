@@ -1,4 +1,4 @@
-"""Pretraining: a masked language model, with or without a loss on pairs of texts."""
+"""Pretraining: a masked language model with or without pairs of texts, or another objective."""
 
 import logging
 from dataclasses import replace
@@ -14,10 +14,15 @@ from lit_bert.data.corpus.documents import Document
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.model.architecture import Architecture
-from lit_bert.model.heads import new_pooler, pool
+from lit_bert.model.heads import new_pooler, pool, store_head_flat
 from lit_bert.model.layers import Linear
-from lit_bert.tasks.pretrain.data import PretrainData, PretrainDetails, pairs_of
+from lit_bert.tasks.pretrain.baselines import Glove, SkipGram, TwoWayLM
+from lit_bert.tasks.pretrain.data import PretrainData
+from lit_bert.tasks.pretrain.details import PretrainDetails, pairs_of
+from lit_bert.tasks.pretrain.electra import ReplacedTokenDetection
 from lit_bert.tasks.pretrain.fill_mask import best_tokens, filled
+from lit_bert.tasks.pretrain.objective import Objective
+from lit_bert.training.loading import WHOLE_HEAD
 from lit_bert.training.module import Prediction
 from lit_bert.training.spec import Spec
 from lit_bert.training.terms import Term
@@ -27,6 +32,16 @@ log = logging.getLogger(__name__)
 
 Blanks = list[dict[int, float]]  # For each blank of a text, its likeliest tokens and their scores.
 
+# The other objectives have BERT's heads, and need a transformer.
+_HEADS: dict[str, type[Objective]] = {
+    "electra": ReplacedTokenDetection,
+    "skipgram": SkipGram,
+    "glove": Glove,
+    "elmo": TwoWayLM,
+}
+_ENCODER_OF = {"skipgram": "static", "glove": "static", "elmo": "lstm"}
+_VARIANTS_OF = {"static": "-c variant/skipgram or -c variant/glove", "lstm": "-c variant/elmo"}
+
 
 class Pretrain(TokenTask[Document]):
     name = "pretrain"
@@ -35,6 +50,10 @@ class Pretrain(TokenTask[Document]):
     default_epochs = 10
 
     def build(self) -> None:
+        if kind := _HEADS.get(PretrainDetails.of(self.spec).objective):
+            self.head = kind(self.spec, self.encoder, self.label_smoothing)
+            store_head_flat(self, self.head)
+            return
         super().build()
         if self.spec.paired:
             architecture = self.spec.architecture
@@ -42,8 +61,16 @@ class Pretrain(TokenTask[Document]):
             # Sentence order uses this layer too.
             self.next_sentence = Linear(architecture.hidden_size, 2, architecture.init_std)
 
+    @property
+    def _objective(self) -> Objective | None:
+        head = getattr(self, "head", None)  # A subclass may have a head of its own.
+        return head if isinstance(head, Objective) else None
+
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         """`hidden` has the state that predicts each target, and `pair_logits` is for each row."""
+        if self._objective:
+            outputs: dict[str, Tensor] = self._objective(self.encoder, batch)
+            return outputs
         if not self.spec.paired:
             return {"hidden": super().forward(batch)}
         rows, targets = batch.packed, batch.target_positions
@@ -58,6 +85,8 @@ class Pretrain(TokenTask[Document]):
         return {"pair_logits": logits.float(), "hidden": hidden}
 
     def losses(self, outputs: dict[str, Tensor], batch: Batch) -> dict[str, Term]:
+        if self._objective:
+            return self._objective.losses(outputs, batch)
         terms = self.token_terms(outputs["hidden"], batch.targets, "mlm_")
         if (logits := outputs.get("pair_logits")) is not None:
             name = pairs_of(self.spec)
@@ -69,6 +98,11 @@ class Pretrain(TokenTask[Document]):
 
     def collect_outcomes(self, outputs: Any, batch: Batch) -> list[Any]:
         return []  # The terms of the loss are the only scores.
+
+    def token_logits(self, hidden: Tensor) -> Tensor:
+        if isinstance(self._objective, ReplacedTokenDetection):
+            return self._objective.generator.logits(hidden)
+        return super().token_logits(hidden)
 
     def unbatch(self, outputs: dict[str, Tensor], batch: Batch) -> list[Blanks]:
         if self.writes_second_text:
@@ -114,14 +148,31 @@ class Pretrain(TokenTask[Document]):
             objective = trained.get("objective", asked) if asked == "mlm" else asked
             details = {**trained, "pairs": pairs, "objective": objective}
             return replace(spec, paired=has_pair_head and spec.paired, details=details), set()
+        if trained.get("objective") in _ENCODER_OF.keys() - {PretrainDetails.of(spec).objective}:
+            return spec, {WHOLE_HEAD}  # Skip-gram's second table is not GloVe's.
         if has_pair_head and spec.paired and pairs != pairs_of(spec):
             log.info("The pair head was trained for %s, so it is replaced.", pairs)
             return spec, {"next_sentence"}
         return spec, set()
 
+    def complete_spec(self, spec: Spec) -> Spec:
+        objective, encoder = PretrainDetails.of(spec).objective, spec.architecture.encoder
+        if encoder != (needed := _ENCODER_OF.get(objective, "transformer")):
+            raise UserError(
+                f"the objective {objective} trains a {needed} encoder, and this model has a "
+                f"{encoder} one; choose {_VARIANTS_OF.get(encoder, 'another variant')}"
+            )
+        return spec.with_head_defaults(layers=[-1])
+
     # Saving and exporting
 
+    @property
+    def can_predict(self) -> bool:
+        return self.spec.architecture.is_transformer
+
     def hub_use(self) -> str:
+        if self._objective:
+            return self._objective.hub_use
         return "pretrain" if self.spec.paired else "masked_lm"
 
     @property

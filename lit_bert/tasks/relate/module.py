@@ -120,7 +120,7 @@ class Relate(Task[Related]):
         return metrics.triples(records, examples)
 
     def complete_spec(self, spec: Spec) -> Spec:
-        return spec.with_head_defaults(layers=[-1], efficient=True)
+        return super().complete_spec(spec.with_head_defaults(efficient=True))
 
     def prediction_options(self) -> dict[str, Any]:
         return {"threshold": self.threshold}
