@@ -66,7 +66,7 @@ def _open(path: Path) -> tuple[int | None, int, Lines]:
     if header := _HEADER.fullmatch(first[1]):
         return int(header[1]), int(header[2]), lines
     if not _WITH_NUMBERS.fullmatch(first[1]):
-        raise UserError(f"{path} is a file; {advice}")
+        raise UserError(f"{path} is {'a' if first[1] else 'an empty'} file; {advice}")
     return None, first[1].count(" "), chain([first], lines)
 
 

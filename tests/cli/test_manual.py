@@ -83,6 +83,16 @@ def test_the_page_on_subclassing_runs(tmp_path, monkeypatch, pretrain_run):
     assert type(load("runs/tag-1").head).__name__ == "Smoothed"
 
 
+def test_the_page_on_baselines_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(SAMPLES, "samples")
+    quicker = {"fit": ("--trainer.max_steps", 1), "export": ("--format", "hf")}
+    for _, command, *options in commands("docs/baselines.md", ""):
+        lit_bert(command, *options, *quicker[command])
+    header = Path("runs/vectors/export-hf/word2vec.txt").read_text("utf-8").partition("\n")[0]
+    assert header == f"{len(load('runs/classify-1').spec.tokenizer.ordinary_ids)} 100"
+
+
 def test_the_page_on_search_runs(tmp_path, monkeypatch, pretrain_run):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(SAMPLES, "samples")

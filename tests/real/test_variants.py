@@ -49,6 +49,8 @@ def test_pretrains_and_fine_tunes(data, tmp_path, variant):
         *("--data.batch_size", 4 if variant in LONG_ROWS else 16),
         *("--trainer.max_steps", 300, "--trainer.val_check_interval", 100),
         *("--trainer.check_val_every_n_epoch", "null", "--trainer.default_root_dir", base),
+        *(["--pretraining.validation=own"] if VARIANTS[variant] == "pretrain" else []),
+        *(["--pretraining.mix.right_to_left=0"] if variant == "unilm" else []),
     )
     lit_bert(
         *("fit", "-c", "task/classify", "--model.pretrained", base, "--model.lr", 5e-4),

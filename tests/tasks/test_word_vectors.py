@@ -69,7 +69,7 @@ def test_a_run_on_them_no_longer_needs_the_file(tmp_path):
         (b"2 2\na 1 2\nb nan 4\n", "line 3: expected a word and 2 numbers"),
         (b"2 2\na 1,5 2,5\n", "line 2: expected a word and 2 numbers"),
         (b"text,label\n", "is a file; give the folder of a model"),
-        (b"", "is a file; give the folder of a model"),
+        (b"", "is an empty file; give the folder of a model"),
         (b"1 64\na " + np.ones(64, np.float32).tobytes(), "word vectors in a text file"),
     ],
 )
