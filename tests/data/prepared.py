@@ -10,15 +10,19 @@ from lit_bert.tasks import LM, Pretrain
 from tests.helpers import ARCHITECTURE, SAMPLES
 
 CORPUS = SAMPLES / "corpus.txt"
-WORDS = Pretraining(Masking(unit="word"))
+# The stored digests have the units of validation rows too.
+WORDS = Pretraining(Masking(unit="word"), validation="own")
 ENTITIES = Masking(unit="entity", lexicon=str(SAMPLES / "lexicon.txt"))
 
 SETTINGS = {
     "tokens": {},
     "words": {"pretraining": WORDS},
-    "bpe": {"pretraining": Pretraining(Masking(unit="ngram"), "sop"), "new_tokenizer": "bpe"},
+    "bpe": {
+        "pretraining": Pretraining(Masking(unit="ngram"), "sop", validation="own"),
+        "new_tokenizer": "bpe",
+    },
     "spans": {
-        "pretraining": Pretraining(ENTITIES, "none", packing="sentences"),
+        "pretraining": Pretraining(ENTITIES, "none", packing="sentences", validation="own"),
         "train": [CORPUS, SAMPLES / "corpus_spans.jsonl"],
     },
     "mass": {"pretraining": Pretraining(Masking(0.5), "none", "mass"), "split_seed": 3},

@@ -1,5 +1,6 @@
 """UniLM's right-to-left rows, and the masks that every variant is validated on."""
 
+import pickle
 from collections import Counter
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import transformers
 
 from lit_bert.config.pretraining import Masking, Mix, Pretraining
 from lit_bert.data.batch import collate
+from lit_bert.data.corpus import large
 from lit_bert.errors import UserError
 from lit_bert.tasks import Pretrain
 from lit_bert.tasks.pretrain.data import PretrainData
@@ -88,6 +90,37 @@ def test_masked_variants_are_validated_on_the_same_masks(options):
 
     assert masks("val", **options) == masks("val")
     assert masks("val", **options, validation="own") == masks("train", **options) != masks("val")
+
+
+@pytest.mark.parametrize("segmented", [False, True])
+def test_a_cached_corpus_has_the_standard_masks_in_a_worker_too(tmp_path, monkeypatch, segmented):
+    def masks(path, masking):
+        options = Pretraining(masking, "none")
+        places = {"train": path, "val": path, "cache_dir": tmp_path / "cache"}
+        data = PretrainData(
+            **places, pretraining=options, tokenizer=tmp_path / "model", max_length=16, processes=1
+        )
+        Pretrain(architecture=ARCHITECTURE).prepare(data)
+        rows = draw_all(pickle.loads(pickle.dumps(data.rows("val"))))
+        return [(row.ids.tolist(), row.targets.tolist()) for row in rows]
+
+    task = Pretrain(architecture=ARCHITECTURE)
+    task.prepare(PretrainData(train=CORPUS, new_tokenizer="bpe"))  # BPE would keep the spaces.
+    task.save_folder(tmp_path / "model")
+    monkeypatch.setattr(large, "LARGE", 100)
+    text = "酒店 的 房间 非常 干净 服务 周到 早餐 丰富\n" * 9
+    (spaced := tmp_path / "spaced.txt").write_text(text, "utf-8")
+    (plain := tmp_path / "plain.txt").write_text(text.replace(" ", ""), "utf-8")
+    found = masks(spaced if segmented else plain, Masking(unit="word", segmented=segmented))
+    assert found == masks(plain, Masking())
+
+
+def test_a_run_says_when_its_masking_options_do_not_apply(messages):
+    prepared(Pretraining())
+    prepared(Pretraining(Masking(rate=0.4), validation="own"))
+    assert "standard masks" not in messages.text
+    prepared(Pretraining(Masking(rate=0.4)))
+    assert "--data.val has the standard masks" in messages.text
 
 
 def test_unilm_is_validated_from_both_sides_unless_it_never_trains_so():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lit_bert.data.corpus.documents import Document
 from lit_bert.data.corpus.units import UnitFinder, mark_units
 from lit_bert.data.objectives.masking import Marks, Unit
-from lit_bert.data.tokenization.chinese import UNSPACED_CHARACTER
+from lit_bert.data.tokenization.chinese import SPACE_IN_CHINESE, UNSPACED_CHARACTER
 from lit_bert.data.tokenization.sentences import Span
 from lit_bert.data.tokenization.tokenizer import Ids, Tokenizer
 from lit_bert.data.tokenization.tokens import Int64Array, Tokens, bounds_of, in_batches
@@ -40,12 +40,14 @@ class DocumentTokenizer:
     tokenizer: Tokenizer
     finder: UnitFinder | None = None
     joins_lines: bool = False  # Treat each document as one text, including its line breaks.
+    segmented: bool = False  # Remove the spaces between Chinese words, which a finder does itself.
 
     def cache_key(self) -> list[object]:
         """Everything that affects the result, apart from the documents."""
         jieba = [version("rjieba")] if self.tokenizer.settings.uses_jieba else []
         units = self.finder and self.finder.cache_key()
-        return [self.tokenizer.to_json(), units, self.joins_lines, *jieba]
+        segmented = ["segmented"] if self.segmented else []
+        return [self.tokenizer.to_json(), units, self.joins_lines, *jieba, *segmented]
 
     def __call__(self, documents: Iterable[Document]) -> TokenizedDocuments:
         # Tokenize line by line if the result is the same, because a whole book takes gigabytes.
@@ -71,6 +73,8 @@ class DocumentTokenizer:
 
     def _encode(self, sentences: Sequence[tuple[str, str]]) -> tuple[Ids, Marks, Int64Array]:
         if self.finder is None:
+            if self.segmented:
+                sentences = [(gap, SPACE_IN_CHINESE.sub("", text)) for gap, text in sentences]
             tokens = Tokens([gap + text for gap, text in sentences], self.tokenizer)
             marks = np.full(tokens.bounds[-1], Unit.TOKEN, np.uint8)
         else:
@@ -99,8 +103,9 @@ class Corpus:
         tokenizer: Tokenizer,
         finder: UnitFinder | None = None,
         joins_lines: bool = False,
+        segmented: bool = False,
     ) -> None:
-        tokenized = DocumentTokenizer(tokenizer, finder, joins_lines)(documents)
+        tokenized = DocumentTokenizer(tokenizer, finder, joins_lines, segmented)(documents)
         self.tokens, self.marks = tokenized.tokens, tokenized.marks
         self.sentence_starts = np.append(tokenized.sentence_starts, len(self.tokens))
         self.document_starts = np.append(tokenized.document_starts, len(self.tokens))

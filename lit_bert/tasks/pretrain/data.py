@@ -152,12 +152,16 @@ class CorpusData(TaskData[Document]):
         return large.cache_tokenizer(self.cache, examples, options.train_on, key)
 
     def corpus_of(
-        self, examples: Sequence[Document], tokenizer: Tokenizer, finder: UnitFinder | None = None
+        self,
+        examples: Sequence[Document],
+        tokenizer: Tokenizer,
+        finder: UnitFinder | None = None,
+        segmented: bool = False,
     ) -> Corpus:
         joins_lines = not self.splits_sentences
         if not isinstance(examples, CachedDocuments):
-            return Corpus(examples, tokenizer, finder, joins_lines)
-        encoder = DocumentTokenizer(tokenizer, finder, joins_lines)
+            return Corpus(examples, tokenizer, finder, joins_lines, segmented)
+        encoder = DocumentTokenizer(tokenizer, finder, joins_lines, segmented)
         return large.cache_corpus(self.cache, examples, encoder, self.processes)
 
     def statistics(self, split: Split) -> Statistics:
@@ -237,13 +241,16 @@ class PretrainData(CorpusData):
             return FixedRows(prompt_row(text, spec, objective == "mass") for (text,) in examples)
         own = self._options_for(spec)
         options = own if split == "train" else own.for_validation()
-        # Also where the units do not count, the finder removes the spaces of a segmented text.
-        finder = None if own.masking.unit == "token" else UnitFinder(own.masking)
-        corpus = self.corpus_of(examples, spec.tokenizer, finder)
-        if options.masking.unit == own.masking.unit:
-            self._check_units(corpus, split)
+        if options != own:
+            log.info(
+                "--data.%s has the standard masks (--pretraining.validation).",
+                split,
+            )
+        if options.masking.unit == "token":
+            corpus = self.corpus_of(examples, spec.tokenizer, segmented=own.masking.segmented)
         else:
-            corpus.marks = np.full(len(corpus.tokens), Unit.TOKEN, np.uint8)
+            corpus = self.corpus_of(examples, spec.tokenizer, UnitFinder(options.masking))
+            self._check_units(corpus, split)
         options = _in_directions_of(spec.architecture, options)
         rows = _ROWS[options.objective](corpus, spec.tokenizer, spec.max_length, options)
         log_size(split, corpus, rows)
