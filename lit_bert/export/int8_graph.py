@@ -49,9 +49,9 @@ _FUNCTIONS = (
 )
 
 
-def write_int8_graph(source: Path, target: Path) -> None:
+def write_int8_graph(source: Path, target: Path, has_blocks: bool) -> None:
     model = onnx.load(source)
-    _quantize(model.graph)
+    _quantize(model.graph, "Int8Linear" if has_blocks else "Int8Rows")
     model.functions.extend(parser.parse_function(_HEADER + text) for text in _FUNCTIONS)
     model.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     flat = inliner.inline_local_functions(model)  # Not every runtime knows functions.
@@ -59,7 +59,7 @@ def write_int8_graph(source: Path, target: Path) -> None:
     onnx.save(flat, target)
 
 
-def _quantize(graph: GraphProto) -> None:
+def _quantize(graph: GraphProto, needed: str) -> None:
     weights = {each.name: each for each in graph.initializer}
     added: dict[str, NDArray[np.generic]] = {}
     nodes: list[NodeProto] = []
@@ -79,7 +79,7 @@ def _quantize(graph: GraphProto) -> None:
                 nodes.append(helper.make_node("Add", [product, *bias], node.output))
         else:
             nodes.append(node)
-    if not any(node.op_type == "Int8Linear" for node in nodes):
+    if not any(node.op_type == needed for node in nodes):
         raise UserError("--int8: the graph runs no linear layer of a block that can be quantized")
     # A weight that something else reads, such as a tied output layer, also stays in fp32.
     still_read = {name for node in nodes for name in node.input}

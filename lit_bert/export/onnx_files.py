@@ -57,7 +57,7 @@ def write_int8(task: Task[Any], folder: Path) -> Int8Facts:
     from lit_bert.export.int8_graph import int8_error, write_int8_graph
 
     exact, int8 = folder / GRAPH_FILE, folder / INT8_FILE
-    write_int8_graph(exact, int8)
+    write_int8_graph(exact, int8, has_blocks=bool(task.encoder.blocks))
     with_weights = folder.glob(f"{GRAPH_FILE}*")  # Large weights have a file of their own.
     size = int8.stat().st_size / sum(file.stat().st_size for file in with_weights)
     return Int8Facts(int8_error(exact, int8, Graph(task, own_outputs)), size)

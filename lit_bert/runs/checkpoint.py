@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, is_dataclass
 from pathlib import Path
 from typing import IO, Any
+from zipfile import is_zipfile
 
 import torch
 from lightning import Trainer
@@ -21,6 +22,11 @@ KEY = "lit_bert"
 SLIMMED = "REMOVED.txt"  # `lit-bert slim` leaves it in place of a run's checkpoints.
 
 _FAILS_CRC = "is damaged: it is cut short, or does not match its CRC checksums"
+
+
+def names_checkpoint(path: Path) -> bool:
+    """PyTorch writes a zip file. Any other file may hold word vectors."""
+    return path.suffix == ".ckpt" or (path.is_file() and is_zipfile(path))
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from lit_bert import load
+from lit_bert.cli.commands.serve import open_server
 from lit_bert.config.pretraining import Context, Pretraining
 from lit_bert.data.batch import Row, collate
 from lit_bert.data.corpus.corpus import Corpus
@@ -148,7 +149,7 @@ def test_an_lstm_gives_the_same_for_a_row_in_any_batch_and_at_any_tokens():
         torch.testing.assert_close(encoder(together), alone, rtol=0, atol=1e-2)
 
 
-@pytest.mark.parametrize(("variant", "freeze"), product(BASELINES, (0, "all")))
+@pytest.mark.parametrize(("variant", "freeze"), list(product(BASELINES, (0, "all"))))
 def test_it_pretrains_and_then_classifies(runs, tmp_path, variant, freeze):
     first, second, third = validation_losses(runs[variant])
     assert first > second > third
@@ -258,6 +259,11 @@ def test_what_needs_a_transformer_says_so(runs, tmp_path, capsys, options, messa
 def test_a_pretraining_run_points_to_embed_for_predictions(runs):
     with pytest.raises(UserError, match="task/embed"):
         load(runs["elmo"]).predict(["房间很[MASK]"])
+
+
+def test_serving_a_pretraining_run_is_refused_before_any_request(runs):
+    with pytest.raises(UserError, match="serve its run with --task embed"):
+        open_server([str(runs["elmo"]), "--port", "0"])
 
 
 def test_a_size_cannot_give_static_vectors_layers():

@@ -3,11 +3,14 @@
 import gzip
 
 import numpy as np
+import onnx
 import pytest
 
 from lit_bert import load
+from lit_bert.cli.commands.serve_model import open_model
 from lit_bert.errors import UserError
 from lit_bert.tasks import Embed
+from tests.export.exports import export
 from tests.helpers import REVIEWS, lit_bert
 
 ENGLISH = "the 1 0 0\nhotel 0 2 0\n, 0 0 3\n. . . 4 4 4\nthe 9 9 9\n"
@@ -58,6 +61,20 @@ def test_a_run_on_them_no_longer_needs_the_file(tmp_path):
     assert tokens_of(tmp_path / "run", "酒店很干净") == expected
     checkpoint = load(tmp_path / "run/checkpoints/best.ckpt")
     assert checkpoint.predict(["酒店很干净"]) == load(tmp_path / "run").predict(["酒店很干净"])
+
+
+def test_a_file_is_served_as_an_embedder(tmp_path):
+    (path := tmp_path / "vectors.txt").write_text(ENGLISH)
+    task, _ = open_model(str(path), None, ["--model.pooling=max"])
+    assert list(task.predict(["the hotel"])[0]["vector"]) == [1, 2, 0]
+
+
+def test_a_file_is_exported_as_an_embedder_with_its_table_in_int8(tmp_path):
+    (path := tmp_path / "vectors.txt").write_text(ENGLISH)
+    export(path, "--int8", "--output", out := tmp_path / "out")
+    assert tokens_of(out, "the hotel") == [("the", [1, 0, 0]), ("hotel", [0, 2, 0])]
+    [table] = (x for x in onnx.load(out / "model_int8.onnx").graph.initializer if x.dims == [9, 3])
+    assert onnx.numpy_helper.to_array(table)[5:7].tolist() == [[127, 0, 0], [0, 127, 0]]
 
 
 @pytest.mark.parametrize(

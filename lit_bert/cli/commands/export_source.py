@@ -13,6 +13,7 @@ from lit_bert.export.folder import ExportSource
 from lit_bert.export.history import History
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.registry import import_task, load_as, task_for_foreign_model
+from lit_bert.runs.checkpoint import names_checkpoint
 from lit_bert.tasks.rerank.folder import is_reranker
 from lit_bert.training.loading import load_pretrained
 
@@ -25,7 +26,7 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
     given = import_task(task_name) if task_name else None
     if options and not (given and given.predicts_vectors):
         raise UserError(f"--model.{next(iter(options))} can be chosen only with --task embed")
-    if path.is_file() or path.suffix == ".ckpt":
+    if names_checkpoint(path):
         task = load_as(path, given, **options)
         if not task.can_predict:
             raise UserError(f"{name} can be exported only as an embedder; give its run instead")

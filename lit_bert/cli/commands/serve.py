@@ -86,6 +86,8 @@ def open_server(options: list[str]) -> "ModelServer":
     from lit_bert.serve.server import ModelServer
 
     task, data_options = open_model(given.model, given.task, task_options)
+    if not task.can_predict:
+        raise UserError(f"{given.model} is only an encoder; serve its run with --task embed")
     place(task, given.accelerator, given.precision)
     metrics, predictor = ServerMetrics(), Predictor(task, data_options, limits)
     batcher = Batcher(predictor, given.batch_size, given.batch_tokens, metrics)

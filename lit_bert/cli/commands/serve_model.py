@@ -13,7 +13,7 @@ from lit_bert.cli.lightning_cli import Parser
 from lit_bert.errors import UserError
 from lit_bert.hub.folder import ModelFolder
 from lit_bert.registry import TaskClass, import_task, load_as, stored_task, task_for_foreign_model
-from lit_bert.runs.checkpoint import KEY, read_checkpoint
+from lit_bert.runs.checkpoint import KEY, names_checkpoint, read_checkpoint
 from lit_bert.tasks import Rerank
 from lit_bert.tasks.rerank.folder import is_reranker
 from lit_bert.training.datamodule import TaskData
@@ -33,7 +33,7 @@ def open_model(name: str, task_name: str | None, typed: list[str]) -> tuple[Task
     """Returns the task, and the options for each call of its `predict`."""
     path = Path(name).expanduser()
     given = import_task(task_name) if task_name else None
-    if path.is_file() or path.suffix == ".ckpt":
+    if names_checkpoint(path):
         checkpoint = read_checkpoint(path)
         kind = given or stored_task(checkpoint[KEY], path)
         return _trained(path, kind, checkpoint["hyper_parameters"], typed)

@@ -159,8 +159,8 @@ class Pretrain(TokenTask[Document]):
         objective, encoder = PretrainDetails.of(spec).objective, spec.architecture.encoder
         if encoder != (needed := _ENCODER_OF.get(objective, "transformer")):
             raise UserError(
-                f"the objective {objective} trains a {needed} encoder, and this model has a "
-                f"{encoder} one; choose {_VARIANTS_OF.get(encoder, 'another variant')}"
+                f"the objective {objective} needs the encoder {needed}, and this model's is "
+                f"{encoder}; choose {_VARIANTS_OF.get(encoder, 'another variant')}"
             )
         return spec.with_head_defaults(layers=[-1])
 
