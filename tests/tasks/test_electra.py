@@ -152,6 +152,20 @@ def test_the_run_is_a_discriminator_in_transformers(run):
     )
 
 
+def test_the_generators_loss_chooses_the_checkpoint_unless_the_user_does(run):
+    assert load(run).monitor == ("val/mlm_loss", "min")
+    assert load(run, monitor="val/loss").monitor == ("val/loss", "min")
+
+
+def test_scoring_says_that_the_model_keeps_its_own_settings(run, tmp_path, capsys):
+    lit_bert(
+        *("test", "-c", "task/pretrain", *NEW[:2], "--pretraining.detection.weight", 1),
+        *("--model.pretrained", run, "--data.test", CORPUS, "--trainer.default_root_dir", tmp_path),
+    )
+    assert "keeps its own pretraining.detection" in capsys.readouterr().err
+    assert metrics(tmp_path)["test/loss"] == pytest.approx(metrics(run)["val/loss"])
+
+
 def test_its_generator_fills_in_masks_also_once_exported(run):
     prompts = ["房间很[MASK][MASK]", ""]
     records = load(run).predict(prompts)

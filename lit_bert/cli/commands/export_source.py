@@ -29,7 +29,7 @@ def open_source(name: str, task_name: str | None = None, **options: Any) -> Expo
     if names_checkpoint(path):
         task = load_as(path, given, **options)
         if not task.can_predict:
-            raise UserError(f"{name} can be exported only as an embedder; give its run instead")
+            raise UserError(f"{name} is exported as an embedder, from its run's model/ folder")
         return ExportSource(task, path, History.of(task, path))
     if (last := path / "checkpoints/last.ckpt").is_file() and not (path / "model").is_dir():
         raise UserError(f"{name} has no model/ yet; to export it as it stands, give {last}")

@@ -102,6 +102,7 @@ class Discriminator(nn.Module):
 
 class ReplacedTokenDetection(Objective):
     hub_use = "discriminator"
+    main_score = "mlm_loss"  # The discriminator's loss can rise as the generator gets better.
 
     def __init__(self, spec: Spec, encoder: Encoder, label_smoothing: float) -> None:
         super().__init__(spec, encoder, label_smoothing)

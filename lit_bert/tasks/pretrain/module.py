@@ -1,6 +1,7 @@
 """Pretraining: a masked language model with or without pairs of texts, or another objective."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -43,6 +44,12 @@ _ENCODER_OF = {"skipgram": "static", "glove": "static", "elmo": "lstm"}
 _VARIANTS_OF = {"static": "-c variant/skipgram or -c variant/glove", "lstm": "-c variant/elmo"}
 
 
+def _warn_of_ignored_settings(asked: Spec, trained: Mapping[str, Any]) -> None:
+    for name in ("detection", "context"):
+        if name in trained and asked.details.get(name, trained[name]) != trained[name]:
+            log.warning("Warning: the model keeps its own pretraining.%s: %s.", name, trained[name])
+
+
 class Pretrain(TokenTask[Document]):
     name = "pretrain"
     data_class = PretrainData
@@ -53,6 +60,8 @@ class Pretrain(TokenTask[Document]):
         if kind := _HEADS.get(PretrainDetails.of(self.spec).objective):
             self.head = kind(self.spec, self.encoder, self.label_smoothing)
             store_head_flat(self, self.head)
+            if self.monitor is TokenTask.monitor:  # Neither an option nor a subclass has set it.
+                self.monitor = f"val/{self.head.main_score}", "min"
             return
         super().build()
         if self.spec.paired:
@@ -146,6 +155,7 @@ class Pretrain(TokenTask[Document]):
         if not training:  # The model is scored on its own objective, unless another was asked for.
             asked = PretrainDetails.of(spec).objective
             objective = trained.get("objective", asked) if asked == "mlm" else asked
+            _warn_of_ignored_settings(spec, trained)
             details = {**trained, "pairs": pairs, "objective": objective}
             return replace(spec, paired=has_pair_head and spec.paired, details=details), set()
         if trained.get("objective") in _ENCODER_OF.keys() - {PretrainDetails.of(spec).objective}:

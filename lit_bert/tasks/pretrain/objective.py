@@ -18,6 +18,7 @@ class Objective(Head, ABC):
     """It is passed the encoder, so that it holds no second copy of its weights."""
 
     hub_use = "base"  # See `Task.hub_use`.
+    main_score = "loss"  # The one that chooses the best checkpoint.
 
     def __init__(self, spec: Spec, encoder: Encoder, label_smoothing: float) -> None:
         super().__init__()
