@@ -66,7 +66,8 @@ class TaggedReader(TagOptions):
         if labelled and layout != "brat" and file.has_only_a_header:
             raise UserError(f"{source} has a header and no rows")
         count = 0
-        for example in examples_of(file, LAYOUTS[layout].read):
+        has_fields = source.has_records and layout != "spacy"  # Its pairs are not records.
+        for example in examples_of(file, LAYOUTS[layout].read, has_fields):
             count += 1
             yield example
         if count and layout != "text":

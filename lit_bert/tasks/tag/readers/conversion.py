@@ -14,7 +14,7 @@ Annotated = Sentence | Document | Tagged  # Words with tags, a text with spans, 
 
 
 def examples_of(
-    file: TaggedFile, read: Callable[[TaggedFile], Iterable[Annotated]]
+    file: TaggedFile, read: Callable[[TaggedFile], Iterable[Annotated]], has_fields: bool
 ) -> Iterator[Tagged]:
     """Labelled input is read twice: first to find its tag scheme, and how it counts offsets."""
     source, unit, ends = file.source, file.options.offsets, file.options.ends
@@ -25,7 +25,7 @@ def examples_of(
         elif isinstance(each, Document):
             evidence.add(each)
             has_links = has_links or bool(each.links)
-    if has_links or (file.labelled and source.has_records and file.has_relations):
+    if has_links or (file.labelled and has_fields and file.has_relations):
         source.warn(f"{source} has relations, which are ignored; task/relate learns them.")
     tagging, locator = Tagging.of(tags), SpanLocator(source, evidence.counting(), unit, ends)
     # A model that was trained with decomposed types keeps them.
