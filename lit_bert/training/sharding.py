@@ -183,7 +183,7 @@ def _copy_from_first_rank(tensors: list[Tensor]) -> None:
 
 
 def _refuse_shards(embeddings: Any, _: Any) -> None:
-    if isinstance(embeddings.tokens, DTensor):
+    if isinstance(next(embeddings.parameters(), None), DTensor):
         raise UserError(
             "under trainer/fsdp the weights are sharded between steps; run the model in "
             "training_step, in a hook of validation, or when training has ended"
