@@ -5,12 +5,12 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from lit_bert.data.objectives.rows import OBJECTIVES
+from lit_bert.tasks.pretrain.data import ROW_CLASSES
 
 
 def check_masking(corpus, tokenizer, objective, max_length, epochs):
     """Returns the measured shares of targets and, among those, of [MASK] and unchanged tokens."""
-    rows = OBJECTIVES[objective.objective](corpus, tokenizer, max_length, objective)
+    rows = ROW_CLASSES[objective.objective](corpus, tokenizer, max_length, objective)
     spans, join = [], rows._join
     rows._join = lambda each: spans.append(each) or join(each)
     unit_of, counts = np.cumsum(corpus.marks > 0), Counter()

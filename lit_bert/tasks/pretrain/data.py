@@ -179,7 +179,7 @@ def log_size(split: Split, corpus: Corpus, rows: Rows) -> None:
     log.info("--data.%s: %s documents, %s tokens, %s rows.", split, *(f"{n:,}" for n in counts))
 
 
-_ROWS: dict[str, Callable[[Corpus, Tokenizer, int, Pretraining], Rows]] = {
+ROW_CLASSES: dict[str, Callable[[Corpus, Tokenizer, int, Pretraining], Rows]] = {
     "mlm": PretrainingRows,
     "unilm": UniLMRows,
     "mass": MassRows,
@@ -252,7 +252,7 @@ class PretrainData(CorpusData):
             corpus = self.corpus_of(examples, spec.tokenizer, UnitFinder(options.masking))
             self._check_units(corpus, split)
         options = _in_directions_of(spec.architecture, options)
-        rows = _ROWS[options.objective](corpus, spec.tokenizer, spec.max_length, options)
+        rows = ROW_CLASSES[options.objective](corpus, spec.tokenizer, spec.max_length, options)
         log_size(split, corpus, rows)
         return rows
 
