@@ -21,7 +21,7 @@ from lit_bert.training.module import Task
 
 
 def has_word_vectors(task: Task[Any]) -> bool:
-    """Whether an export has text files of them. They could not spell byte-level BPE's tokens."""
+    """Whether an export has text files of vectors. Byte-level BPE's tokens are not words."""
     is_static = task.spec.architecture.encoder == "static"
     return is_static and task.predicts_vectors and task.spec.tokenizer.is_wordpiece
 

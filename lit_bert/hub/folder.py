@@ -42,7 +42,7 @@ class ModelFolder:
     notes: dict[str, Any]  # lit_bert's own settings. Empty if another library wrote the folder.
     problem_type: str | None
     weights: dict[str, Tensor]
-    words: Tokenizer | None = None  # A file of vectors has no other files, and this tokenizer.
+    words: Tokenizer | None = None  # The tokenizer, if the model is a text file of vectors.
 
     @classmethod
     def open(cls, name: str) -> Self:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import ClassVar
 
+import torch
 from torch import Tensor, nn
 
 from lit_bert.model.architecture import Architecture
@@ -47,6 +48,10 @@ class Encoder(nn.Module, ABC):
     ) -> Iterator[Tensor]:
         """The embeddings and each layer's output up to `top`. Only the last layer follows `at`."""
 
+    @property
+    def recomputes_blocks(self) -> bool:
+        return self.checkpoint_activations and self.training and torch.is_grad_enabled()
+
     def parts_of_first_layer(self) -> list[nn.Module]:
-        """Those that lie outside its block."""
+        """The modules that belong to the first layer, but lie outside its block."""
         return []

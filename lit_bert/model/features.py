@@ -31,7 +31,7 @@ def check_pooling(pooling: str, architecture: Architecture) -> None:
 
 
 def usual_pooling(architecture: Architecture) -> Pooling:
-    """In a transformer, that of the token that has seen the whole row."""
+    """A transformer takes the token that has seen the whole row, and other encoders the mean."""
     if not architecture.is_transformer:
         return "mean"
     return "last" if architecture.causal else "cls"

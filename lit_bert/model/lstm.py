@@ -100,6 +100,5 @@ class TwoWayLSTM(Encoder):
         blocks = list(self.blocks)[:top]
         for block in blocks:
             yield x
-            recomputes = self.checkpoint_activations and self.training and torch.is_grad_enabled()
-            x = recomputed(block, x, orders) if recomputes else block(x, orders)
+            x = recomputed(block, x, orders) if self.recomputes_blocks else block(x, orders)
         yield x if at is None or len(blocks) < len(self.blocks) else x[at]

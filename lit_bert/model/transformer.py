@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -131,7 +130,7 @@ class Transformer(Encoder):
         for layer, seeds in enumerate(self._seeds(blocks)):
             yield state.residual
             block: Callable[..., State] = blocks[layer]
-            if self.checkpoint_activations and self.training and torch.is_grad_enabled():
+            if self.recomputes_blocks:
                 block = partial(recomputed, block)
             wanted = at if layer == layers - 1 else None
             state = block(state, attend[layer], wanted, seeds, distances)

@@ -346,7 +346,7 @@ class Task(LightningModule, ABC, Generic[Example]):
 
     @property
     def can_predict(self) -> bool:
-        """If not, the model is only an encoder, and is exported as an embedder."""
+        """False for a model that is only an encoder. `export` writes that as an embedder."""
         return True
 
     @property

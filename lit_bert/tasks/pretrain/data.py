@@ -230,7 +230,7 @@ class PretrainData(CorpusData):
         return LABELS.get(pairs_of(self.schema), ())
 
     def new_spec(self, architecture: Architecture) -> Spec:
-        """ELECTRA's heads have GELU. Another type's must not, or it could not be saved as that."""
+        """Gives the heads ELECTRA's GELU, but only if the model is then saved as an ELECTRA."""
         with_gelu = replace(architecture, pooler_activation="gelu", transform_activation="gelu")
         is_electra = self.pretraining.objective == "electra" and choose_family(with_gelu) is ELECTRA
         return super().new_spec(with_gelu if is_electra else architecture)

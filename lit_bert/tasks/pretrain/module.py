@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 Blanks = list[dict[int, float]]  # For each blank of a text, its likeliest tokens and their scores.
 
-# The other objectives have BERT's heads, and need a transformer.
+# An objective that is not listed here has BERT's heads.
 _HEADS: dict[str, type[Objective]] = {
     "electra": ReplacedTokenDetection,
     "skipgram": SkipGram,
