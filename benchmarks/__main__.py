@@ -31,12 +31,11 @@ from benchmarks.workers import in_subprocess
 from lit_bert.ops import backend
 
 ROOT = Path(__file__).parents[1]
-KERNELS = ("attention", "nezha", "loss")
-GPU_PARTS = (*KERNELS, "crf", "step")
+KERNELS = ("attention", "nezha", "loss", "rowwise")
+GPU_PARTS = (*KERNELS, "crf", "step", "long")
 EMBEDDERS = ("encode", "embed_training", "caching")
 PARTS = (
     *GPU_PARTS,
-    "long",
     "window",
     "modern",
     "deberta",
@@ -60,6 +59,7 @@ def parse_options() -> argparse.Namespace:
         choices=PARTS,
         nargs="+",
         help="the parts to run; step is training at length 128, long is training at length 512, "
+        "rowwise is LayerNorm and the like on a GPU, "
         "window is attention at length 8,192, modern is ModernBERT, and engines is prediction "
         "beside ONNX Runtime and OpenVINO",
     )

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
+from benchmarks import rowwise
 from benchmarks.table import NAMES, Speedup
 from benchmarks.timing import take_turns
 from lit_bert import ops
@@ -157,6 +158,7 @@ def gpu_cases(dtype: torch.dtype, device: str = "cuda", shrink: int = 1) -> Case
         ],
         "nezha": [partial(relative_attention, device, *long, dtype, 0.1)],
         "loss": [partial(mlm_loss, device, dtype, 16384 // shrink, VOCABULARY // shrink)],
+        "rowwise": [partial(case, device, dtype, 32768 // shrink**2) for case in rowwise.CASES],
     }
 
 

@@ -27,7 +27,12 @@ SHORT, LONG = 128, 512
 _WORK = {"pretrain": "Pretraining", "classify": "Fine-tuning"}
 # The batch size, the warm-up steps and the timed steps. In fp32, two contenders with 16 long
 # sequences each would not fit in 24 GB.
-_SIZES = {("cpu", SHORT): (16, 2, 5), ("cpu", LONG): (8, 1, 3), ("cuda", SHORT): (64, 5, 31)}
+_SIZES = {
+    ("cpu", SHORT): (16, 2, 5),
+    ("cpu", LONG): (8, 1, 3),
+    ("cuda", SHORT): (64, 5, 31),
+    ("cuda", LONG): (64, 5, 21),
+}
 _SAMPLE_ROWS = 50  # Each sample has at least this many sequences to train on.
 
 
@@ -202,7 +207,9 @@ def training(
         tuned.append(replace(tuned[0], name="tuned and compiled", compiled=True))
     best, *others = settings.dtypes
     groups = [(best, [stock, *tuned]), *((dtype, [stock]) for dtype in others)]
-    if length == LONG:  # The baselines might not fit in memory together.
+    if (
+        length == LONG and settings.device == "cpu"
+    ):  # The baselines might not fit in memory together.
         groups = [(best, [baseline]) for baseline in (stock, *tuned)]
     for task in tasks:
         with random_bert(task, settings) as folder:

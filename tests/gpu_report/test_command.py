@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from benchmarks.gpu_report.jobs import packages
 from benchmarks.gpu_report.stages import Plan
+from benchmarks.rowwise import CASES
 from benchmarks.table import read_speedups
 from lit_bert.ops import self_check
 from lit_bert.ops.devices import extension
@@ -160,6 +161,8 @@ def test_missing_packages_are_named_and_cost_only_the_stages_that_need_them(tmp_
     for name in ("op-times", "fallback-op-times"):
         assert_timed_ops(sections[name])
         assert ("Using the slower PyTorch ops" in sections[name]) == name.startswith("fallback")
+    rowwise = [row for row in read_speedups(sections["op-times"]) if "PyTorch" in row.baseline]
+    assert len(rowwise) == len(CASES)
 
 
 def test_a_python_with_no_package_still_writes_the_report(tmp_path):

@@ -1,4 +1,4 @@
-"""Times attention and the loss beside PyTorch's ops. It needs no package but torch."""
+"""Times each op beside PyTorch's. It needs no package but torch."""
 
 import sys
 
@@ -12,6 +12,7 @@ def main(device: str) -> None:
     parts = gpu_cases(fast_dtypes(device)[0], device, shrink=1 if device == "cuda" else 64)
     if extension is None:
         del parts["nezha"]  # Its baseline is our own kernel.
+        del parts["rowwise"]  # Both sides would be PyTorch's ops.
     for part, cases in parts.items():
         for case in cases:
             with attempt(f"{part} {case.args}"):
