@@ -108,12 +108,14 @@ def serving(settings: Settings) -> Iterator[Result]:
         yield from _in_each_precision(name, folder, _texts(settings, "encode", 1024), settings)
 
 
-def endurance(settings: Settings) -> Iterator[Result]:
+def endurance(settings: Settings, requests: int = 100_000) -> Iterator[Result]:
     """A leak is per request, and shows best beside a small model."""
     texts = _texts(settings, "predict", 1000)
-    with _classifier(SMALL_CONFIG, settings) as folder, served(folder) as server:
-        yield memory(server, texts, 100_000)
-        yield overload(server, texts, 10_000)
+    # A new tokenizer keeps every character, which the small vocabulary has no room for.
+    config = SMALL_CONFIG | {"vocab_size": settings.config["vocab_size"]}
+    with _classifier(config, settings) as folder, served(folder) as server:
+        yield memory(server, texts, requests)
+        yield overload(server, texts, requests // 10)
 
 
 def _classifier(config: dict[str, Any], settings: Settings) -> Any:

@@ -6,7 +6,7 @@ import pytest
 from torch.nn.functional import one_hot
 from transformers import AutoTokenizer
 
-from benchmarks import classify_peer, embed_peer, first_sentence, losses, span_peer
+from benchmarks import classify_peer, embed_peer, first_sentence, losses, span_peer, student
 from lit_bert.tasks.span.readers import Question
 from tests.helpers import SAMPLES, lit_bert
 
@@ -110,3 +110,9 @@ def test_losses_need_a_masked_run(tmp_path, capsys):
     with pytest.raises(SystemExit):
         losses.main([str(tmp_path / "chart.svg"), str(tmp_path)])
     assert "has logged val/mlm_loss" in capsys.readouterr().err
+
+
+def test_a_student_is_timed_beside_both_forms_of_its_teacher(classify_run):
+    rows = list(student.compare(classify_run, classify_run, SAMPLES / "reviews_test.tsv"))
+    assert [row.baseline for row in rows] == ["its teacher, fp32", "its teacher, int8"]
+    assert {row.work for row in rows} == {"The student, 60 texts, int8"}

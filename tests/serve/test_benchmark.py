@@ -3,6 +3,7 @@
 import re
 
 from benchmarks import serving
+from benchmarks.settings import Settings
 from tests.helpers import ROOT
 from tests.released.cases import TEXTS
 
@@ -17,3 +18,13 @@ def test_the_benchmark(runs, monkeypatch):
     assert "answered 98, and refused 2 as bad" in memory
     assert re.search(r"[1-9]\d* got 429, and 0 failed", overload)
     assert all(float(said.rpartition(" ")[2]) < 1e-5 for said in (row.notes, overload))
+
+
+def test_endurance_takes_texts_with_thousands_of_characters(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (tmp_path / "chnsenticorp").mkdir()
+    rows = "".join(f"{n % 2}\t{chr(0x4E00 + n) * 3}\n" for n in range(2000))
+    for split in ("train", "dev"):
+        (tmp_path / f"chnsenticorp/{split}.tsv").write_text(f"label\ttext\n{rows}", "utf-8")
+    memory, _ = serving.endurance(Settings(dtypes=(), data=tmp_path), requests=100)
+    assert "answered 98, and refused 2 as bad" in memory
