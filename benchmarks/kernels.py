@@ -11,13 +11,14 @@ from torch import Tensor
 from torch.nn.attention.varlen import varlen_attn
 
 from benchmarks import rowwise
+from benchmarks.settings import DIM, HEADS
 from benchmarks.table import NAMES, Speedup
 from benchmarks.timing import take_turns
 from lit_bert import ops
 from lit_bert.model.attention import relative_table
 from lit_bert.ops.backend import has_bf16
 
-HEADS, DIM, VOCABULARY = 12, 64, 21128
+VOCABULARY = 21128
 
 Cases = dict[str, list[partial[Iterator[Speedup]]]]  # The timings of each part.
 

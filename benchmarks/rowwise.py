@@ -1,7 +1,7 @@
 """Times the ops that work on one token at a time, forward and backward, beside PyTorch's.
 
-The baselines add no bias, because PyTorch does that in the matrix multiplication before. They
-do sum its gradient.
+The baselines add no bias, because PyTorch adds it in the preceding matrix multiplication. They
+do compute the bias's gradient.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,11 +11,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from benchmarks.settings import DIM, HEADS
 from benchmarks.table import NAMES, Speedup
 from benchmarks.timing import take_turns
 from lit_bert import ops
 
-HEADS, DIM = 12, 64
 WIDTH, FFN = HEADS * DIM, 4 * HEADS * DIM
 
 

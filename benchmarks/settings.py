@@ -15,6 +15,7 @@ PRECISIONS: dict[torch.dtype, Any] = {
     torch.float16: "16-mixed",
 }
 LEARNING_RATE = 3e-5
+HEADS, DIM = 12, 64  # BERT-base's attention heads, and the size of each.
 # A `BertConfig` for trying out the benchmarks themselves.
 SMALL_CONFIG = {
     "vocab_size": 1500,

@@ -5,7 +5,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+import torch
+
 import lit_bert
+from benchmarks.models import predicting_in
 from benchmarks.table import Speedup
 from benchmarks.timing import SETTLING, take_turns
 from lit_bert.tasks import ClassifyData
@@ -18,9 +21,7 @@ def compare(teacher: Path, student: Path, file: Path) -> Iterator[Speedup]:
     texts = [example.texts[0] for example in examples]
     teachers = {"fp32": lit_bert.load(teacher), "int8": lit_bert.load(teacher, quantize="int8")}
     tasks = [lit_bert.load(student, quantize="int8"), *teachers.values()]
-    for task in tasks:
-        task.trained_precision = None  # A model that was trained in bf16 would predict in it.
-    calls = [partial(task.predict, texts) for task in tasks]
+    calls = [partial(predicting_in(torch.float32, task).predict, texts) for task in tasks]
     ours, *theirs = take_turns(calls, _ROUNDS, pause=SETTLING)
     work = f"The student, {len(texts)} texts, int8"
     for precision, times in zip(teachers, theirs, strict=True):

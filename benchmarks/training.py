@@ -207,9 +207,7 @@ def training(
         tuned.append(replace(tuned[0], name="tuned and compiled", compiled=True))
     best, *others = settings.dtypes
     groups = [(best, [stock, *tuned]), *((dtype, [stock]) for dtype in others)]
-    if (
-        length == LONG and settings.device == "cpu"
-    ):  # The baselines might not fit in memory together.
+    if length == LONG:  # The baselines might not fit in memory together.
         groups = [(best, [baseline]) for baseline in (stock, *tuned)]
     for task in tasks:
         with random_bert(task, settings) as folder:
