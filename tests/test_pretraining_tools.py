@@ -1,13 +1,72 @@
 """The corpus, the scores and the peer of the pretraining results."""
 
+import csv
 import json
 import math
+import re
+from types import SimpleNamespace
 
+import lightning
 import pytest
 from gensim.models import KeyedVectors
 
-from benchmarks import chinese_corpus, downstream, gensim_peer
-from tests.helpers import SAMPLES, lit_bert
+from benchmarks import chinese_corpus, clock, downstream, gensim_peer, pretrain_peer
+from lit_bert import load
+from tests.helpers import SAMPLES, SMALL, lit_bert
+
+PRETRAIN = ["-c", "task/pretrain", *SMALL, "--data.train", SAMPLES / "corpus.txt"]
+
+
+class Ticks(lightning.Callback):
+    """Stands in for the CPU's clock. A step takes a second, and a validation takes an hour."""
+
+    now = 0
+
+    def on_train_batch_start(self, *_):
+        Ticks.now += 1
+
+    def on_validation_epoch_start(self, *_):
+        Ticks.now += 3600
+
+
+def test_a_run_by_the_clock_has_the_schedule_of_the_steps_that_it_reaches(tmp_path, monkeypatch):
+    def rates(name, *options):
+        run = tmp_path / name
+        lit_bert(
+            *("fit", *PRETRAIN, *options, "--trainer.default_root_dir", run),
+            *("--trainer.log_every_n_steps", 1, "--trainer.val_check_interval", 4),
+        )
+        with (run / "logs/version_0/metrics.csv").open() as log:
+            return [float(row["train/lr"]) for row in csv.DictReader(log) if row["train/lr"]]
+
+    monkeypatch.setattr(clock, "time", SimpleNamespace(process_time=lambda: Ticks.now))
+    by_clock = rates(
+        *("clock", "--trainer.max_epochs=1000", f"--trainer.callbacks+={__name__}.Ticks"),
+        *("--trainer.callbacks+=benchmarks.clock.Clock", "--trainer.callbacks.minutes=0.5"),
+    )
+    by_steps = rates("steps", "--trainer.max_steps=30")
+    assert len(by_clock) == 30
+    assert by_clock[1:] == pytest.approx(by_steps[1:])  # The first step has no pace to go by.
+
+
+def test_the_peer_has_the_runs_size_and_takes_each_of_its_steps(tmp_path, monkeypatch, capsys):
+    steppers, step = [], pretrain_peer.Stepper.step
+    monkeypatch.setattr(
+        pretrain_peer.Stepper, "step", lambda self, x: (steppers.append(self), step(self, x))
+    )
+    lit_bert(
+        *("fit", *PRETRAIN, "--trainer.max_steps=7", "--trainer.default_root_dir", tmp_path),
+        "--trainer.callbacks+=benchmarks.pretrain_peer.Peer",
+    )
+    assert len(steppers) == 7
+    assert sizes(steppers[0].model) == sizes(load(tmp_path))
+    assert re.search(
+        r"\d ms in lit_bert, and [\d.]+ ms in transformers", capsys.readouterr().out
+    )
+
+
+def sizes(model):
+    return sum(weight.numel() for weight in model.parameters())
 
 
 def test_the_corpus_has_each_sentence_once_and_no_scored_one(tmp_path, monkeypatch):

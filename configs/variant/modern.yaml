@@ -29,5 +29,6 @@ pretraining:
   masking: {rate: 0.3}
   pairs: none
   packing: sentences
-  max_length: 512
-  optimizer: {scratch_lr: 8.0e-4, betas: [0.9, 0.98], schedule: wsd}
+  # Of the settings that were tried, these reached the lowest held-out loss in equal time.
+  max_length: 128
+  optimizer: {scratch_factor: 5, betas: [0.9, 0.98], schedule: wsd}

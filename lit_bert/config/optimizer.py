@@ -24,6 +24,8 @@ class Optimization:
         warmup: A fraction of the run, or from 1 up a number of steps.
         schedule: How the learning rate falls after the warm-up.
         clip: The largest gradient norm, unless the Trainer sets one. 0 is no limit.
+        scratch_factor: Without `scratch_lr`, a new model gets this many times the task's own
+            learning rate, which is lower for a wider model.
     """
 
     name: Literal["adamw", "lamb"] = "adamw"
@@ -35,12 +37,14 @@ class Optimization:
     warmup: float = 0.1
     schedule: Schedule = "linear"
     clip: float = 1.0
+    scratch_factor: float = 1.0
 
     def __post_init__(self) -> None:
         check_choices(self, "optimizer")
         if len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas):
             raise UserError(f"optimizer.betas must be two numbers in [0, 1), not {self.betas}")
-        check_range("optimizer.eps", self.eps, above=0)
+        for name in ("eps", "scratch_factor"):
+            check_range(f"optimizer.{name}", getattr(self, name), above=0)
         for name in ("scratch_lr", "weight_decay", "warmup", "clip"):
             check_range(f"optimizer.{name}", getattr(self, name), at_least=0)
 

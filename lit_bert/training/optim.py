@@ -48,8 +48,8 @@ def peak_lr(task: "Task[Any]") -> float:
     # A student takes the higher rate, as in TextBrewer: its teacher keeps it from overfitting.
     base = task.base_lr if task.pretrained and not task.distiller else task.scratch_lr
     lr = task.encoder.usual_lr or base * 768 / task.spec.architecture.hidden_size
-    if not task.pretrained and settings.scratch_lr is not None:
-        lr = settings.scratch_lr
+    if not task.pretrained:
+        lr = lr * settings.scratch_factor if settings.scratch_lr is None else settings.scratch_lr
     return min(lr * _LAMB_FACTOR, 0.01) if settings.name == "lamb" else lr
 
 

@@ -154,6 +154,24 @@ def test_fine_tuning_takes_a_variants_architecture_and_not_its_optimiser(tmp_pat
     assert "amsgrad" in checkpoint["optimizer_states"][0]["param_groups"][0]
 
 
+@pytest.mark.parametrize(
+    ("more", "lr"),
+    [
+        (["--model.architecture.hidden_size=128"], 3e-3),
+        (["--model.architecture.hidden_size=256"], 1.5e-3),
+        (["--pretraining.optimizer.scratch_lr=8e-4"], 8e-4),
+        (["--model.lr=1e-4"], 1e-4),
+    ],
+)
+def test_the_modern_variants_rate_follows_the_width_unless_one_is_given(tmp_path, more, lr):
+    lit_bert(
+        *("fit", *options("modern"), *more),
+        *("--trainer.max_steps", 1, "--trainer.default_root_dir", tmp_path),
+    )
+    checkpoint = torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)
+    assert checkpoint["optimizer_states"][0]["param_groups"][0]["initial_lr"] == pytest.approx(lr)
+
+
 class Stop(lightning.Callback):
     def on_train_batch_end(self, trainer, *_):
         trainer.should_stop |= trainer.global_step == 3

@@ -14,7 +14,6 @@ from tests.real.test_data_sets import split_news
 pytestmark = pytest.mark.real
 
 NEWS, WIKI = "pretrain_zh_news/CLUECorpusSmall_bert_sampled.txt", "wikitext2/valid.txt"
-LONG_ROWS = ("roberta", "modern")  # Their rows are 4 times as long.
 
 
 @pytest.mark.parametrize("unit", ["token", "word", "ngram", "entity"])
@@ -46,7 +45,7 @@ def test_pretrains_and_fine_tunes(data, tmp_path, variant):
     lit_bert(
         *("fit", "-c", f"task/{VARIANTS[variant]}", "-c", f"variant/{variant}", "-c", "size/tiny"),
         *(*split_news(data, tmp_path, 125), "--data.vocab_size", 8000),
-        *("--data.batch_size", 4 if variant in LONG_ROWS else 16),
+        *("--data.batch_size", 4 if variant == "roberta" else 16),  # Its rows are 4 times as long.
         *("--trainer.max_steps", 300, "--trainer.val_check_interval", 100),
         *("--trainer.check_val_every_n_epoch", "null", "--trainer.default_root_dir", base),
         *(["--pretraining.validation=own"] if VARIANTS[variant] == "pretrain" else []),
@@ -58,6 +57,5 @@ def test_pretrains_and_fine_tunes(data, tmp_path, variant):
         *("--trainer.max_steps", 300, "--trainer.default_root_dir", tuned),
     )
     losses, accuracy = validation_losses(base), metrics(tuned)["val/accuracy"]
-    print(f"| `{variant}` | {', '.join(f'{x:.2f}' for x in losses)} | {accuracy:.1%} |")
     assert losses[0] > losses[1] > losses[2]
     assert accuracy > 0.7
