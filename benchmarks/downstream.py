@@ -1,8 +1,8 @@
 """Scores pretrained models on TNEWS and CLUENER, as the mean and standard deviation of three seeds.
 
 Run it as `python -m benchmarks.downstream DATA MODEL...`. The learning rate and the epoch are
-chosen by the validation score. CLUENER's test set has no labels, so its dev set is scored, and a
-tenth of its training set validates.
+chosen by the validation score, unless `--rates` gives the rate. CLUENER's test set has no labels,
+so its dev set is scored, and a tenth of its training set validates.
 """
 
 import argparse
@@ -79,9 +79,9 @@ def best_rate(score_at: Callable[[float], float], first: float) -> float:
     return first if best == first else best_rate(score_at, best)
 
 
-def cell(model: Path, data_set: DataSet, data: Path, mode: str) -> str:
+def cell(model: Path, data_set: DataSet, data: Path, mode: str, rate: float = 0) -> str:
     scores = cache(lambda rate, seed: train_and_test(model, data_set, data, mode, rate, seed))
-    rate = best_rate(lambda rate: scores(rate, SEEDS[0])["val"], FIRST_RATES[mode])
+    rate = rate or best_rate(lambda rate: scores(rate, SEEDS[0])["val"], FIRST_RATES[mode])
     tested = [scores(rate, seed)["test"] for seed in SEEDS]
     return f"{statistics.mean(tested):.1f} ± {statistics.stdev(tested):.1f} (lr {rate:g})"
 
@@ -91,15 +91,21 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of the data sets")
     parser.add_argument("models", type=Path, nargs="+", help="runs, or files of word vectors")
     parser.add_argument("--only", choices=FIRST_RATES, help="by default, both are scored")
+    parser.add_argument("--rates", type=float, nargs="+", help="one for each column; 0 searches")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     modes = [options.only] if options.only else list(FIRST_RATES)
     columns = [(data_set, mode) for data_set in DATA_SETS for mode in modes]
+    rates = options.rates or [0] * len(columns)
+    if len(rates) != len(columns):
+        parser.error(f"--rates takes {len(columns)} learning rates, one for each column")
     print("| Model |", *(f"{each.name}, {mode} |" for each, mode in columns))
     print(f"|---|{'--:|' * len(columns)}", flush=True)
     for model in options.models:
-        cells = [f"{cell(model, each, options.data, mode)} |" for each, mode in columns]
-        print(f"| {model} |", *cells, flush=True)
+        print(f"| {model} |", end="")
+        for (each, mode), rate in zip(columns, rates, strict=True):
+            print(f" {cell(model, each, options.data, mode, rate)} |", end="", flush=True)
+        print()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Trains gensim's skip-gram on the tokens that a run of `variant/skipgram` has learnt from.
 
-Run it as `python -m benchmarks.gensim_peer RUN CORPUS OUTPUT`. It takes the width, the epochs and
-the context from the run, keeps gensim's own learning rate, and writes word2vec's text format.
+Run it as `python -m benchmarks.gensim_peer RUN CORPUS OUTPUT`. It takes the width and the context
+from the run, keeps gensim's own learning rate and five epochs, and writes word2vec's text format.
 """
 
 import argparse
@@ -25,7 +25,6 @@ def train(run: Path, corpus: Path, output: Path) -> None:
         texts,
         sg=1,
         vector_size=config["model"]["architecture"]["hidden_size"],
-        epochs=config["trainer"]["max_epochs"],
         window=context["window"],
         negative=context["negatives"],
         sample=context["subsampling"],

@@ -60,9 +60,7 @@ def test_the_peer_has_the_runs_size_and_takes_each_of_its_steps(tmp_path, monkey
     )
     assert len(steppers) == 7
     assert sizes(steppers[0].model) == sizes(load(tmp_path))
-    assert re.search(
-        r"\d ms in lit_bert, and [\d.]+ ms in transformers", capsys.readouterr().out
-    )
+    assert re.search(r"\d ms in lit_bert, and [\d.]+ ms in transformers", capsys.readouterr().out)
 
 
 def sizes(model):
@@ -92,6 +90,7 @@ def test_the_rate_is_chosen_without_the_test_score(monkeypatch):
 
     monkeypatch.setattr(downstream, "train_and_test", scores)
     assert downstream.cell(None, None, None, "fine-tuned") == "20.0 ± 10.0 (lr 0.0003)"
+    assert downstream.cell(None, None, None, "fine-tuned", 0.01) == "99.0 ± 0.0 (lr 0.01)"
 
 
 def test_gensims_vectors_are_scored_as_frozen_features(tmp_path):

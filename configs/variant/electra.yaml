@@ -6,3 +6,5 @@ pretraining:
   masking: {rate: 0.15, mask: 0.85, random: 0.0}
   pairs: none
   packing: sentences
+  # At variant/modern's rate, the discriminator ends up worse than an untrained model.
+  optimizer: {scratch_factor: 1}

@@ -161,6 +161,7 @@ def test_fine_tuning_takes_a_variants_architecture_and_not_its_optimiser(tmp_pat
         (["--model.architecture.hidden_size=256"], 1.5e-3),
         (["--pretraining.optimizer.scratch_lr=8e-4"], 8e-4),
         (["--model.lr=1e-4"], 1e-4),
+        (["--model.architecture.hidden_size=128", "-c", "variant/electra"], 6e-4),
     ],
 )
 def test_the_modern_variants_rate_follows_the_width_unless_one_is_given(tmp_path, more, lr):
@@ -170,6 +171,7 @@ def test_the_modern_variants_rate_follows_the_width_unless_one_is_given(tmp_path
     )
     checkpoint = torch.load(tmp_path / "checkpoints/last.ckpt", weights_only=True)
     assert checkpoint["optimizer_states"][0]["param_groups"][0]["initial_lr"] == pytest.approx(lr)
+    assert checkpoint["optimizer_states"][0]["param_groups"][0]["betas"] == (0.9, 0.98)
 
 
 class Stop(lightning.Callback):
