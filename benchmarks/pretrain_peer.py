@@ -28,7 +28,7 @@ class Peer(Callback):
             num_attention_heads=ours.heads,
             intermediate_size=ours.ffn_size,
         )
-        model = transformers.AutoModelForPreTraining.from_config(config)
+        model = transformers.AutoModelForPreTraining.from_config(config)  # type: ignore[no-untyped-call]
         self.stepper = Stepper(Baseline("stock"), model, torch.float32)
         self.laps: list[tuple[float, float]] = []
         self.began = time.process_time()
