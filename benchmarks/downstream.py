@@ -91,7 +91,9 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of the data sets")
     parser.add_argument("models", type=Path, nargs="+", help="runs, or files of word vectors")
     parser.add_argument("--only", choices=FIRST_RATES, help="by default, both are scored")
-    parser.add_argument("--rates", type=float, nargs="+", help="one for each column; 0 searches")
+    parser.add_argument(
+        "--rates", type=float, nargs="+", help="each column's learning rate, or 0 to search for it"
+    )
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     modes = [options.only] if options.only else list(FIRST_RATES)
